@@ -1,0 +1,1 @@
+"""The free energy and the calculus on it."""

@@ -1,0 +1,72 @@
+"""Users' numbers, checked at the door."""
+
+import reprlib
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from saddlemix.errors import InputError
+
+Array = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+Indices = NDArray[np.intp]
+
+
+def real_array(name: str, value: ArrayLike, *, allow_inf: bool = False) -> Array:
+    """A read-only copy of `value` as floats, without NaN."""
+    try:
+        given = np.asarray(value)
+        if value is None or given.dtype.kind not in "iufO":
+            raise TypeError
+        array = given.astype(np.float64)
+    except (TypeError, ValueError, OverflowError):
+        raise InputError(
+            f"{name} must be a real number or a rectangular array of them, not {reprlib.repr(value)}."
+        ) from None
+    if np.isnan(array).any():
+        raise InputError(f"{name} holds NaN. Give a number for every entry.")
+    if not allow_inf and np.isinf(array).any():
+        raise InputError(f"{name} must be finite.")
+    array.flags.writeable = False
+    return array
+
+
+def real_number(name: str, value: ArrayLike) -> float:
+    array = real_array(name, value)
+    if array.ndim:
+        raise InputError(f"{name} must be one number, not an array of shape {array.shape}.")
+    return float(array)
+
+
+def non_negative(name: str, value: ArrayLike, *, allow_inf: bool = False) -> Array:
+    array = real_array(name, value, allow_inf=allow_inf)
+    if (array < 0).any():
+        raise InputError(f"{name} must not be negative, but holds {array.min():g}.")
+    return array
+
+
+def shares(name: str, value: ArrayLike, count: int) -> Array:
+    """`count` non-negative numbers that sum to 1."""
+    array = non_negative(name, value)
+    if array.shape != (count,):
+        raise InputError(f"{name} must be a list of {count} numbers, but has shape {array.shape}.")
+    total = array.sum()
+    if abs(total - 1) > 1e-6:
+        raise InputError(f"{name} must sum to 1, not {total:.7g}. Divide them by their sum.")
+    normalised: Array = array / total
+    return normalised
+
+
+def positive_semidefinite(name: str, value: ArrayLike) -> Array:
+    """A symmetric matrix with no negative eigenvalue, up to rounding."""
+    matrix = real_array(name, value)
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.size:
+        raise InputError(f"{name} must be a square matrix, but has shape {matrix.shape}.")
+    rounding = 1e-10 * len(matrix) * np.abs(matrix).max()
+    if np.abs(matrix - matrix.T).max() > rounding:
+        raise InputError(f"{name} must be symmetric.")
+    lowest = np.linalg.eigvalsh(matrix)[0]
+    if lowest < -rounding:
+        raise InputError(f"{name} must be positive semi-definite, but has the eigenvalue {lowest:.3g}.")
+    symmetric: Array = (matrix + matrix.T) / 2
+    return symmetric

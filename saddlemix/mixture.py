@@ -1,0 +1,223 @@
+"""Gaussian mixtures: the data that a model learns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from saddlemix.arrays import (
+    Array,
+    Indices,
+    non_negative,
+    positive_semidefinite,
+    real_array,
+    real_number,
+    shares,
+)
+from saddlemix.errors import InputError
+from saddlemix.moments import BlockMoments, DenseMoments, DiagonalMoments, Moments
+
+MAX_CLUSTERS = 1000
+OPPOSITE = np.array([[1.0, -1.0], [-1.0, 1.0]])
+
+
+@dataclass(frozen=True)
+class Block:
+    """A share of the coordinates, with its noise variance and the covariance of √d·(μ_1i … μ_Ki) in it."""
+
+    fraction: float
+    variance: ArrayLike
+    gram: ArrayLike
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Mixture:
+    """K Gaussian clusters, each with a weight and a label. Build one with a class method.
+
+    Every constructor takes `weights` (equal by default) and `labels` ((+1, −1) for two clusters, else
+    0 … K−1). Several clusters may share a label. Of two labels, the larger is the class y = +1.
+    """
+
+    moments: Moments
+    weights: Array
+    classes: NDArray[Any]  # the distinct labels, sorted
+    class_index: Indices  # each cluster's place in `classes`
+
+    @classmethod
+    def isotropic(
+        cls,
+        gram: ArrayLike,
+        variance: ArrayLike,
+        *,
+        weights: ArrayLike | None = None,
+        labels: ArrayLike | None = None,
+    ) -> Self:
+        """Σ_k = variance·I, and means with Gaussian entries and the K × K Gram matrix `gram`."""
+        return cls.blocks([Block(1.0, variance, gram)], weights=weights, labels=labels)
+
+    @classmethod
+    def opposite(
+        cls, variance: ArrayLike, *, weights: ArrayLike | None = None, labels: ArrayLike | None = None
+    ) -> Self:
+        """Two isotropic clusters at ±μ, with ‖μ‖ = 1."""
+        return cls.isotropic(OPPOSITE, variance, weights=weights, labels=labels)
+
+    @classmethod
+    def orthogonal(
+        cls,
+        clusters: int,
+        variance: ArrayLike,
+        *,
+        weights: ArrayLike | None = None,
+        labels: ArrayLike | None = None,
+    ) -> Self:
+        """Isotropic clusters with orthonormal means."""
+        _check_cluster_count(clusters)
+        return cls.isotropic(np.eye(clusters), variance, weights=weights, labels=labels)
+
+    @classmethod
+    def sparse(
+        cls,
+        fraction: float,
+        variance: ArrayLike,
+        background: ArrayLike = 1.0,
+        *,
+        weights: ArrayLike | None = None,
+        labels: ArrayLike | None = None,
+    ) -> Self:
+        """Opposite means that are N(0, 1/d) on a `fraction` of the coordinates and 0 on the rest.
+
+        The noise has `variance` on that fraction, and the variance `background` elsewhere.
+        """
+        share = real_number("fraction", fraction)
+        if not 0 <= share <= 1:
+            raise InputError(f"fraction must lie between 0 and 1, not at {share:g}.")
+        parts = [Block(share, variance, OPPOSITE), Block(1 - share, background, 0 * OPPOSITE)]
+        return cls.blocks(parts, weights=weights, labels=labels)
+
+    @classmethod
+    def blocks(
+        cls, blocks: Sequence[Block], *, weights: ArrayLike | None = None, labels: ArrayLike | None = None
+    ) -> Self:
+        """Blocks of coordinates. The total Gram matrix is Σ fraction·gram."""
+        if not isinstance(blocks, Sequence) or not blocks or not all(isinstance(b, Block) for b in blocks):
+            raise InputError("blocks must be a non-empty list of Block(fraction, variance, gram).")
+        places = [f"blocks[{j}]." if len(blocks) > 1 else "" for j in range(len(blocks))]
+        fractions = shares("The blocks' fractions", [block.fraction for block in blocks], len(blocks))
+        grams = [_gram(f"{place}gram", block.gram) for place, block in zip(places, blocks, strict=True)]
+        count = len(grams[0])
+        if any(len(gram) != count for gram in grams):
+            raise InputError("Every block's gram must have the same size: one row for each cluster.")
+        variances = [
+            _per_cluster(f"{place}variance", block.variance, count)
+            for place, block in zip(places, blocks, strict=True)
+        ]
+        used = fractions > 0
+        moments = BlockMoments(fractions[used], np.array(variances)[used].T, np.array(grams)[used])
+        return cls._labelled(moments, moments.variances, weights, labels)
+
+    @classmethod
+    def diagonal(
+        cls,
+        means: ArrayLike,
+        variances: ArrayLike,
+        *,
+        weights: ArrayLike | None = None,
+        labels: ArrayLike | None = None,
+    ) -> Self:
+        """Explicit K × d means, and variances: K × d, one per cluster, or one number."""
+        centres = _means(means)
+        spreads = non_negative("variances", variances)
+        if spreads.ndim < 2:
+            spreads = _per_cluster("variances", spreads, len(centres))[:, None]
+        elif spreads.shape != centres.shape:
+            raise InputError(f"variances must have the shape of means, {centres.shape}, not {spreads.shape}.")
+        moments = DiagonalMoments(centres, np.broadcast_to(spreads, centres.shape))
+        return cls._labelled(moments, spreads, weights, labels)
+
+    @classmethod
+    def dense(
+        cls,
+        means: ArrayLike,
+        covariances: ArrayLike,
+        *,
+        weights: ArrayLike | None = None,
+        labels: ArrayLike | None = None,
+    ) -> Self:
+        """Explicit K × d means and K × d × d covariances, which may be singular."""
+        centres = _means(means)
+        matrices = real_array("covariances", covariances)
+        shape = (*centres.shape, centres.shape[1])
+        if matrices.shape != shape:
+            raise InputError(f"covariances must have the shape {shape}, to fit means, not {matrices.shape}.")
+        for k, matrix in enumerate(matrices):
+            positive_semidefinite(f"covariances[{k}]", matrix)
+        return cls._labelled(DenseMoments(centres, matrices), matrices, weights, labels)
+
+    @classmethod
+    def _labelled(
+        cls, moments: Moments, noise: Array, weights: ArrayLike | None, labels: ArrayLike | None
+    ) -> Self:
+        count = len(noise)
+        if not noise.any():
+            raise InputError("Every variance is 0, so the clusters are points. Give a positive variance.")
+        rho = np.full(count, 1 / count) if weights is None else shares("weights", weights, count)
+        classes, class_index = _classes(labels, count)
+        empty = classes[np.bincount(class_index, rho) == 0].tolist()
+        if empty:
+            raise InputError(f"weights leave class {empty[0]!r} empty. Give every class a positive weight.")
+        return cls(moments, rho, classes, class_index)
+
+    @property
+    def labels(self) -> NDArray[Any]:
+        return self.classes[self.class_index]
+
+    def __repr__(self) -> str:
+        kind = type(self.moments).__name__.removesuffix("Moments").lower()
+        return f"<Mixture: {len(self.weights)} {kind} clusters in {len(self.classes)} classes>"
+
+
+def _check_cluster_count(count: int) -> None:
+    if not isinstance(count, int | np.integer) or not 2 <= count <= MAX_CLUSTERS:
+        raise InputError(f"A mixture has from 2 to {MAX_CLUSTERS} clusters, not {count!r}.")
+
+
+def _gram(name: str, value: ArrayLike) -> Array:
+    matrix = real_array(name, value)
+    if matrix.ndim == 2:
+        _check_cluster_count(len(matrix))
+    return positive_semidefinite(name, matrix)
+
+
+def _means(value: ArrayLike) -> Array:
+    means = real_array("means", value)
+    if means.ndim != 2 or not means.size:
+        raise InputError(f"means must be K × d, with a row for each cluster, but has shape {means.shape}.")
+    _check_cluster_count(len(means))
+    return means
+
+
+def _per_cluster(name: str, value: ArrayLike, count: int) -> Array:
+    array = non_negative(name, value)
+    if array.shape not in ((), (count,)):
+        raise InputError(f"{name} must be one number, or one for each of the {count} clusters.")
+    return np.broadcast_to(array, count)
+
+
+def _classes(labels: ArrayLike | None, count: int) -> tuple[NDArray[Any], Indices]:
+    if labels is None:
+        labels = [1, -1] if count == 2 else range(count)
+    try:
+        given = np.asarray(labels)
+        classes, class_index = np.unique(given, return_inverse=True)
+    except (TypeError, ValueError):
+        raise InputError("labels must be all numbers or all strings, one for each cluster.") from None
+    if given.shape != (count,):
+        raise InputError(f"labels must be a list of {count}, one for each cluster.")
+    if (classes != classes).any():
+        raise InputError("labels holds NaN. Give every cluster a label.")
+    if len(classes) < 2:
+        raise InputError("labels name one class only. Give the clusters at least two different labels.")
+    return classes, class_index
