@@ -1,0 +1,127 @@
+"""A convex function of one variable, with a numerical proximal and a Gaussian quadrature that fits it."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sympy import Expr
+
+from saddlemix.arrays import Array, Indices
+from saddlemix.general.pieces import Piece, smooth_pieces
+
+LEGENDRE = np.polynomial.legendre.leggauss(10)
+BULK = np.arange(-9, 9.1, 1.5)  # panel edges, in standard deviations
+TAIL = np.array([-36, -20, -10, -4, 0, 4, 10, 20, 36])  # around a distant kink, in decay lengths
+UNDERFLOW = 38.0
+BEND = 0.6  # the most that log f″ may vary over a panel
+
+
+@dataclass(frozen=True)
+class Proximal:
+    """The minimiser x of a·x²/2 − field·x + c·f(x), and what goes with it."""
+
+    x: Array
+    value: Array  # f(x)
+    slope: Array  # the subgradient of f that holds x in place
+    x_response: Array  # ∂x/∂field
+    slope_response: Array  # ∂slope/∂field
+
+
+class Convex:
+    """The graph of f′ as a table of cells. A kink, or the edge of the domain, is a cell of no width."""
+
+    def __init__(self, expression: Expr) -> None:
+        self.pieces = smooth_pieces(expression)
+        points, slopes, owners, cuts = [], [], [], []
+        for number, piece in enumerate(self.pieces):
+            x, slope, bend = _tabulate(piece)
+            points.append(x)
+            slopes.append(slope)
+            owners.append(np.append(np.full(len(x) - 1, number), -1))
+            cuts.append(np.append(True, np.diff(bend // BEND) > 0) | (x == x[-1]))
+        first, last = self.pieces[0], self.pieces[-1]
+        self.x = np.concatenate([[first.low], *points, [last.high]])
+        self.slope = np.concatenate([[-np.inf], *slopes, [np.inf]])
+        self.owner = np.concatenate([[0], *owners])
+        self.owner[-1] = len(self.pieces) - 1
+        self.at_kink = self.x[:-1] == self.x[1:]
+        self.cuts = 1 + np.flatnonzero(np.concatenate(cuts))
+        joints = [left.high for left, _ in pairwise(self.pieces)] + [first.low, last.high]
+        self.joints = np.flatnonzero(np.isin(self.x, joints) & np.isfinite(self.x + self.slope))
+
+    def prox(self, field: Array, a: ArrayLike, c: ArrayLike) -> Proximal:
+        """Solve a·x + c·f′(x) ∋ field: bisect for the cell, then take Newton steps within it."""
+        field, a, c = np.broadcast_arrays(field, np.maximum(a, 1e-100), c)
+        cell, last = np.zeros(field.shape, int), len(self.owner) - 1
+        for power in reversed(range(last.bit_length())):
+            ahead = np.minimum(cell + 2**power, last)
+            cell = np.where(a * self.x[ahead] + c * self.slope[ahead] <= field, ahead, cell)
+
+        low, high = self.x[cell], self.x[cell + 1]
+        x = np.where(np.abs(low) < np.abs(high), low, high)
+        value, slope, curvature = np.zeros_like(x), (field - a * x) / c, np.full_like(x, np.inf)
+        owner, free = self.owner[cell], ~self.at_kink[cell]
+        for number, piece in enumerate(self.pieces):
+            if (at := free & (owner == number)).any():
+                x[at] = _newton(piece, x[at], low[at], high[at], field[at], a[at], c[at])
+                slope[at], curvature[at] = piece.slope(x[at]), piece.curvature(x[at])
+            at = (piece.low <= x) & (x <= piece.high)
+            value[at] = piece.value(x[at])
+        return Proximal(x, value, slope, 1 / (a + c * curvature), 1 / (a / curvature + c))
+
+    def gaussian_prox(
+        self, mean: Array, variance: Array, a: Array, c: Array
+    ) -> tuple[Indices, Array, Proximal]:
+        """The proximal at quadrature nodes of field ~ N(mean, variance), with each node's row and weight.
+
+        The Gauss–Legendre panels end wherever the proximal has a kink or bends, so each is smooth.
+        """
+        spread = np.sqrt(np.maximum(variance, 1e-300))
+
+        def standardised(at: Indices) -> Array:
+            fields = a[:, None] * self.x[at] + c[:, None] * self.slope[at]
+            return np.asarray((fields - mean[:, None]) / spread[:, None]).clip(-UNDERFLOW, UNDERFLOW)
+
+        joints = standardised(self.joints)[..., None]
+        tails = joints + TAIL / joints * (np.abs(joints) > 4) * (np.abs(joints) < UNDERFLOW)
+        tails = np.where(joints == 0, 0, tails).reshape(len(mean), -1)
+        edges = np.sort(np.hstack([np.tile(BULK, (len(mean), 1)), standardised(self.cuts), tails]))
+        row, panel = np.nonzero(np.diff(edges) > 0)
+        start, half = edges[row, panel, None], np.diff(edges)[row, panel, None] / 2
+        xi = start + half * (1 + LEGENDRE[0])
+        weight = (half * LEGENDRE[1] * np.exp(-(xi**2) / 2)).ravel() / np.sqrt(2 * np.pi)
+        row = row.repeat(xi.shape[1])
+        return row, weight, self.prox(mean[row] + spread[row] * xi.ravel(), a[row], c[row])
+
+
+def _newton(piece: Piece, x: Array, low: Array, high: Array, field: Array, a: Array, c: Array) -> Array:
+    """f″ is nearly constant over a cell, so a few steps reach the rounding error."""
+    x = x if piece.is_quadratic else np.where(np.isfinite(high - low), (low + high) / 2, x)
+    for _ in range(1 if piece.is_quadratic else 8):
+        step = (field - a * x - c * piece.slope(x)) / (a + c * piece.curvature(x))
+        x, before = (x + step).clip(low, high), x
+        if (np.abs(x - before) <= 1e-8 * (high - low)).all():
+            break
+    return x
+
+
+def _tabulate(piece: Piece) -> tuple[Array, Array, Array]:
+    """Points across a piece, f′ at them, and the running variation of log f″."""
+    offsets = np.append(0, np.geomspace(1e-30, 1e9, 2 if piece.is_quadratic else 220))
+    x = np.unique(np.concatenate([piece.low + offsets, piece.high - offsets]).clip(piece.low, piece.high))
+    if piece.is_quadratic:
+        x = np.unique([end for end in (piece.low, piece.high) if np.isfinite(end)])
+    for _ in range(20):
+        x = x[np.isfinite(x + piece.slope(x))]
+        slope, curvature = piece.slope(x), piece.curvature(x).clip(1e-12, 1e14)
+        bend = np.abs(np.diff(np.log(curvature)))
+        # A sharp bend can hide between two points, and then shows only in the rise of f′.
+        expected = 2 * np.maximum(curvature[1:], curvature[:-1]) * np.diff(x) + 1e-9 * (1 + np.abs(slope[1:]))
+        hidden = (np.diff(slope) > expected) & (curvature[1:] < 1e14) & (curvature[:-1] < 1e14)
+        coarse = ((bend > BEND / 2) | hidden) & (np.diff(x) > 1e-9 * np.abs(x[1:]) + 1e-30)
+        table = x, slope, np.append(0, bend.cumsum())
+        if not coarse.any() or len(x) > 5000:
+            break
+        x = np.union1d(x, (x[1:] + x[:-1])[coarse] / 2)
+    return table

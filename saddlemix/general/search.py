@@ -1,0 +1,70 @@
+"""The search for the theorem's fixed point, in coordinates that keep Q and V positive and all of order 1."""
+
+import numpy as np
+
+from saddlemix.arrays import Array
+from saddlemix.general.numerics import matrix_function, steady_state
+from saddlemix.general.theorem import Overlaps, Theorem
+
+TINY = 1e-280  # stands for a Q or V of zero
+LIFT = 1e-4  # of the trace, added to each eigenvalue so that a singular matrix has a logarithm
+
+
+def fixed_point(theorem: Theorem, alpha: float, lam: float) -> tuple[Overlaps, Array] | None:
+    """The overlaps and the bias, from a cold start."""
+    clusters, size = len(theorem.rho), theorem.loss.basis.shape[1]
+
+    def unpack(x: Array) -> tuple[Overlaps, Array]:
+        bias, m, logs = np.split(x, [size, size + clusters * size])
+        Q, V = _exp(logs.reshape(2, clusters, size, size))
+        return Overlaps(m.reshape(clusters, size) * _scale(Q), Q, V), bias * (1 + _scale(Q))
+
+    def drift(x: Array) -> Array:
+        try:
+            at, bias = unpack(x)
+            loss = theorem.loss_side(at, bias, alpha)
+            push = np.zeros(size)
+            if theorem.problem.fit_bias:  # Newton's step toward Σ m̂_k = 0
+                push = np.linalg.solve(loss.hats.V.sum(0) + TINY * np.eye(size), loss.pull) / (
+                    1 + _scale(at.Q)
+                )
+            change = _pack(theorem.penalty_side(loss.hats, lam).overlaps) - x[size:]
+        except np.linalg.LinAlgError:
+            return np.full_like(x, np.nan)
+        return np.arcsinh(np.concatenate([push, change]))
+
+    noise = np.einsum("j,jkpp->k", theorem.groups.fractions, theorem.groups.covariances)
+    start = (noise / noise.mean())[:, None, None] * np.eye(size)
+    found = steady_state(
+        drift, np.append(np.zeros(size), _pack(Overlaps(np.zeros((clusters, size)), start, start)))
+    )
+    if found is None:
+        return None
+    at, bias = unpack(found)
+    if theorem.problem.fit_bias and theorem.loss_side(at, bias, alpha).hats.V.sum(0).trace() < 1e20 * TINY:
+        return None  # the risk is flat in the bias to working precision
+    # A bias of rounding error would decide the class errors where W is exponentially small.
+    return at, np.where(np.abs(bias) < 1e-13, 0, bias)
+
+
+def _scale(Q: Array) -> float:
+    return float(np.sqrt(np.trace(Q, axis1=1, axis2=2).mean() + TINY))
+
+
+def _pack(at: Overlaps) -> Array:
+    return np.append(at.m / _scale(at.Q), _log(np.array([at.Q, at.V])))
+
+
+def _log(matrices: Array) -> Array:
+    def lifted(values: Array) -> Array:
+        return np.asarray(np.log(values.clip(0) + LIFT * values.clip(0).sum(-1, keepdims=True) + TINY))
+
+    return matrix_function(lifted, matrices)
+
+
+def _exp(logs: Array) -> Array:
+    def lowered(values: Array) -> Array:
+        lifted = np.exp(values)
+        return np.asarray(lifted - lifted.sum(-1, keepdims=True) * LIFT / (1 + LIFT * values.shape[-1]))
+
+    return matrix_function(lowered, (logs + logs.mT) / 2)
