@@ -1,7 +1,7 @@
 """Gaussian mixtures: the data that a model learns."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -18,6 +18,7 @@ from saddlemix.arrays import (
 )
 from saddlemix.errors import InputError
 from saddlemix.moments import BlockMoments, DenseMoments, DiagonalMoments, Moments
+from saddlemix.samples import MAX_SCALES, Scales, discretised
 
 MAX_CLUSTERS = 1000
 OPPOSITE = np.array([[1.0, -1.0], [-1.0, 1.0]])
@@ -44,6 +45,9 @@ class Mixture:
     weights: Array
     classes: NDArray[Any]  # the distinct labels, sorted
     class_index: Indices  # each cluster's place in `classes`
+    test_weights: Array
+    label_noise: float = 0.0
+    scales: Scales = field(default_factory=lambda: Scales(np.ones(1), np.ones(1)))
 
     @classmethod
     def isotropic(
@@ -163,12 +167,43 @@ class Mixture:
         count = len(noise)
         if not noise.any():
             raise InputError("Every variance is 0, so the clusters are points. Give a positive variance.")
-        rho = np.full(count, 1 / count) if weights is None else shares("weights", weights, count)
+        rho = _shares_or_equal("weights", weights, count)
         classes, class_index = _classes(labels, count)
         empty = classes[np.bincount(class_index, rho) == 0].tolist()
         if empty:
             raise InputError(f"weights leave class {empty[0]!r} empty. Give every class a positive weight.")
-        return cls(moments, rho, classes, class_index)
+        return cls(moments, rho, classes, class_index, rho)
+
+    def with_label_noise(self, p: float) -> Self:
+        """A share `p` of the training labels is replaced by another class, at random. Test labels stay clean."""
+        share = real_number("p", p)
+        if not 0 <= share <= 1:
+            raise InputError(f"The label noise p is a share, between 0 and 1, not {share:g}.")
+        return replace(self, label_noise=share)
+
+    def with_scale(self, values: Any, weights: ArrayLike | None = None) -> Self:
+        """Each sample's covariance is multiplied by a random scale: one of `values`, or from a SciPy distribution."""
+        if hasattr(values, "support"):
+            if weights is not None:
+                raise InputError("weights go with a list of scales, not with a distribution.")
+            if getattr(values, "shapes", None):
+                raise InputError(
+                    "Give the distribution its parameters, as in scipy.stats.invgamma(3, scale=2)."
+                )
+            return replace(self, scales=discretised(values))
+        listed = np.atleast_1d(non_negative("The scales", values))
+        if listed.ndim > 1 or not 1 <= len(listed) <= MAX_SCALES:
+            raise InputError(
+                f"The scales must be a SciPy distribution, or a list of 1 to {MAX_SCALES} numbers."
+            )
+        chances = _shares_or_equal("weights", weights, len(listed))
+        if not listed @ chances:
+            raise InputError("Every scale is 0, so the clusters are points. Give a positive scale.")
+        return replace(self, scales=Scales(listed, chances))
+
+    def with_test_weights(self, weights: ArrayLike) -> Self:
+        """The clusters have these weights in the test set, and keep their own in the training set."""
+        return replace(self, test_weights=shares("The test weights", weights, len(self.weights)))
 
     @property
     def labels(self) -> NDArray[Any]:
@@ -182,6 +217,10 @@ class Mixture:
 def _check_cluster_count(count: int) -> None:
     if not isinstance(count, int | np.integer) or not 2 <= count <= MAX_CLUSTERS:
         raise InputError(f"A mixture has from 2 to {MAX_CLUSTERS} clusters, not {count!r}.")
+
+
+def _shares_or_equal(name: str, value: ArrayLike | None, count: int) -> Array:
+    return np.full(count, 1 / count) if value is None else shares(name, value, count)
 
 
 def _gram(name: str, value: ArrayLike) -> Array:

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from saddlemix.arrays import Array
+from saddlemix.arrays import Array, Indices
 from saddlemix.formula import Formula
 from saddlemix.mixture import Mixture
+from saddlemix.samples import Samples, sample_kinds
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,6 +16,7 @@ class Problem:
     loss: Formula
     penalty: Formula
     fit_bias: bool
+    class_weights: Array | None = None  # on the loss, for each of the mixture's classes
 
     @property
     def outputs(self) -> int:
@@ -25,5 +27,29 @@ class Problem:
     @property
     def targets(self) -> Array:
         """Each cluster's label, K × L: ±1 with one output, and one-hot with more."""
-        index = self.mixture.class_index
-        return 2.0 * index[:, None] - 1 if self.outputs == 1 else np.eye(self.outputs)[index]
+        return self.encoded(self.mixture.class_index)
+
+    def encoded(self, class_index: Indices) -> Array:
+        """Classes as the rows that the loss sees."""
+        return 2.0 * class_index[:, None] - 1 if self.outputs == 1 else np.eye(self.outputs)[class_index]
+
+    @property
+    def training(self) -> Samples:
+        """The kinds of training samples, over which the loss term is averaged."""
+        mixture, count = self.mixture, len(self.mixture.classes)
+        clean, noise = np.eye(count)[mixture.class_index], mixture.label_noise
+        labels = (1 - noise) * clean + noise * (1 - clean) / (count - 1)
+        class_weights = np.ones(count) if self.class_weights is None else self.class_weights
+        return sample_kinds(mixture.weights[:, None] * labels, mixture.scales, class_weights)
+
+    def test_errors(self, by_scale: Array) -> tuple[Array, Array]:
+        """The test error (n,) and class errors (n, classes), from each cluster's error at each scale (K, S, n).
+
+        A class's error mixes its clusters by their test weights, or by their own if it has none in the test set.
+        """
+        mixture = self.mixture
+        by_cluster = np.einsum("s,ksn->nk", mixture.scales.weights, by_scale)
+        members = mixture.class_index[:, None] == np.arange(len(mixture.classes))
+        tested = members * mixture.test_weights[:, None]
+        within = np.where(tested.any(axis=0), tested, members * mixture.weights[:, None])
+        return by_cluster @ mixture.test_weights, by_cluster @ (within / within.sum(axis=0))

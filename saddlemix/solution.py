@@ -1,15 +1,18 @@
 """What a solver returns."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from saddlemix.arrays import Array, Mask
+from saddlemix.arrays import Array, Indices, Mask
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from pandas import DataFrame
+
+    from saddlemix.problem import Problem
 
 OBSERVABLES = ("test_error", "train_error", "train_loss", "free_energy", "nonzero_fraction")
 
@@ -36,6 +39,24 @@ class Solution:
     bias: Array
     class_errors: Array
     classes: tuple[Any, ...]
+
+    @classmethod
+    def blank(cls, problem: "Problem", alpha: Array, lam: Array) -> Self:
+        """Flat arrays in which no point has converged yet, for a solver to `fill`."""
+        count, (clusters, outputs), classes = len(alpha), problem.targets.shape, problem.mixture.classes
+        axes: dict[str, tuple[int, ...]] = dict.fromkeys(OBSERVABLES, ())
+        axes |= {"m": (clusters, outputs), "bias": (outputs,), "class_errors": (len(classes),)}
+        axes |= dict.fromkeys("QV", (clusters, outputs, outputs))
+        arrays = {name: np.full((count, *shape), np.nan) for name, shape in axes.items()}
+        return cls(
+            alpha, lam, converged=np.zeros(count, dtype=bool), classes=tuple(classes.tolist()), **arrays
+        )
+
+    def fill(self, points: Indices, values: Mapping[str, Array]) -> None:
+        """Record the observables of points that converged."""
+        self.converged[points] = True
+        for name, value in values.items():
+            getattr(self, name)[points] = value
 
     def reshaped(self, shape: tuple[int, ...]) -> Self:
         """The same points, arranged in `shape`."""

@@ -1,1 +1,13 @@
-"""Special cases."""
+"""From a named or typed special case to its equations and its solver module.
+
+| Stage      | Module                | From                           | To                               |
+|------------|-----------------------|--------------------------------|----------------------------------|
+| Name       | `catalogue`           | a built-in name                | its definition, as text          |
+| Parse      | `parser`, `convexity` | text or a SymPy expression     | the graph of a convex function   |
+| Specialise | `structures`          | the free energy                | that of a structure and symmetry |
+| Derive     | `saddlemix.derive`    | a free energy and a graph      | equations and Jacobians          |
+| Print      | `printer`, `modules`  | those equations                | a NumPy module                   |
+| Show       | `equations`, `typeset`| the same                       | SymPy objects, text and LaTeX    |
+
+A built-in case and a user's expression take the same path. `regenerate` commits the built-in output.
+"""

@@ -1,0 +1,202 @@
+"""Gaussian means over the graph of a convex function, as steps of a computation.
+
+On a straight segment the optimiser is linear in ξ, and the mean is a closed form in the moments of a
+truncated normal. On a curved one a quadrature is left.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import sympy as sp
+
+from saddlemix.derive.envelope import Optimum, g, g_response, height, x_response, xi
+from saddlemix.derive.functions import normal_tail
+from saddlemix.derive.pieces import Graph, Segment, bends, coefficients, slope, x
+from saddlemix.derive.terms import Mean, NonZero, Wrong
+
+# Calls to the functions of these names in saddlemix.numerics.
+above, between, log_mass = sp.symbols("above between log_mass", cls=sp.Function)
+maximum, minimum = sp.symbols("maximum minimum", cls=sp.Function)
+average, line_nodes, interval_nodes = sp.symbols("average line_nodes interval_nodes", cls=sp.Function)
+level = sp.Symbol("level")
+Averager = Callable[[sp.Expr], sp.Expr]
+
+
+class Slopes(sp.Function):
+    """The function that maps x to a slope and a curvature."""
+
+
+@dataclass
+class Steps:
+    """Assignments in order. Each value is computed once, under the names that it first got."""
+
+    names: dict[sp.Expr, tuple[sp.Symbol, ...]] = field(default_factory=dict)
+
+    def unpack(self, names: str, value: sp.Expr) -> tuple[sp.Symbol, ...]:
+        return self.names.setdefault(value, sp.symbols(names, real=True, seq=True))
+
+    def let(self, name: str, value: sp.Expr) -> sp.Expr:
+        if (-value) in self.names:
+            return -self.names[-value][0]
+        return value if value.is_Atom or (-value).is_Atom else self.unpack(name, value)[0]
+
+
+@dataclass(frozen=True)
+class Line:
+    """A straight segment, extended: x and g at ξ = 0, and their responses to the field."""
+
+    x: sp.Expr
+    g: sp.Expr
+    x_response: sp.Expr
+    g_response: sp.Expr
+
+
+def line(best: Optimum, segment: Segment) -> Line:
+    centre = best.envelope.mean - best.offset
+    if segment.is_kink:
+        return Line(
+            segment.lower,
+            (centre - best.x_weight * segment.lower) / best.g_weight,
+            sp.S.Zero,
+            1 / best.g_weight,
+        )
+    _, rate, curvature = coefficients(segment.value)
+    response = 1 / (best.x_weight + best.g_weight * curvature)
+    at_centre = (centre - best.g_weight * rate) * response
+    return Line(
+        at_centre, (curvature * centre + best.x_weight * rate) * response, response, curvature * response
+    )
+
+
+def edges(best: Optimum, segment: Segment) -> tuple[sp.Expr, sp.Expr]:
+    return best.edge(segment.lower, segment.lower_slope), best.edge(segment.upper, segment.upper_slope)
+
+
+def averager(best: Optimum, graph: Graph, steps: Steps) -> Averager:
+    """The function from an integrand to its mean. What the means share is added to `steps`."""
+    parts = [
+        (_closed_form if segment.is_straight else _quadrature)(best, segment, steps, number)
+        for number, segment in enumerate(graph.segments, start=1)
+    ]
+    return lambda integrand: sp.Add(*(part(integrand) for part in parts))
+
+
+def segment_slopes(best: Optimum, graph: Graph, steps: Steps) -> list[tuple[sp.Expr, sp.Expr, bool]]:
+    """For each straight segment: the log of its chance, the mean slope on it, and whether that is constant."""
+    return [
+        (
+            log_mass(*edges(best, segment), _width(best, segment)),
+            _closed_form(best, segment, steps, number)(g) / _truncated(best, segment, steps, number)[0],
+            line(best, segment).g_response == 0,
+        )
+        for number, segment in enumerate(graph.segments, start=1)
+    ]
+
+
+def observe(observable: sp.Expr, best: Optimum, graph: Graph, mean: Averager) -> sp.Expr:
+    """The value of a `Mean`, `Wrong` or `NonZero`. The optimiser rises with the field, so chances are tails."""
+    (subject,) = observable.args
+    if isinstance(observable, Mean):
+        return mean(best.on_graph(subject))
+    if subject == best.envelope.field:
+        lower = upper = -best.envelope.mean / best.deviation
+    else:
+        lower, upper = (best.edge(sp.S.Zero, side) for side in graph.slopes_at_zero)
+    if isinstance(observable, Wrong):
+        return (normal_tail(-lower) + normal_tail(-upper)) / 2
+    assert isinstance(observable, NonZero)
+    return sp.S.One if lower == upper else normal_tail(-lower) + normal_tail(upper)
+
+
+def _truncated(best: Optimum, segment: Segment, steps: Steps, number: int) -> tuple[sp.Expr, ...]:
+    """The chance of the segment, and the mean, shift and variance of ξ on it."""
+    lower, upper = edges(best, segment)
+    names = f"mass_{number} xi_{number} shift_{number} spread_{number}"
+    if lower.is_infinite and upper.is_infinite:
+        return sp.S.One, sp.S.Zero, sp.S.Zero, sp.S.One
+    lower, upper = (
+        edge if edge.is_infinite else steps.let(f"edge_{number + side}", edge)
+        for side, edge in enumerate((lower, upper), start=-1)
+    )
+    if upper.is_infinite:
+        return steps.unpack(names, above(lower))
+    if lower.is_infinite:
+        mass, mean, shift, spread = steps.unpack(names, above(-upper))
+        return mass, -mean, -shift, spread
+    return steps.unpack(names, between(lower, upper, _width(best, segment)))
+
+
+def _width(best: Optimum, segment: Segment) -> sp.Expr:
+    if any(edge.is_infinite for edge in edges(best, segment)):
+        return sp.oo
+    extent = (
+        best.field(segment.upper - segment.lower, segment.upper_slope - segment.lower_slope) - best.offset
+    )
+    return extent / best.deviation
+
+
+def _closed_form(best: Optimum, segment: Segment, steps: Steps, number: int) -> Averager:
+    mass, mean, shift, spread = _truncated(best, segment, steps, number)
+    straight = line(best, segment)
+    responses = {
+        x_response: steps.let(f"dx_{number}", straight.x_response),
+        g_response: steps.let(f"dg_{number}", straight.g_response),
+    }
+
+    def conditional_mean(
+        name: str, centre: sp.Expr, ends: tuple[sp.Expr, sp.Expr], response: sp.Expr
+    ) -> sp.Expr:
+        # Start from the segment's point nearest to ξ = 0, so that nothing cancels in a tail.
+        nearest = centre if response == 0 else _clipped(centre, *ends)
+        return steps.let(f"{name}_{number}", nearest + best.deviation * response * shift)
+
+    x_mean = conditional_mean("x", straight.x, (segment.lower, segment.upper), responses[x_response])
+    g_mean = conditional_mean(
+        "g", straight.g, (segment.lower_slope, segment.upper_slope), responses[g_response]
+    )
+    step = sp.Dummy()
+    along = {
+        x: x_mean + best.deviation * responses[x_response] * step,
+        g: g_mean + best.deviation * responses[g_response] * step,
+        xi: mean + step,
+    }
+
+    def part(integrand: sp.Expr) -> sp.Expr:
+        quadratic = integrand.xreplace({height: segment.value}).xreplace(along | responses)
+        assert quadratic.diff(step, 3) == 0
+        at_mean = (quadratic + spread * quadratic.diff(step, 2) / 2).xreplace({step: sp.S.Zero})
+        return mass * sp.factor_terms(at_mean) if at_mean != 0 else at_mean
+
+    return part
+
+
+def _clipped(value: sp.Expr, lower: sp.Expr, upper: sp.Expr) -> sp.Expr:
+    for end, side, bound in ((lower, 1, maximum), (upper, -1, minimum)):
+        if end.is_infinite or (side * (value - end)).is_nonnegative:
+            continue
+        if (side * (value - end)).is_nonpositive:
+            return end
+        value = bound(value, end)
+    return value
+
+
+def _quadrature(best: Optimum, segment: Segment, steps: Steps, number: int) -> Averager:
+    rate = slope(segment.value)
+    (slopes,) = steps.unpack(f"slopes_{number}", Slopes(rate, slope(rate)))
+    setting = slopes, best.x_weight, best.g_weight, best.envelope.mean - best.offset, best.deviation
+    if segment.lower.is_infinite and segment.upper.is_infinite:
+        rule = line_nodes(*setting, sp.Tuple(*(sp.Tuple(*bend) for bend in bends(segment.value))), level)
+    else:
+        rule = interval_nodes(
+            *setting, sp.Tuple(segment.lower, segment.upper), sp.Tuple(*edges(best, segment)), level
+        )
+    names = " ".join(f"{name}_{number}" for name in ("weight", "xi", "x", "g", "dx", "dg"))
+    weight, *nodes = steps.unpack(names, rule)
+    at_nodes = dict(zip((xi, x, g, x_response, g_response), nodes, strict=True))
+
+    def part(integrand: sp.Expr) -> sp.Expr:
+        varying = sp.factor_terms(integrand).xreplace({height: segment.value}).xreplace(at_nodes)
+        constant, varying = varying.as_independent(*nodes, as_Add=False)
+        return constant * average(weight, varying)
+
+    return part

@@ -1,0 +1,121 @@
+"""Stationarity of the free energy: the saddle-point equations, their Jacobians, and the observables.
+
+The equations fall into two halves. Varying the order parameters gives the conjugates from the loss term, and
+varying the conjugates gives the order parameters from the penalty term. Both are written in the derivatives
+of the term's envelope, so neither depends on which convex function is in it.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations_with_replacement
+
+import sympy as sp
+
+from saddlemix.derive.indices import Rules, derivative, entry, indices_of, name_of
+from saddlemix.derive.terms import FreeEnergy, Mean, NonZero, Term, Wrong
+
+# Copies 0 and 1 of an index are for sums, and these for the rows and columns of a Jacobian.
+ROW, COLUMN = 2, 3
+
+
+@dataclass(frozen=True)
+class Equation:
+    """result = value, from varying `variable`. With no result it is the condition 0 = value."""
+
+    variable: sp.Expr
+    result: sp.Expr | None
+    value: sp.Expr
+
+    @property
+    def name(self) -> str:
+        return f"{name_of(self.variable)}_condition" if self.result is None else name_of(self.result)
+
+
+@dataclass(frozen=True)
+class Half:
+    term: Term
+    variables: tuple[sp.Expr, ...]
+    equations: tuple[Equation, ...]
+    derivatives: Mapping[sp.Expr, tuple[sp.Symbol, ...]]  # symbol → the arguments it is the derivative by
+    observables: Mapping[str, sp.Expr]
+    measured: Mapping[sp.Expr, sp.Expr]  # symbol in `observables` → the Mean, Wrong or NonZero that it is
+
+    def jacobian(self) -> list[list[sp.Expr]]:
+        rules = _chain_rules(self.term)
+        return [
+            [derivative(equation.value, renumbered(variable, COLUMN), rules) for variable in self.variables]
+            for equation in self.equations
+        ]
+
+
+def loss_half(energy: FreeEnergy) -> Half:
+    return _half(energy, energy.loss, energy.order_parameters, energy.conjugates, sp.S.Zero)
+
+
+def penalty_half(energy: FreeEnergy) -> Half:
+    return _half(energy, energy.penalty, energy.conjugates, energy.order_parameters, energy.coupling)
+
+
+def renumbered(symbol: sp.Expr, number: int) -> sp.Expr:
+    return symbol.xreplace({index: index.copy_number(number) for index in indices_of(symbol)})
+
+
+def envelope_symbol(term: Term, by: Sequence[sp.Symbol] = ()) -> sp.Expr:
+    """Ψ of this term at one site, or its derivative by some of its arguments."""
+    ordered = sorted(by, key=list(term.arguments).index)
+    return _at_site(term, "_".join(["Psi", term.name, *(symbol.name for symbol in ordered)]))
+
+
+def _at_site(term: Term, name: str) -> sp.Expr:
+    return entry(name, *([] if term.site is None else [term.site]))
+
+
+def _orders(term: Term, highest: int) -> list[tuple[sp.Symbol, ...]]:
+    return [by for order in range(highest + 1) for by in combinations_with_replacement(term.arguments, order)]
+
+
+def _chain_rules(term: Term) -> Rules:
+    return {
+        envelope_symbol(term, by): [
+            (envelope_symbol(term, (*by, symbol)), value) for symbol, value in term.arguments.items()
+        ]
+        for by in _orders(term, 1)
+    }
+
+
+def _half(
+    energy: FreeEnergy, term: Term, variables: Sequence[sp.Expr], results: Sequence[sp.Expr], share: sp.Expr
+) -> Half:
+    contribution = term.summed(envelope_symbol(term))
+    equations = []
+    for variable in (renumbered(variable, ROW) for variable in variables):
+        force = derivative(contribution, variable, _chain_rules(term))
+        partner = derivative(energy.coupling, variable)
+        if partner == 0:
+            equations.append(Equation(variable, None, force))
+        else:
+            scale, result = partner.as_independent(*(renumbered(r, ROW) for r in results), as_Add=False)
+            equations.append(Equation(variable, result, sp.expand_mul(-force / scale, deep=False)))
+    names = [name_of(result) for result in results]
+    equations.sort(key=lambda equation: names.index(equation.name) if equation.name in names else len(names))
+
+    nodes = sorted(
+        {n for value in term.observables.values() for n in value.atoms(Mean, Wrong, NonZero)}, key=str
+    )
+    symbols = {node: _at_site(term, _label(node, term)) for node in nodes}
+    observables = {name: value.xreplace(symbols) for name, value in term.observables.items()}
+    return Half(
+        term,
+        tuple(variables),
+        tuple(equations),
+        {envelope_symbol(term, by): by for by in _orders(term, 2)},
+        observables | {"free_energy": share + contribution},
+        {symbol: node for node, symbol in symbols.items()},
+    )
+
+
+def _label(node: sp.Expr, term: Term) -> str:
+    subject = str(node.args[0]).replace("Convex", term.name)
+    return "_".join(
+        [type(node).__name__.lower(), *"".join(c if c.isalnum() else " " for c in subject).split()]
+    )

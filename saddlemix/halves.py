@@ -1,0 +1,53 @@
+"""What a generated module offers, and where to find the one for a formula."""
+
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from typing import Any, NamedTuple, Protocol, cast
+
+from saddlemix.formula import Formula
+
+# Arrays by name. Each has an axis for each of its indices, and a last one (maybe of length 1) for the points.
+Given = Mapping[str, Any]
+
+
+class Linearised(NamedTuple):
+    values: tuple[Any, ...]  # in the order of RESULTS
+    jacobian: tuple[tuple[Any, ...], ...]  # a row for each result, with a block for each variable
+
+
+class Tails(NamedTuple):
+    """A condition Σ_sites weight·Σ_segments exp(log_mass)·slope = 0, term by term."""
+
+    weight: Any
+    log_masses: tuple[Any, ...]
+    slopes: tuple[Any, ...]  # the mean slope on each segment
+    linear: tuple[bool, ...]  # whether that slope is constant
+
+
+class HalfModule(Protocol):
+    """Half of the saddle-point equations: those of the loss term, or those of the penalty term."""
+
+    VARIABLES: tuple[str, ...]
+    RESULTS: tuple[str, ...]  # the other half's variables, then the conditions that must vanish
+    POSITIVE: tuple[str, ...]
+    EXACT: bool  # whether it is free of quadrature, so that `level` changes nothing
+
+    @property
+    def tails(self) -> Callable[[Given, Given, int], Tails] | None:
+        """Present where the function has a linear piece, on which a condition can be flat."""
+
+    def equations(self, given: Given, params: Given, level: int) -> Linearised: ...
+
+    def observables(self, given: Given, params: Given, level: int) -> Given: ...
+
+
+def module_name(formula: Formula, structure: str) -> str:
+    return f"loss_{formula.name}" if formula.role == "loss" else f"penalty_{formula.name}_{structure}"
+
+
+def half_module(formula: Formula, structure: str) -> HalfModule:
+    if formula.name is not None:
+        return cast(HalfModule, import_module(f"saddlemix.generated.{module_name(formula, structure)}"))
+    from saddlemix.specialise.derivation import derived_module
+
+    return derived_module(formula, structure)

@@ -1,0 +1,151 @@
+"""Newton's method on many points at once, with nothing for the user to tune.
+
+Each point first gets damped steps from a cold start, which is enough for nearly all. Any other is reached along
+a path from an easy problem, in strides short enough for plain Newton steps to contract. The problem is convex,
+so that path has no fork and no fold. Where there is a quadrature, it is then refined until the point stays put.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from saddlemix.arrays import Array, Indices, Mask
+
+TOLERANCE = 1e-7  # on the last step, which is still taken: the error left is about its square
+_COLD_STEPS = 25
+_PATH_STEPS = 1500
+_POLISH_STEPS = 12
+_LONGEST_STEP = 2.5
+_NEAR = 0.05  # the step below which a point counts as on the path
+
+
+class Linearisation(NamedTuple):
+    """Equations near the current unknowns, with points along the first axis.
+
+    Units are such that a step of 1 is a large one, and `residual` alone would be a fixed-point step.
+    """
+
+    residual: Array
+    matrix: Array  # minus the residual's Jacobian
+    noise: Array  # the residual that rounding alone could cause
+    moved: Callable[[Array], Array]  # the unknowns after a step
+
+
+class System(Protocol):
+    finest_level: int  # 0 if the equations are exact
+
+    def start(self, points: Indices) -> Array: ...
+
+    def linearise(
+        self, unknowns: Array, points: Indices, progress: Array | None, level: int
+    ) -> Linearisation:
+        """The equations of the problem itself, or of one at some `progress` from an easy one (0) to it (1)."""
+
+
+class Roots(NamedTuple):
+    unknowns: Array
+    converged: Mask
+    level: Indices  # of the quadrature that each point needed
+
+
+def find_roots(system: System, points: Indices) -> Roots:
+    rough = TOLERANCE if system.finest_level == 0 else 1e-3
+    unknowns, converged = _iterate(system, system.start(points), points, None, 0, rough, _COLD_STEPS)
+    if not converged.all():
+        hard = ~converged
+        unknowns[hard], converged[hard] = _follow_path(system, points[hard], rough)
+    levels = np.zeros(len(points), dtype=np.intp)
+    moving = np.flatnonzero(converged)
+    for level in range(1, system.finest_level + 1):
+        if not moving.size:
+            break
+        here = system.linearise(unknowns[moving], points[moving], None, level)
+        step, size = _newton_step(here, 0.0)
+        unknowns[moving], levels[moving] = here.moved(step), level
+        moving = moving[~_settled(here, size, TOLERANCE)]
+        converged[moving] = False
+        if moving.size:
+            unknowns[moving], _ = _iterate(
+                system, unknowns[moving], points[moving], None, level, 1e-5, _POLISH_STEPS
+            )
+            converged[moving] = level < system.finest_level
+    return Roots(unknowns, converged, levels)
+
+
+def _iterate(
+    system: System,
+    start: Array,
+    points: Indices,
+    progress: float | None,
+    level: int,
+    tolerance: float,
+    limit: int,
+) -> tuple[Array, Mask]:
+    """Pseudo-transient continuation: fixed-point steps far from the root, and Newton's near it."""
+    unknowns, converged = start.copy(), np.zeros(len(points), dtype=bool)
+    active = np.arange(len(points))
+    previous, radius = np.zeros_like(start), np.full(len(points), _LONGEST_STEP)
+    for _ in range(limit):
+        stage = None if progress is None else np.full(len(active), progress)
+        here = system.linearise(unknowns[active], points[active], stage, level)
+        distance = np.abs(here.residual).max(axis=1)
+        step, size = _newton_step(here, 0.3 * np.minimum(distance, 1) ** 2)
+        # A step that undoes the last one has overshot.
+        reversal = np.einsum("np,np->n", step, previous) < -0.5 * np.einsum("np,np->n", previous, previous)
+        radius = np.where(reversal, radius / 2, np.minimum(1.5 * radius, _LONGEST_STEP))
+        step *= np.minimum(1, radius * np.maximum(1, distance / 8) / size)[:, None]
+        unknowns[active] = here.moved(step)
+        settled = _settled(here, size, tolerance)
+        converged[active] = settled
+        going = ~settled & np.isfinite(size)
+        active, previous, radius = active[going], step[going], radius[going]
+        if not active.size:
+            break
+    return unknowns, converged
+
+
+def _follow_path(system: System, points: Indices, tolerance: float) -> tuple[Array, Mask]:
+    count = len(points)
+    anchor, anchored = _iterate(system, system.start(points), points, 0.0, 0, _NEAR, 8 * _COLD_STEPS)
+    unknowns, converged = anchor.copy(), np.zeros(count, dtype=bool)
+    reached, stride = np.zeros(count), np.full(count, 0.05)
+    last_size, tries = np.full(count, np.inf), np.zeros(count)
+    active = np.flatnonzero(anchored)
+    for _ in range(_PATH_STEPS):
+        if not active.size:
+            break
+        goal = np.minimum(reached[active] + stride[active], 1)
+        here = system.linearise(unknowns[active], points[active], goal, 0)
+        step, size = _newton_step(here, 0.0)
+        unknowns[active] = here.moved(step)
+        converged[active] = (goal == 1) & _settled(here, size, tolerance)
+        arrived = (goal < 1) & _settled(here, size, _NEAR)
+        lost = ~(arrived | converged[active] | (size < np.minimum(0.9 * last_size[active], 40)))
+        tries[active] += 1
+        last_size[active] = size
+
+        ahead, back = active[arrived], active[lost]
+        anchor[ahead], reached[ahead] = unknowns[ahead], goal[arrived]
+        stride[ahead] *= np.where(tries[ahead] <= 3, 2, 1)
+        unknowns[back], stride[back] = anchor[back], (goal[lost] - reached[back]) / 3
+        restarted = active[arrived | lost]
+        last_size[restarted], tries[restarted] = np.inf, 0
+        active = active[~converged[active] & (stride[active] > 1e-9)]
+    return unknowns, converged
+
+
+def _newton_step(here: Linearisation, damping: Array | float) -> tuple[Array, Array]:
+    """The step and its size, which is NaN where there is none."""
+    matrix = here.matrix + np.multiply.outer(damping, np.eye(here.matrix.shape[-1]))
+    try:
+        step = np.linalg.solve(matrix, here.residual[..., None])[..., 0]
+    except np.linalg.LinAlgError:  # one singular point must not sink the others
+        matrix[np.linalg.slogdet(matrix).sign == 0] = np.nan
+        step = np.linalg.solve(matrix, here.residual[..., None])[..., 0]
+    return step, np.abs(step).max(axis=1)
+
+
+def _settled(here: Linearisation, size: Array, tolerance: float) -> Mask:
+    settled: Mask = (size < tolerance) | ((size < _NEAR) & (np.abs(here.residual).max(axis=1) < here.noise))
+    return settled

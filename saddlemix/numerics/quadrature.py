@@ -1,0 +1,153 @@
+"""Gaussian means over a curved part of a convex function's graph.
+
+The field x_weight·x + g_weight·slope(x) is normal, with the given centre and deviation. Each `level` doubles
+the nodes and reaches further into the tails, so comparing two levels measures both errors.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from saddlemix.arrays import Array
+
+FINEST_LEVEL = 6
+_MOST_NODES = 8192
+_MOST_VALUES = 500_000
+
+Slopes = Callable[[Array], tuple[Array, Array]]
+Number = Array | float
+
+
+class Nodes(NamedTuple):
+    """Along the first axis: the weights, ξ, the optimiser, its slope, and their responses to the field."""
+
+    weight: Array
+    xi: Array
+    x: Array
+    g: Array
+    x_response: Array
+    g_response: Array
+
+
+def average(weight: Array, values: Array) -> Array:
+    mean: Array = np.einsum("i...,i...->...", weight, values)
+    return mean
+
+
+def line_nodes(
+    slopes: Slopes,
+    x_weight: Number,
+    g_weight: Number,
+    centre: Number,
+    deviation: Array,
+    bends: Sequence[tuple[float, float]],
+    level: int,
+) -> Nodes:
+    """Nodes for a function that is smooth everywhere, and has `bends` of these centres and widths.
+
+    The rule runs over the optimiser, so no node needs a root. It is the trapezoid rule in a variable that is
+    linear at the sharpest bend and logarithmic far from it, so its cost grows as the log of the deviation.
+    """
+    field = _Field(slopes, x_weight, g_weight)
+    bend, width = min(bends, key=lambda bend: abs(bend[1]), default=(0.0, 1.0))
+    # A narrower Gaussian would fall between neighbouring floats. This one differs from it by 1e-12.
+    deviation = np.maximum(deviation, 1e-6 * np.abs(centre))
+    reach = _reach(level) * deviation
+    ends = field.invert(np.array([centre - reach, centre + reach]), -np.inf, np.inf, bend, 0.1 * deviation)
+    origin, scale = np.minimum(np.maximum(bend, ends[0]), ends[1]), 2 * abs(width)
+    first, last = np.arcsinh((ends - origin) / scale)
+    span = last - first
+    count = int(np.fmax.reduce(span, axis=None, initial=4.0).clip(max=40) * 6) << level
+    while True:
+        t = first + np.multiply.outer(np.arange(count) / (count - 1), span)
+        half = np.expm1(t)  # sinh and cosh from one exponential
+        growth = half + 1
+        sinh = 0.5 * (half + half / growth)
+        x = origin + scale * sinh
+        g, curvature = slopes(x)
+        stiffness = x_weight + g_weight * curvature
+        xi = (x_weight * x + g_weight * g - centre) / deviation
+        weight = np.exp(-0.5 * xi * xi) * stiffness * (growth - sinh)
+        total = weight.sum(0)
+        mass = total * span * scale / (deviation * ((count - 1) * np.sqrt(2 * np.pi)))
+        unresolved = np.abs(mass - 1) > 1e-4
+        if count >= _MOST_NODES or x.size > _MOST_VALUES or not unresolved.any():
+            weight /= np.where(unresolved, np.nan, total)
+            return Nodes(weight, xi, x, g, 1 / stiffness, curvature / stiffness)
+        count *= 2
+
+
+def interval_nodes(
+    slopes: Slopes,
+    x_weight: Number,
+    g_weight: Number,
+    centre: Number,
+    deviation: Array,
+    ends: tuple[float, float],
+    edges: tuple[Number, Number],
+    level: int,
+) -> Nodes:
+    """Nodes for a piece between `ends`, which are at the values `edges` of ξ.
+
+    The curvature may be infinite at an end, so this is the tanh-sinh rule in ξ, where integrands are bounded.
+    """
+    lower, upper, _ = np.broadcast_arrays(*edges, deviation)
+    nearest = np.clip(0, lower, upper)
+    reach = np.hypot(nearest, _reach(level))
+    lower, upper = np.maximum(lower, -reach), np.minimum(upper, reach)
+    t, step = np.linspace(-3, 3, 64 << level, retstep=True)
+    share = expit(np.pi * np.sinh(t))
+    xi = lower + np.multiply.outer(share, upper - lower)
+    spacing = np.multiply.outer(np.pi * step * np.cosh(t) * share * share[::-1], upper - lower)
+    weight = spacing * np.exp(-0.5 * xi * xi) / np.sqrt(2 * np.pi)
+
+    target = centre + deviation * xi
+    inside = float(np.clip(0, *ends) if np.isinf(ends).any() else np.mean(ends))
+    x = _Field(slopes, x_weight, g_weight).invert(target, *ends, inside, 1e-14 * (deviation + np.abs(target)))
+    g, curvature = slopes(x)
+    # Where the slope is steep, the field tells it more accurately than x does.
+    g = np.where(g_weight * curvature > x_weight, (target - x_weight * x) / g_weight, g)
+    return Nodes(
+        weight, xi, x, g, 1 / (x_weight + g_weight * curvature), 1 / (x_weight / curvature + g_weight)
+    )
+
+
+def _reach(level: int) -> float:
+    return 6.3 * 1.25**level
+
+
+@dataclass(frozen=True)
+class _Field:
+    slopes: Slopes
+    x_weight: Number
+    g_weight: Number
+
+    def invert(self, target: Array, lower: float, upper: float, start: float, tolerance: Array) -> Array:
+        """Where the field reaches `target`: Newton's method, or bisection of the exponent where it is slow."""
+        x = np.full_like(target, start)
+        low: Number = lower
+        high: Number = upper
+        allowed: Number = np.inf
+        for _ in range(200):
+            g, curvature = self.slopes(x)
+            excess = self.x_weight * x + self.g_weight * g - target
+            unsettled = (np.abs(excess) > tolerance) & (allowed > 2e-16 * np.abs(x) + 1e-290)
+            if not unsettled.any():
+                return x
+            # The field rises at least as fast as x_weight·x, which bounds the root on its far side too.
+            bound = x - excess / self.x_weight
+            low, high = np.fmax(low, np.fmin(x, bound)), np.fmin(high, np.fmax(x, bound))
+            step = excess / (self.x_weight + self.g_weight * curvature)
+            proposal, size = x - step, np.abs(step)
+            slow = ~((size < allowed) & (size > 0) & (proposal >= low) & (proposal <= high)) & unsettled
+            allowed = 0.8 * size
+            if slow.any():
+                middle = np.sqrt(np.abs(low).clip(1e-300, 1e300)) * np.sqrt(np.abs(high).clip(1e-300, 1e300))
+                proposal = np.where(slow, middle * np.sign(np.sign(low) + np.sign(high)), proposal)
+                allowed = np.where(slow, high - low, allowed)
+            x = np.where(unsettled, proposal, x)
+            allowed = np.where(unsettled, allowed, 0)
+        return np.where(unsettled, np.nan, x)

@@ -1,0 +1,61 @@
+"""Write a mixture in the fewest order parameters: a basis for its means, and one for its covariances."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from saddlemix.arrays import Array
+from saddlemix.moments import BlockMoments, DiagonalMoments
+
+_LEAST_VARIANCE = 1e-24  # of the largest. It stands in for 0, which the equations divide by.
+
+
+@dataclass(frozen=True, eq=False)
+class Reduction:
+    """μ_k = Σ_i U[k, i]·(mean i), and Σ_k = Σ_g C[k, g]·(covariance g).
+
+    `coordinates` describes those shared means and covariances, under the names that the equations use.
+    """
+
+    structure: str
+    U: Array
+    C: Array
+    coordinates: dict[str, Array]
+
+
+def reduced(moments: BlockMoments | DiagonalMoments) -> Reduction:
+    C, profiles = _covariance_basis(moments.variances)
+    if isinstance(moments, BlockMoments):
+        U = _mean_basis(np.einsum("j,jkl->kl", moments.fractions, moments.grams))
+        return Reduction(
+            "blocks", U, C, {"p": moments.fractions, "Delta": profiles, "Theta": U.T @ moments.grams @ U}
+        )
+    U = _mean_basis(moments.means @ moments.means.T)
+    d = len(profiles)
+    return Reduction(
+        "diagonal", U, C, {"p": np.full(d, 1 / d), "Delta": profiles, "mu": np.sqrt(d) * moments.means.T @ U}
+    )
+
+
+def _mean_basis(gram: Array) -> Array:
+    eigenvalues, vectors = np.linalg.eigh(gram)
+    rank = max(1, np.count_nonzero(eigenvalues > 1e-14 * eigenvalues[-1]))
+    return vectors[:, -rank:]
+
+
+def _covariance_basis(variances: Array) -> tuple[Array, Array]:
+    """Loadings (K, G) and profiles (J, G), none negative, so that every Q and V stays positive."""
+    variances = np.maximum(variances, _LEAST_VARIANCE * variances.max())
+    sizes = variances.mean(axis=1)
+    shapes = variances / sizes[:, None]
+    leaders: list[int] = []
+    loadings = np.zeros((len(shapes), len(shapes)))
+    for k, shape in enumerate(shapes):
+        alike = (np.abs(shapes[leaders] - shape) <= 1e-13 * shape).all(axis=1)
+        if not alike.any():
+            leaders.append(k)
+        group = int(alike.argmax()) if alike.any() else len(leaders) - 1
+        loadings[k, group] = sizes[k] / sizes[leaders[group]]
+    if len(leaders) > variances.shape[1]:  # fewer blocks than shapes: each block is a profile
+        return variances / variances.max(axis=0), np.diag(variances.max(axis=0))
+    return loadings[:, : len(leaders)], variances[leaders].T

@@ -1,0 +1,55 @@
+"""The one path from a formula to its module, for built-in functions and users' expressions alike."""
+
+from functools import lru_cache
+from types import ModuleType
+from typing import cast
+
+from saddlemix.derive.free_energy import FREE_ENERGY
+from saddlemix.derive.pieces import Graph
+from saddlemix.derive.stationarity import loss_half, penalty_half
+from saddlemix.derive.terms import FreeEnergy
+from saddlemix.formula import VARIABLES, Formula, Role
+from saddlemix.halves import HalfModule
+from saddlemix.specialise.modules import module_source
+from saddlemix.specialise.printer import python
+from saddlemix.specialise.reading import read
+from saddlemix.specialise.structures import STRUCTURES
+
+
+def source(formula: Formula, structure: str, energy: FreeEnergy = FREE_ENERGY) -> str:
+    """The module for a loss, or for a penalty on a structure."""
+    what = f"the {formula.name} {formula.role}" if formula.name else f"a {formula.role}"
+    where = f" on a mixture of kind {structure}" if formula.role == "penalty" else ""
+    graph = read(formula).graph
+    pieces = [
+        f"    {python(s.value)}  for {python(s.lower)} < x < {python(s.upper)}"
+        for s in graph.segments
+        if not s.is_kink
+    ]
+    title = "\n".join(
+        [f"The equations of {what}{where}. With x for {VARIABLES[formula.role]}, it is\n", *pieces, ""]
+    )
+    return _source(formula.role, graph, structure, energy, title)
+
+
+def derived_module(formula: Formula, structure: str) -> HalfModule:
+    """The module for a user's expression. One derivation serves all parameter values that keep its shape."""
+    return _derived_module(formula.role, read(formula).graph, structure)
+
+
+def load(code: str, name: str) -> HalfModule:
+    """Run printed code. It holds nothing that a user typed, except parameters' names as string literals."""
+    module = ModuleType(name)
+    exec(compile(code, f"<saddlemix {name}>", "exec"), vars(module))
+    return cast(HalfModule, module)
+
+
+@lru_cache(maxsize=256)
+def _derived_module(role: Role, graph: Graph, structure: str) -> HalfModule:
+    return load(_source(role, graph, structure, FREE_ENERGY, "Derived at run time."), role)
+
+
+def _source(role: Role, graph: Graph, structure: str, energy: FreeEnergy, title: str) -> str:
+    specialised = STRUCTURES[structure](energy)
+    half = loss_half(specialised) if role == "loss" else penalty_half(specialised)
+    return module_source(half, graph, energy.positive, title)

@@ -1,0 +1,112 @@
+"""Print indexed SymPy expressions as NumPy code.
+
+An array has an axis for each of its indices, and a last one for the points that are solved together.
+"""
+
+from collections.abc import Sequence
+from itertools import count
+
+import sympy as sp
+from sympy.printing.precedence import PRECEDENCE
+from sympy.printing.str import StrPrinter
+
+from saddlemix.derive.functions import Parameter
+from saddlemix.derive.indices import Index, Total, indices_of, name_of
+
+
+def parameter_name(parameter: Parameter) -> str:
+    """A Python name that is unlike any of ours, whatever the user called the parameter."""
+    name = str(parameter.name)
+    return f"param_{name}" if name.isascii() and name.isidentifier() else f"param{name.encode().hex()}"
+
+
+class Code(sp.Symbol):
+    """Text that is already Python, and binds as tightly as a name."""
+
+
+class ScalarPrinter(StrPrinter):
+    def _print_Parameter(self, parameter: Parameter) -> str:
+        return parameter_name(parameter)
+
+    def _print_Infinity(self, _: sp.Expr) -> str:
+        return "inf"
+
+    def _print_NegativeInfinity(self, _: sp.Expr) -> str:
+        return "-inf"
+
+    def _print_Exp1(self, _: sp.Expr) -> str:
+        return "exp(1)"
+
+    def _print_Float(self, number: sp.Float) -> str:
+        return repr(float(number))
+
+    def _print_Integer(self, number: sp.Integer) -> str:
+        return str(number.p) if abs(number.p) < 2**53 else repr(float(number))  # NumPy has no long integers
+
+    def _print_Pow(self, power: sp.Pow, rational: bool = False) -> str:
+        if power.exp.is_Integer and power.exp < -1:  # NumPy is slow at x**-2
+            return f"1/{self.parenthesize(1 / power, PRECEDENCE['Mul'])}"
+        return str(super()._print_Pow(power, rational))
+
+
+def python(expr: sp.Expr) -> str:
+    return str(ScalarPrinter().doprint(expr))
+
+
+class ArrayPrinter:
+    """Prints sums as `einsum`. Operands that need computing go to `lines`, each once."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self._names: dict[str, str] = {}
+        self._numbers = count(1)
+
+    def array(self, expr: sp.Expr, axes: Sequence[Index]) -> str:
+        """Code for `expr`, which broadcasts against these axes."""
+        parts = {}
+        walk = sp.preorder_traversal(expr)
+        for node in walk:
+            if isinstance(node, Total | sp.Indexed):
+                own = [axis for axis in axes if axis in indices_of(node)]
+                parts[node] = Code(_aligned(self._part(node, own), own, axes))
+                walk.skip()
+        return python(expr.xreplace(parts))
+
+    def _part(self, node: sp.Expr, axes: Sequence[Index]) -> str:
+        if isinstance(node, sp.Indexed) and list(node.indices) == axes:
+            return name_of(node)
+        groups: dict[tuple[Index, ...], sp.Expr] = {}
+        for factor in sp.Mul.make_args(node.body if isinstance(node, Total) else node):
+            own = indices_of(factor)
+            groups[own] = groups.get(own, sp.S.One) * factor
+        order = sorted(groups, key=lambda own: (len(own), str(own)))
+        letters: dict[Index, str] = {}
+
+        def subscripts(indices: Sequence[Index]) -> str:
+            for index in indices:
+                spare = (
+                    letter
+                    for letter in f"{index.name[0]}{index.name[0].upper()}xyz"
+                    if letter not in letters.values()
+                )
+                letters.setdefault(index, next(spare))
+            return "".join(letters[index] for index in indices) + "n"
+
+        signature = ",".join(map(subscripts, order)) + "->" + subscripts(axes)
+        operands = [self._named(self.array(groups[own], own)) for own in order]
+        return f'einsum("{signature}", {", ".join(operands)})'
+
+    def _named(self, code: str) -> str:
+        if code.isidentifier():
+            return code
+        if code not in self._names:
+            self._names[code] = f"factor_{next(self._numbers)}"
+            self.lines.append(f"{self._names[code]} = {code}")
+        return self._names[code]
+
+
+def _aligned(code: str, own: Sequence[Index], axes: Sequence[Index]) -> str:
+    needed = list(axes[axes.index(own[0]) :]) if own else []
+    if needed == list(own):
+        return code
+    return f"{code}[{', '.join(':' if axis in own else 'None' for axis in needed)}]"

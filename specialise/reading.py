@@ -1,0 +1,68 @@
+"""From a loss or penalty as the user gave it to the graph that the derivation needs."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+
+import sympy as sp
+
+from saddlemix.derive.functions import Parameter
+from saddlemix.derive.pieces import Graph, split, x
+from saddlemix.errors import InputError
+from saddlemix.formula import VARIABLES, Formula, Role
+from saddlemix.specialise.convexity import convex_graph
+from saddlemix.specialise.parser import exact, parse
+
+
+@dataclass(frozen=True)
+class Reading:
+    expression: sp.Expr  # of `pieces.x`, with symbolic parameters
+    graph: Graph
+    used: frozenset[str]  # the names of its parameters
+
+
+def read(formula: Formula) -> Reading:
+    """Parse a formula, and check it at the values of its parameters."""
+    with _blaming(formula):
+        if not isinstance(formula.definition, str | sp.Expr):
+            kind = type(formula.definition).__name__
+            raise InputError(f"must be a name, a string or a SymPy expression, not a {kind}.")
+        return _read(formula.role, formula.definition, tuple(sorted(formula.params.items())))
+
+
+def numeric_expression(formula: Formula) -> sp.Expr:
+    variable = VARIABLES[formula.role]
+    meanings = {variable: sp.Symbol(variable, real=True), **_exact(formula.params)}
+    with _blaming(formula):
+        return parse(formula.definition, meanings)[0]
+
+
+@lru_cache(maxsize=256)
+def _read(role: Role, definition: str | sp.Expr, params: tuple[tuple[str, float], ...]) -> Reading:
+    variable = {VARIABLES[role]: x}
+    symbols = {name: Parameter(name, real=True) for name, _ in params}
+    numbers = _exact(dict(params))
+    parse(definition, variable | numbers)  # the limits of size hold for the parameters' values too
+    expression, used = parse(definition, variable | symbols)
+    # An exponent decides what kind of function this is, so it cannot stay a symbol.
+    exponents = {s.name for p in expression.atoms(sp.Pow) if p.base.has(x) for s in p.exp.atoms(Parameter)}
+    if exponents:
+        expression, _ = parse(definition, variable | symbols | {name: numbers[name] for name in exponents})
+    values = {symbols[name]: value for name, value in params}
+    graph = convex_graph(split(expression, values), values, VARIABLES[role])
+    return Reading(expression, graph, frozenset(used - set(variable)))
+
+
+def _exact(params: Mapping[str, float]) -> dict[str, sp.Expr]:
+    return {name: exact(value) for name, value in params.items()}
+
+
+@contextmanager
+def _blaming(formula: Formula) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        text = formula.definition
+        shown = f" {text!r}" if isinstance(text, str) and len(text) <= 80 else ""
+        raise InputError(f"The {formula.role}{shown} {error}") from None
