@@ -24,7 +24,7 @@ def pick_probability(mean: ArrayLike, covariance: ArrayLike, choice: ArrayLike) 
     The covariance may be singular, and scores that are always equal share their wins. NaN gives NaN.
 
     The absolute error is under 1e-8 for L ≤ 7, and for any L if the scores are independent up to a common
-    shift, as exchangeable ones are. Otherwise fixed Sobol points give about 1e-5.
+    shift, as exchangeable ones are. Otherwise fixed Sobol points give 1e-5 to 1e-4.
     """
     means, covariances = np.asarray(mean, dtype=float), np.asarray(covariance, dtype=float)
     size = means.shape[-1]
@@ -79,7 +79,7 @@ def _orthant(limits: Array, correlation: Array) -> float:
         if np.abs(misfit).max() < 1e-9 and np.abs(loadings).max() < 0.9999:
             return _one_factor(limits, loadings)
     if len(limits) <= MAX_EXACT_RIVALS:
-        return float(_plackett(limits, correlation))
+        return float(_plackett(limits, correlation, 160 if len(limits) <= 4 else 64))
     return _genz(limits, correlation)
 
 
@@ -102,14 +102,14 @@ def _bivariate(h: Array, k: Array, r: Array) -> Array:
 
 
 @cache
-def _path_rule() -> tuple[Array, Array]:
+def _path_rule(count: int) -> tuple[Array, Array]:
     """Nodes for 1 − t on (0, 1), crowded toward t = 1, where a singular matrix is reached."""
-    nodes, weights = np.polynomial.legendre.leggauss(48)
+    nodes, weights = np.polynomial.legendre.leggauss(count)
     u = (nodes + 1) / 2
-    return u**4, 2 * u**3 * weights
+    return u**6, 3 * u**5 * weights
 
 
-def _plackett(limits: Array, correlation: Array) -> Array:
+def _plackett(limits: Array, correlation: Array, nodes: int = 160) -> Array:
     """Batched orthants, by Plackett's identity along the path from independence, (1 − t)·I + t·correlation.
 
     The derivative in a correlation is that pair's density at its limits, times the orthant of the rest.
@@ -118,7 +118,7 @@ def _plackett(limits: Array, correlation: Array) -> Array:
     if size == 2:
         return _bivariate(limits[..., 0], limits[..., 1], correlation[..., 0, 1])
     total: Array = ndtr(limits).prod(-1)
-    left, weights = _path_rule()
+    left, weights = _path_rule(nodes)
     for i, j in zip(*np.triu_indices(size, 1), strict=True):
         rest = np.delete(np.arange(size), [i, j])
         target, h, k = correlation[..., i, j, None], limits[..., i, None], limits[..., j, None]
@@ -136,7 +136,8 @@ def _plackett(limits: Array, correlation: Array) -> Array:
             covariance = covariance - link[..., :, None] * link[..., None, :] / variance[..., None, None]
         spread = np.sqrt(np.maximum(np.diagonal(covariance, axis1=-2, axis2=-1), 1e-30))
         given = (covariance / spread[..., :, None] / spread[..., None, :]).clip(-1, 1)
-        total = total + (density * _plackett((shifted / spread).clip(-CERTAIN, CERTAIN), given)) @ weights
+        inner = _plackett((shifted / spread).clip(-CERTAIN, CERTAIN), given, nodes)
+        total = total + (density * inner) @ weights
     return total
 
 

@@ -1,19 +1,15 @@
-import json
-from pathlib import Path
-
 import numpy as np
 import pytest
+from cases import load, mixture_of
 from scipy.special import ndtr
 
 from saddlemix import InputError, Mixture
 from saddlemix.bayes import bayes_error
 
-CASES = json.loads((Path(__file__).parent / "reference" / "bayes.json").read_text())
 
-
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", load("bayes"))
 def test_reference_values(case):
-    mixture = Mixture.isotropic(**{key: value for key, value in case["mixture"].items() if key != "kind"})
+    mixture = mixture_of(case["mixture"])
     assert bayes_error(mixture, case["alpha"]) == pytest.approx(case["bayes_error"], abs=1e-6)
 
 

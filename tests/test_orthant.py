@@ -49,10 +49,15 @@ def test_many_independent_scores_with_unequal_variances():
     assert found.sum() == pytest.approx(1, abs=1e-10)
 
 
+@pytest.mark.parametrize("noise", [1e-4, 1e-8, 1e-12])
+def test_nearly_singular_scores(noise):
+    mean, factor = random_scores(5, 1)
+    found = pick_probability(mean * noise**0.5, factor @ factor.T + noise * np.eye(5), np.arange(5))
+    assert found.sum() == pytest.approx(1, abs=1e-8)
+
+
 def test_ties_are_shared():
-    np.testing.assert_allclose(
-        pick_probability([1, 1, 0, 1], np.zeros((4, 4)), range(4)), [1 / 3, 1 / 3, 0, 1 / 3]
-    )
+    np.testing.assert_allclose(pick_probability([1, 1, 0, 1], np.zeros((4, 4)), range(4)), [1 / 3, 1 / 3, 0, 1 / 3])
     twins = [[1, 1, 0], [1, 1, 0], [0, 0, 1]]
     np.testing.assert_allclose(pick_probability(np.zeros(3), twins, range(3)), [0.25, 0.25, 0.5])
 

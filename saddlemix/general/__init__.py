@@ -24,8 +24,8 @@ def solve(problem: Problem, alpha: Array, lam: Array) -> Solution:
     converged = np.zeros(len(alpha), bool)
 
     with np.errstate(all="ignore"):  # trial steps may overflow; only a finite fixed point is kept
-        theorem = Theorem(problem)
         for i, point in enumerate(zip(alpha, lam, strict=True)):
+            theorem = Theorem(problem)  # afresh, so that no point depends on the one before
             if (found := fixed_point(theorem, *point)) is None:
                 continue
             values = theorem.observables(*found, *point)

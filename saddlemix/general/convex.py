@@ -1,6 +1,7 @@
 """A convex function of one variable, with a numerical proximal and a Gaussian quadrature that fits it."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import ArrayLike
 from sympy import Expr
 
 from saddlemix.arrays import Array, Indices
-from saddlemix.general.pieces import Piece, smooth_pieces
+from saddlemix.general.pieces import HAIR, Piece, smooth_pieces
 
 LEGENDRE = np.polynomial.legendre.leggauss(10)
 BULK = np.arange(-9, 9.1, 1.5)  # panel edges, in standard deviations
@@ -40,15 +41,34 @@ class Convex:
             slopes.append(slope)
             owners.append(np.append(np.full(len(x) - 1, number), -1))
             cuts.append(np.append(True, np.diff(bend // BEND) > 0) | (x == x[-1]))
-        first, last = self.pieces[0], self.pieces[-1]
-        self.x = np.concatenate([[first.low], *points, [last.high]])
+        # A bounded domain ends at the last point of finite slope, a hair inside a barrier such as log w.
+        self.low = -np.inf if self.pieces[0].low == -np.inf else float(points[0][0])
+        self.high = np.inf if self.pieces[-1].high == np.inf else float(points[-1][-1])
+        self.x = np.concatenate([[self.low], *points, [self.high]])
         self.slope = np.concatenate([[-np.inf], *slopes, [np.inf]])
         self.owner = np.concatenate([[0], *owners])
         self.owner[-1] = len(self.pieces) - 1
         self.at_kink = self.x[:-1] == self.x[1:]
         self.cuts = 1 + np.flatnonzero(np.concatenate(cuts))
-        joints = [left.high for left, _ in pairwise(self.pieces)] + [first.low, last.high]
+        joints = [left.high for left, _ in pairwise(self.pieces)] + [self.low, self.high]
         self.joints = np.flatnonzero(np.isin(self.x, joints) & np.isfinite(self.x + self.slope))
+
+    @property
+    def is_smooth(self) -> bool:
+        """Whether f is finite and differentiable on the whole line."""
+        return bool((np.diff(self.slope)[self.at_kink] < 1e-12).all() and np.isinf([self.low, self.high]).all())
+
+    @property
+    def is_piecewise_quadratic(self) -> bool:
+        return all(piece.is_quadratic for piece in self.pieces)
+
+    def evaluate(self, x: Array) -> tuple[Array, Array]:
+        """f and a subgradient, or inf and NaN outside the domain."""
+        value, slope = np.full_like(x, np.inf), np.full_like(x, np.nan)
+        for piece in self.pieces:
+            at = (piece.low <= x) & (x <= piece.high)
+            value[at], slope[at] = piece.value(x[at]), piece.slope(x[at])
+        return value, slope
 
     def prox(self, field: Array, a: ArrayLike, c: ArrayLike) -> Proximal:
         """Solve a·x + c·f′(x) ∋ field: bisect for the cell, then take Newton steps within it."""
@@ -60,19 +80,16 @@ class Convex:
 
         low, high = self.x[cell], self.x[cell + 1]
         x = np.where(np.abs(low) < np.abs(high), low, high)
-        value, slope, curvature = np.zeros_like(x), (field - a * x) / c, np.full_like(x, np.inf)
+        slope, curvature = (field - a * x) / c, np.full_like(x, np.inf)
         owner, free = self.owner[cell], ~self.at_kink[cell]
         for number, piece in enumerate(self.pieces):
             if (at := free & (owner == number)).any():
                 x[at] = _newton(piece, x[at], low[at], high[at], field[at], a[at], c[at])
                 slope[at], curvature[at] = piece.slope(x[at]), piece.curvature(x[at])
-            at = (piece.low <= x) & (x <= piece.high)
-            value[at] = piece.value(x[at])
-        return Proximal(x, value, slope, 1 / (a + c * curvature), 1 / (a / curvature + c))
+        with np.errstate(divide="ignore", over="ignore"):  # the curvature may be 0
+            return Proximal(x, self.evaluate(x)[0], slope, 1 / (a + c * curvature), 1 / (a / curvature + c))
 
-    def gaussian_prox(
-        self, mean: Array, variance: Array, a: Array, c: Array
-    ) -> tuple[Indices, Array, Proximal]:
+    def gaussian_prox(self, mean: Array, variance: Array, a: Array, c: Array) -> tuple[Indices, Array, Proximal]:
         """The proximal at quadrature nodes of field ~ N(mean, variance), with each node's row and weight.
 
         The Gauss–Legendre panels end wherever the proximal has a kink or bends, so each is smooth.
@@ -95,12 +112,15 @@ class Convex:
         return row, weight, self.prox(mean[row] + spread[row] * xi.ravel(), a[row], c[row])
 
 
+convex = lru_cache(maxsize=16)(Convex)
+
+
 def _newton(piece: Piece, x: Array, low: Array, high: Array, field: Array, a: Array, c: Array) -> Array:
     """f″ is nearly constant over a cell, so a few steps reach the rounding error."""
     x = x if piece.is_quadratic else np.where(np.isfinite(high - low), (low + high) / 2, x)
     for _ in range(1 if piece.is_quadratic else 8):
         step = (field - a * x - c * piece.slope(x)) / (a + c * piece.curvature(x))
-        x, before = (x + step).clip(low, high), x
+        x, before = (x + step).clip(low + HAIR, high - HAIR), x  # only a kink gives exactly 0
         if (np.abs(x - before) <= 1e-8 * (high - low)).all():
             break
     return x

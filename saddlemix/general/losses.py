@@ -11,7 +11,7 @@ from scipy.linalg import helmert
 from scipy.special import log_softmax
 
 from saddlemix.arrays import Array, Indices
-from saddlemix.general.convex import Convex
+from saddlemix.general.convex import Convex, convex
 from saddlemix.general.numerics import minimise_rows, smooth_rule, sobol_rule, square_root
 from saddlemix.orthant import pick_probability
 from saddlemix.problem import Problem
@@ -48,7 +48,7 @@ class Loss(Protocol):
 
 def loss_of(problem: Problem) -> Loss:
     if problem.outputs == 1:
-        return MarginLoss(Convex(problem.loss.expression()))
+        return MarginLoss(convex(problem.loss.expression()))
     return CrossEntropy(problem.outputs) if problem.loss.name == "cross_entropy" else Square(problem.outputs)
 
 
@@ -81,7 +81,7 @@ class Square:
     def nodes(self, cases: Cases) -> Nodes:
         xi = np.vstack([self.basis, -self.basis]) * np.sqrt(len(self.basis))
         case, weight, omega = _gaussian_nodes(cases, xi, np.full(len(xi), 1 / len(xi)))
-        stiffness = np.linalg.inv(self.basis + cases.V)[case]
+        stiffness = np.asarray(np.linalg.inv(self.basis + cases.V), dtype=float)[case]
         f = np.einsum("nab,nb->na", stiffness, cases.target[case] - omega)
         return Nodes(case, weight, (f**2).sum(1) / 2, f, stiffness)
 
@@ -96,22 +96,21 @@ class CrossEntropy:
 
     def __init__(self, outputs: int) -> None:
         self.basis: Array = helmert(outputs).T
+        self.last_f: Array | float = 0.0  # the next call is usually close by, and starts here
 
     def nodes(self, cases: Cases) -> Nodes:
         case, weight, omega = _gaussian_nodes(cases, *smooth_rule(self.basis.shape[1]))
         y, V = cases.target[case], cases.V[case]
-        loss, gradient, hessian = self._derivatives(y, self._prox(y, omega, V))
-        return Nodes(
-            case, weight, loss, -gradient, np.linalg.solve(np.eye(V.shape[1]) + hessian @ V, hessian)
-        )
+        loss, gradient, hessian = self._derivatives(y, self._prox(y, omega, V, self.last_f))
+        self.last_f = np.nan_to_num(-gradient)
+        stiffness = np.asarray(np.linalg.solve(np.eye(V.shape[1]) + hessian @ V, hessian), dtype=float)
+        return Nodes(case, weight, loss, -gradient, stiffness)
 
     def train_errors(self, cases: Cases) -> Array:
         xi, _ = sobol_rule(self.basis.shape[1], 2**16)  # a step function needs many more nodes
         errors = []
         for y, centre, root, V in zip(cases.target, cases.centre, square_root(cases.Q), cases.V, strict=True):
-            h = self._prox(
-                np.tile(y, (len(xi), 1)), centre + xi @ root, np.broadcast_to(V, (len(xi), *V.shape))
-            )
+            h = self._prox(np.tile(y, (len(xi), 1)), centre + xi @ root, np.broadcast_to(V, (len(xi), *V.shape)))
             errors.append(np.mean((h @ self.basis.T).argmax(1) != y.argmax()) + 0 * h.sum())  # keeps NaN
         return np.array(errors)
 
@@ -122,16 +121,16 @@ class CrossEntropy:
         second = np.tensordot(p, self.basis[:, :, None] * self.basis[:, None, :], 1)
         return -(y * log_p).sum(1), (p - y) @ self.basis, second - mean[:, :, None] * mean[:, None, :]
 
-    def _prox(self, y: Array, omega: Array, V: Array) -> Array:
+    def _prox(self, y: Array, omega: Array, V: Array, start: Array | float = 0.0) -> Array:
         """Newton's method in f, with h = ω + V f, which needs no inverse of V."""
 
         def newton(f: Array, rows: Indices) -> tuple[Array, Array, Array]:
             shift = np.einsum("nab,nb->na", V[rows], f)
             loss, gradient, hessian = self._derivatives(y[rows], omega[rows] + shift)
-            step = -np.linalg.solve(np.eye(f.shape[1]) + hessian @ V[rows], (f + gradient)[..., None])[..., 0]
-            return loss + (f * shift).sum(1) / 2, step, np.abs(f + gradient).max(1)
+            step = np.linalg.solve(np.eye(f.shape[1]) + hessian @ V[rows], -(f + gradient)[..., None])
+            return loss + (f * shift).sum(1) / 2, np.asarray(step)[..., 0], np.abs(f + gradient).max(1)
 
-        return np.asarray(omega + np.einsum("nab,nb->na", V, minimise_rows(newton, np.zeros_like(omega))))
+        return np.asarray(omega + np.einsum("nab,nb->na", V, minimise_rows(newton, start + np.zeros_like(omega))))
 
 
 def _gaussian_nodes(cases: Cases, xi: Array, weights: Array) -> tuple[Indices, Array, Array]:

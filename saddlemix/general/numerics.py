@@ -89,9 +89,7 @@ def steady_state(drift: Callable[[Array], Array], x: Array) -> Array | None:
     return x if np.linalg.norm(velocity) < TOLERANCE else None
 
 
-def _krylov(
-    drift: Callable[[Array], Array], x: Array, velocity: Array, time_step: float
-) -> tuple[Array, Array]:
+def _krylov(drift: Callable[[Array], Array], x: Array, velocity: Array, time_step: float) -> tuple[Array, Array]:
     """Arnoldi's basis and projected Jacobian, by finite differences, grown until they give a good step."""
     size, speed = min(len(x), 40), np.linalg.norm(velocity)
     basis, jacobian = np.zeros((size + 1, len(x))), np.zeros((size + 1, size))
@@ -103,9 +101,7 @@ def _krylov(
             image -= overlaps @ basis[:k]
             jacobian[:k, k - 1] += overlaps
         jacobian[k, k - 1] = length = np.linalg.norm(image)
-        if not length > 1e-8 or _implicit_step(jacobian[: k + 1, :k], time_step)[1] < np.clip(
-            speed, 1e-4, 0.01
-        ):
+        if not length > 1e-8 or _implicit_step(jacobian[: k + 1, :k], time_step)[1] < np.clip(speed, 1e-4, 0.01):
             break
         basis[k] = image / length
     return basis[:k], jacobian[: k + 1, :k]

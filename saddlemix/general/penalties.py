@@ -31,6 +31,7 @@ class Penalty:
 
     def __init__(self, function: Convex, groups: int, size: int) -> None:
         self.function = function
+        self.last_w: Array = np.zeros((groups, 1, 1))  # the next call is usually close by, and starts here
         left, right = function.pieces[0], function.pieces[-1]
         quadratic = (
             all(piece.is_quadratic and piece.expression == left.expression for piece in function.pieces)
@@ -42,8 +43,8 @@ class Penalty:
         limit = MAX_ENTRIES if quadratic else MAX_ENTRIES // 1000 if size == 1 else MAX_SAMPLED_ENTRIES
         if entries > limit:
             raise InputError(
-                f"The mixture is too large for the general solver with this penalty: {groups} group(s) of {size} "
-                f"coupled weights make {entries:,} matrix entries, and the limit is {limit:,}. "
+                f"The mixture is too large for the general solver with this penalty: {groups} group(s) of "
+                f"{size} coupled weight(s) make {entries:,} matrix entries, and the limit is {limit:,}. "
                 "Use fewer coordinates or classes."
             )
 
@@ -70,8 +71,9 @@ class Penalty:
     def _sampled(self, mean: Array, covariance: Array, A: Array, lam: float) -> WeightMoments:
         xi, _ = sobol_rule(mean.shape[1], SAMPLES)
         fields = mean[:, None] + xi @ square_root(covariance)
-        found = [self._coupled_prox(field, matrix, lam) for field, matrix in zip(fields, A, strict=True)]
+        found = [self._coupled_prox(*group, lam) for group in zip(self.last_w, fields, A, strict=True)]
         w = np.array([each.x for each in found])
+        self.last_w = np.nan_to_num(w)
         # Stein's lemma, since the sampled ∂W/∂B jumps whenever a weight leaves a kink.
         whiten = matrix_function(lambda v: np.where(v > 1e-12 * v[:, -1:], v**-0.5, 0), covariance)
         penalty = np.array([each.value.mean() for each in found])
@@ -79,8 +81,8 @@ class Penalty:
             w.mean(1), w.mT @ w / SAMPLES, w.mT @ xi @ whiten / SAMPLES, penalty, (w != 0).mean((1, 2))
         )
 
-    def _coupled_prox(self, fields: Array, A: Array, lam: float) -> Proximal:
-        """Semismooth Newton steps on the forward-backward envelope, a smooth function with the same minimum."""
+    def _coupled_prox(self, start: Array, fields: Array, A: Array, lam: float) -> Proximal:
+        """Semismooth Newton steps on the forward-backward envelope, which has the same minimum."""
         identity = np.eye(len(A))
         a = 1.5 * np.linalg.eigvalsh(A)[-1] or 1.0
         scale = np.abs(fields).max() / a + 1e-300
@@ -89,13 +91,11 @@ class Penalty:
             gradient = w @ A - fields[rows]
             forward = self.function.prox(a * w - gradient, a, lam)
             move = forward.x - w
-            envelope = (
-                w * (gradient - fields[rows]) / 2 + move * (gradient + a * move / 2) + lam * forward.value
-            )
+            envelope = w * (gradient - fields[rows]) / 2 + move * (gradient + a * move / 2) + lam * forward.value
             residual = np.abs(move).max(1) / (scale + np.abs(w).max(1))
             damping = (1e-9 + 0.1 * residual)[:, None, None]  # A may be singular
             jacobian = identity - forward.x_response[:, :, None] * (a * (1 - damping) * identity - A)
             return envelope.sum(1), np.linalg.solve(jacobian, move[..., None])[..., 0], residual
 
-        w = minimise_rows(newton, np.zeros_like(fields))
+        w = minimise_rows(newton, start + np.zeros_like(fields))
         return self.function.prox(a * w - w @ A + fields, a, lam)

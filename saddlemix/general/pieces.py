@@ -14,6 +14,7 @@ from saddlemix.arrays import Array
 from saddlemix.errors import InputError
 
 Function = Callable[[Array], Array]
+HAIR = 1e-150  # a distance from zero whose square does not underflow
 
 
 @dataclass(frozen=True)
@@ -37,11 +38,10 @@ def smooth_pieces(expression: Expr) -> list[Piece]:
         if branch.has(sympy.oo):
             continue
         stable = branch.replace(sympy.log, _stable_log)
-        value, slope, curvature = (_function(stable.diff(x, order), x) for order in range(3))
+        derivatives = (_function(stable.diff(x, order), x) for order in range(3))
+        value, slope, curvature = (_one_sided(derivative, low, high) for derivative in derivatives)
         quadratic = bool(branch.is_polynomial(x) and sympy.degree(branch, x) <= 2)
-        pieces.append(
-            Piece(low, high, branch, quadratic, _zero_for_nan(value), slope, _zero_for_nan(curvature))
-        )
+        pieces.append(Piece(low, high, branch, quadratic, value, slope, _zero_for_nan(curvature)))
     if not pieces:
         raise InputError(f"{expression} is finite at one point at most. Allow an interval of values.")
     return pieces
@@ -57,8 +57,21 @@ def _function(expression: Expr, x: Expr) -> Function:
     return evaluate
 
 
+def _one_sided(function: Function, low: float, high: float) -> Function:
+    """Where a formula is 0/0 or 0·∞ at an end of its piece, its value just inside."""
+    inside = np.nextafter(low + HAIR, high), np.nextafter(high - HAIR, low)
+
+    def evaluate(points: Array) -> Array:
+        values = function(points)
+        if (undefined := np.isnan(values)).any():
+            values[undefined] = function(points[undefined].clip(*inside))
+        return values
+
+    return evaluate
+
+
 def _zero_for_nan(function: Function) -> Function:
-    """For 0·log 0 in a value, and for the ∞/∞ of a curvature far out on a straight tail."""
+    """For the ∞/∞ of a curvature far out on a straight tail."""
     return lambda points: np.where(np.isnan(values := function(points)), 0, values)
 
 

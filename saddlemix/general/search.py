@@ -7,6 +7,7 @@ from saddlemix.general.numerics import matrix_function, steady_state
 from saddlemix.general.theorem import Overlaps, Theorem
 
 TINY = 1e-280  # stands for a Q or V of zero
+RUNAWAY = 1e60  # past this the risk has no minimum, or many
 LIFT = 1e-4  # of the trace, added to each eigenvalue so that a singular matrix has a logarithm
 
 
@@ -25,22 +26,20 @@ def fixed_point(theorem: Theorem, alpha: float, lam: float) -> tuple[Overlaps, A
             loss = theorem.loss_side(at, bias, alpha)
             push = np.zeros(size)
             if theorem.problem.fit_bias:  # Newton's step toward Σ m̂_k = 0
-                push = np.linalg.solve(loss.hats.V.sum(0) + TINY * np.eye(size), loss.pull) / (
-                    1 + _scale(at.Q)
-                )
+                push = np.linalg.solve(loss.hats.V.sum(0) + TINY * np.eye(size), loss.pull) / (1 + _scale(at.Q))
             change = _pack(theorem.penalty_side(loss.hats, lam).overlaps) - x[size:]
         except np.linalg.LinAlgError:
             return np.full_like(x, np.nan)
-        return np.arcsinh(np.concatenate([push, change]))
+        return np.asarray(np.arcsinh(np.concatenate([push, change])))
 
     noise = np.einsum("j,jkpp->k", theorem.groups.fractions, theorem.groups.covariances)
     start = (noise / noise.mean())[:, None, None] * np.eye(size)
-    found = steady_state(
-        drift, np.append(np.zeros(size), _pack(Overlaps(np.zeros((clusters, size)), start, start)))
-    )
+    found = steady_state(drift, np.append(np.zeros(size), _pack(Overlaps(np.zeros((clusters, size)), start, start))))
     if found is None:
         return None
     at, bias = unpack(found)
+    if max(np.abs(at.m).max(), at.Q.max(), at.V.max()) > RUNAWAY:
+        return None
     if theorem.problem.fit_bias and theorem.loss_side(at, bias, alpha).hats.V.sum(0).trace() < 1e20 * TINY:
         return None  # the risk is flat in the bias to working precision
     # A bias of rounding error would decide the class errors where W is exponentially small.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from saddlemix.arrays import Array
-from saddlemix.general.convex import Convex
+from saddlemix.general.convex import convex
 from saddlemix.general.losses import Cases, loss_of
 from saddlemix.general.penalties import Penalty
 from saddlemix.moments import BlockMoments, DiagonalMoments, Moments
@@ -63,7 +63,7 @@ class Theorem:
         self.problem, self.rho = problem, problem.mixture.weights
         self.loss, self.groups = loss_of(problem), _groups(problem.mixture.moments)
         count, _, size = self.groups.means.shape
-        self.penalty = Penalty(Convex(problem.penalty.expression()), count, problem.outputs * size)
+        self.penalty = Penalty(convex(problem.penalty.expression()), count, problem.outputs * size)
 
     def loss_side(self, at: Overlaps, bias: Array, alpha: float) -> LossSide:
         """m̂_k = αρ_k E f_k,   Q̂_k = αρ_k E f_k f_kᵀ,   V̂_k = −αρ_k E ∂f_k/∂ω."""
@@ -76,7 +76,9 @@ class Theorem:
         hats = Overlaps(average(f), average(f[:, :, None] * f[:, None, :]), average(nodes.stiffness))
         # Typical values apart: on a straight stretch of the loss they cancel, and faint tails set the bias.
         typical = f[[np.argmax(nodes.weight * (nodes.case == k)) for k in range(len(self.rho))]]
-        pull = alpha * (self.rho[:, None] * typical).sum(0) + average(f - typical[nodes.case]).sum(0)
+        balance = self.rho @ typical
+        balance[np.abs(balance) < 1e-15 * (self.rho @ np.abs(typical))] = 0
+        pull = alpha * balance + average(f - typical[nodes.case]).sum(0)
         return LossSide(hats, pull, average(nodes.loss).sum() / alpha)
 
     def penalty_side(self, hats: Overlaps, lam: float) -> PenaltySide:
@@ -90,7 +92,8 @@ class Theorem:
         share = groups.fractions / size
 
         def kronecker(matrices: Array) -> Array:
-            return np.einsum("kab,jkpq->japbq", basis @ matrices @ basis.T, groups.covariances).reshape(flat)
+            total = np.einsum("kab,jkpq->japbq", basis @ matrices @ basis.T, groups.covariances)
+            return np.asarray(total).reshape(flat)
 
         def trace(matrices: Array) -> Array:
             total = np.einsum("j,japbq,jkpq->kab", share, matrices.reshape(split), groups.covariances)
@@ -104,26 +107,34 @@ class Theorem:
         m = np.einsum("j,jap,jkp->ka", share, w.mean.reshape(split[:3]), groups.means)
         m += np.einsum("j,japbp,jkb->ka", share, w.response.reshape(split), groups.grams @ m_hat)  # by Stein
         overlaps = Overlaps(m @ basis, trace(w.square), trace(w.response))
-        return PenaltySide(overlaps, outputs * groups.fractions @ w.penalty, groups.fractions @ w.nonzero)
+        return PenaltySide(overlaps, outputs * float(groups.fractions @ w.penalty), float(groups.fractions @ w.nonzero))
 
     def observables(self, at: Overlaps, bias: Array, alpha: float, lam: float) -> dict[str, Array | float]:
         loss = self.loss_side(at, bias, alpha)
         penalty = self.penalty_side(loss.hats, lam)
-        basis, index = self.loss.basis, self.problem.mixture.class_index
-        scores = np.array([[-1.0], [1.0]]) if self.problem.outputs == 1 else basis
-        errors = 1 - pick_probability((at.m + bias) @ scores.T, scores @ at.Q @ scores.T, index)
+        basis = self.loss.basis
+        m, Q, V = at.m @ basis.T, basis @ at.Q @ basis.T, basis @ at.V @ basis.T
+        test_error, class_errors = population_errors(self.problem, m + basis @ bias, Q)
         return {
-            "test_error": self.rho @ errors,
+            "test_error": test_error,
             "train_error": self.rho @ self.loss.train_errors(self._cases(at, bias)),
             "train_loss": loss.train_loss,
             "free_energy": alpha * loss.train_loss + lam * penalty.penalty,
             "nonzero_fraction": penalty.nonzero_fraction,
-            "m": at.m @ basis.T,
-            "Q": basis @ at.Q @ basis.T,
-            "V": basis @ at.V @ basis.T,
+            "m": m,
+            "Q": Q,
+            "V": V,
             "bias": basis @ bias,
-            "class_errors": np.bincount(index, self.rho * errors) / np.bincount(index, self.rho),
+            "class_errors": class_errors,
         }
 
     def _cases(self, at: Overlaps, bias: Array) -> Cases:
         return Cases(self.problem.targets, at.m + bias, at.Q, at.V)
+
+
+def population_errors(problem: Problem, centre: Array, Q: Array) -> tuple[float, Array]:
+    """The chance that ω ~ N(centre_k, Q_k) picks a wrong class: overall, and for each class."""
+    rho, index = problem.mixture.weights, problem.mixture.class_index
+    scores = np.array([[-1.0], [1.0]]) if problem.outputs == 1 else np.eye(problem.outputs)
+    errors = rho * (1 - pick_probability(centre @ scores.T, scores @ Q @ scores.T, index))
+    return errors.sum(), np.bincount(index, errors) / np.bincount(index, rho)

@@ -1,0 +1,65 @@
+"""A mixture made concrete in d dimensions: its samples, and the exact statistics of a classifier on it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.random import Generator
+
+from saddlemix.arrays import Array, Indices
+from saddlemix.general.numerics import square_root
+from saddlemix.moments import BlockMoments, DiagonalMoments, Moments
+
+
+def apportion(shares: Array, total: int) -> Indices:
+    """Whole numbers near shares·total that sum to total, by largest remainder."""
+    counts = np.floor(shares * total).astype(np.intp)
+    counts[np.argsort(counts - shares * total, kind="stable")[: total - counts.sum()]] += 1
+    return counts
+
+
+def tiled_dimension(moments: Moments, d: int) -> int:
+    """d, rounded up to a whole number of copies of explicit moments."""
+    tile = 1 if isinstance(moments, BlockMoments) else moments.means.shape[1]
+    return -(-d // tile) * tile
+
+
+@dataclass(frozen=True)
+class Population:
+    means: Array  # (K, d)
+    roots: Array  # Σ^½: (K, d) if diagonal, or (K, p, p) for each run of p coordinates
+
+    @classmethod
+    def draw(cls, moments: Moments, d: int, rng: Generator) -> "Population":
+        if isinstance(moments, BlockMoments):
+            sizes = apportion(moments.fractions, d)
+            blocks = [_gaussian_means(gram, size, rng) for gram, size in zip(moments.grams, sizes, strict=True)]
+            return cls(np.hstack(blocks) / np.sqrt(d), np.sqrt(moments.variances).repeat(sizes, axis=1))
+        tiles = d // moments.means.shape[1]
+        means = np.tile(moments.means, tiles) / np.sqrt(tiles)
+        if isinstance(moments, DiagonalMoments):
+            return cls(means, np.tile(np.sqrt(moments.variances), tiles))
+        return cls(means, square_root(moments.covariances))
+
+    def sample(self, counts: Indices, rng: Generator) -> Array:
+        """x/√d for `counts` samples of each cluster in turn."""
+        d = self.means.shape[1]
+        parts = [self.means[k] + self._colour(k, rng.normal(size=(n, d))) for k, n in enumerate(counts)]
+        return np.asarray(np.vstack(parts) / np.sqrt(d))
+
+    def overlaps(self, weights: Array) -> tuple[Array, Array]:
+        """m_k = W μ_k/√d and Q_k = W Σ_k Wᵀ/d, for weights of shape (d, L)."""
+        d = len(weights)
+        coloured = np.array([self._colour(k, weights.T) for k in range(len(self.means))])
+        return self.means @ weights / np.sqrt(d), coloured @ coloured.mT / d
+
+    def _colour(self, cluster: int, rows: Array) -> Array:
+        root = self.roots[cluster]
+        return np.asarray(rows * root if root.ndim == 1 else (rows.reshape(-1, len(root)) @ root).reshape(rows.shape))
+
+
+def _gaussian_means(gram: Array, size: int, rng: Generator) -> Array:
+    """Given room, the draw is conditioned on its Gram matrix, which removes most of the scatter of fits."""
+    entries = rng.normal(size=(len(gram), size))
+    if size >= len(gram):
+        entries = np.asarray(np.linalg.solve(square_root(entries @ entries.T / size), entries))
+    return square_root(gram) @ entries

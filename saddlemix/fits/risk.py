@@ -1,0 +1,108 @@
+"""The empirical risk Σ ℓ(y, W x + b) + λ r(W), and the test that a point is its minimum."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import log_softmax
+
+from saddlemix.arrays import Array
+from saddlemix.general.convex import convex
+from saddlemix.problem import Problem
+
+TOLERANCE = 1e-5
+
+
+@dataclass(frozen=True)
+class Fit:
+    weights: Array  # (d, L)
+    bias: Array  # (L,)
+    slopes: Array | None = None  # (n, 1), the subgradients ℓ′(z) that a solver chose for a loss with kinks
+
+
+@dataclass(frozen=True)
+class Minimum:
+    """A verified fit, with weights and margins that belong on a kink put exactly there."""
+
+    weights: Array
+    bias: Array
+    train_error: float
+    train_loss: float
+    risk: float
+
+
+class Risk:
+    def __init__(self, problem: Problem, x: Array, y: Array, lam: float) -> None:
+        self.problem, self.x, self.y, self.lam = problem, x, y, lam
+        self.penalty = convex(problem.penalty.expression())
+        self.margin_loss = convex(problem.loss.expression()) if problem.outputs == 1 else None
+        self.kinked_loss = self.margin_loss if self.margin_loss and not self.margin_loss.is_smooth else None
+
+    def outputs(self, fit: Fit) -> Array:
+        return self.x @ fit.weights + fit.bias
+
+    def loss(self, h: Array) -> tuple[float, Array]:
+        """The summed loss of the outputs h, and its gradient."""
+        if self.margin_loss is not None:
+            value, slope = self.margin_loss.evaluate(self.y * h)
+            return value.sum(), self.y * slope
+        if self.problem.loss.name == "square":
+            return ((h - self.y) ** 2).sum() / 2, h - self.y
+        log_p = log_softmax(h, axis=1)
+        return -(self.y * log_p).sum(), np.exp(log_p) - self.y
+
+    def value(self, fit: Fit) -> float:
+        return float(self.loss(self.outputs(fit))[0] + self.lam * self.penalty.evaluate(fit.weights)[0].sum())
+
+    def verified(self, fit: Fit) -> Minimum | None:
+        """The fit, if it meets the optimality conditions: no proximal step on weights or margins moves it."""
+        h = self.outputs(fit)
+        loss, gradient = self.loss(h)
+        if fit.slopes is not None:
+            gradient = self.y * fit.slopes
+        # The natural sizes of a force and of an output make the residuals relative.
+        force, reach, gain = (
+            rms(gradient) + self._least_force(),
+            rms(h) + 1e-2,
+            np.linalg.norm(self.x, axis=0).mean(),
+        )
+        residuals = [np.abs(gradient.mean(0)).max() / force * self.problem.fit_bias]
+
+        size = reach / (rms(self.x) * np.sqrt(self.x.shape[1]))
+        a = gain * force / size
+        weights = self.penalty.prox(a * fit.weights - self.x.T @ gradient, a, self.lam).x
+        residuals.append(rms(weights - fit.weights) / size)
+        # The step says which weights lie on a kink. Elsewhere the solver's value is the better one.
+        on_joint = np.isin([weights, fit.weights], self.penalty.x[self.penalty.joints]).any(0)
+        weights = np.where(on_joint, weights, fit.weights)
+
+        if self.margin_loss is not None and fit.slopes is not None:
+            margins = self.margin_loss.prox(self.y * h + fit.slopes * reach / force, 1, reach / force)
+            residuals.append(rms(margins.x - self.y * h) / reach)
+            # Along the tangent, the loss is finite at a constraint and the risk right to second order.
+            loss = (margins.value + margins.slope * (self.y * h - margins.x)).sum()
+            h = self.y * margins.x
+        if not np.max(residuals) < TOLERANCE:
+            return None
+
+        if np.abs(self.x @ weights).max() < 1e-8 * reach and self.penalty.evaluate(0 * weights)[0].max() < np.inf:
+            weights = 0 * weights  # the data may hold W at zero through a kink of the loss
+        risk = loss + self.lam * self.penalty.evaluate(weights)[0].sum()
+        bias = fit.bias - fit.bias.mean() * (self.problem.loss.name == "cross_entropy")
+        return Minimum(weights, np.where(np.abs(bias) < 1e-9, 0, bias), self._error(h), loss / len(h), risk)
+
+    def _least_force(self) -> float:
+        """Forces may all vanish on the floor of a loss. On an endless tail, they signal a runaway instead."""
+        if self.margin_loss is None:
+            return 1e-6 * self.lam * (self.problem.loss.name == "square")
+        return 1e-6 * self.lam * self.margin_loss.pieces[-1].is_quadratic
+
+    def _error(self, h: Array) -> float:
+        """Tied classes share a sample."""
+        if self.margin_loss is not None:
+            return float(np.heaviside(-self.y * h, 0.5).mean())
+        best = h == h.max(1, keepdims=True)
+        return float(1 - ((self.y * best).sum(1) / best.sum(1)).mean())
+
+
+def rms(values: Array) -> float:
+    return float(np.sqrt(np.mean(values**2)))

@@ -1,0 +1,114 @@
+"""One fit from its seed to its observables, and many of them through joblib."""
+
+from dataclasses import fields
+
+import numpy as np
+import psutil  # type: ignore[import-untyped]
+from joblib import Parallel, delayed, effective_n_jobs
+from rich.console import Console
+from rich.progress import track
+from threadpoolctl import threadpool_limits
+
+from saddlemix.arrays import Array
+from saddlemix.errors import ConvergenceError, InputError
+from saddlemix.fits.population import Population, apportion, tiled_dimension
+from saddlemix.fits.risk import Risk
+from saddlemix.fits.simulation import Measurements, Simulation
+from saddlemix.fits.solvers import bytes_per_entry, minimise
+from saddlemix.general.theorem import population_errors
+from saddlemix.moments import BlockMoments
+from saddlemix.problem import Problem
+from saddlemix.solution import OBSERVABLES
+
+MAX_FITS = 1_000_000
+
+
+def simulate(
+    problem: Problem,
+    alpha: Array,
+    lam: Array,
+    *,
+    d: int = 400,
+    seeds: int = 10,
+    seed: int = 0,
+    n_jobs: int | None = None,
+) -> Simulation:
+    """Fit `seeds` data sets of round(αd) samples at each point of `alpha` and `lam`, which share one shape.
+
+    A fit depends on `seed`, its number and its point alone. `n_jobs` is joblib's, so the fits run wherever
+    `joblib.parallel_config` says.
+    """
+    for name, value, least in (("d", d, 1), ("seeds", seeds, 2), ("seed", seed, 0)):
+        if not isinstance(value, int | np.integer) or value < least:
+            raise InputError(f"{name} must be a whole number, at least {least}, not {value!r}.")
+    if n_jobs is not None and (not isinstance(n_jobs, int | np.integer) or n_jobs == 0):
+        raise InputError(f"n_jobs must be a number of workers, or -1 for all cores, not {n_jobs!r}.")
+    d, seeds = tiled_dimension(problem.mixture.moments, int(d)), int(seeds)
+    _check_points(problem, alpha, lam, d, seeds, n_jobs)
+
+    points = zip(np.ravel(alpha), np.ravel(lam), strict=True)
+    jobs = (delayed(_measure)(problem, *point, d, (seed, number)) for point in points for number in range(seeds))
+    results, console = Parallel(n_jobs, return_as="generator")(jobs), Console(stderr=True)
+    total = np.size(alpha) * seeds
+    fits = list(track(results, "Fitting", total, console=console, transient=True, disable=not console.is_terminal))
+
+    means, errors, axis = {}, {}, np.ndim(alpha)
+    for field in fields(Measurements):
+        values = np.array([getattr(fit, field.name) for fit in fits])
+        values = values.reshape(*np.shape(alpha), seeds, *values.shape[1:])
+        means[field.name], errors[field.name] = values.mean(axis), values.std(axis, ddof=1) / np.sqrt(seeds)
+    classes = tuple(problem.mixture.classes.tolist())
+    return Simulation(
+        **means,
+        stderr=Measurements(**errors),
+        alpha=alpha[()],
+        lam=lam[()],
+        d=d,
+        seeds=seeds,
+        classes=classes,
+    )
+
+
+def _check_points(problem: Problem, alpha: Array, lam: Array, d: int, seeds: int, n_jobs: int | None) -> None:
+    mixture, total = problem.mixture, np.size(alpha) * seeds
+    for name, values in (("alpha", alpha), ("lam", lam)):
+        if not np.all((values > 0) & (values < np.inf)):
+            raise InputError(f"{name} must be positive and finite for real fits. Give a value near the limit.")
+    if not 0 < total <= MAX_FITS:
+        raise InputError(f"alpha, lam and seeds ask for {total:,} fits. Ask for 1 to {MAX_FITS:,}.")
+
+    memory, size = psutil.virtual_memory().total, float(min(d, 10**30))
+    workers = min(effective_n_jobs(n_jobs) if n_jobs else 1, total)
+    needed = bytes_per_entry(problem) * workers * size * (float(np.max(alpha)) * size + len(mixture.weights))
+    if needed > memory:
+        raise InputError(
+            f"Fits at d = {d} and alpha = {np.max(alpha):g} may need {needed / 1e9:.3g} GB on {workers} "
+            f"worker(s), and this machine has {memory / 1e9:.3g} GB. Lower d, alpha or n_jobs."
+        )
+    if isinstance(mixture.moments, BlockMoments) and not apportion(mixture.moments.fractions, d).all():
+        raise InputError(f"d = {d} leaves a block of the mixture with no coordinate. Raise d.")
+    for value in np.unique(alpha):
+        if not np.bincount(mixture.class_index, apportion(mixture.weights, round(value * d))).all():
+            raise InputError(f"alpha = {value:g} at d = {d} leaves a class with no sample. Raise d or alpha.")
+
+
+def _measure(problem: Problem, alpha: float, lam: float, d: int, seed: tuple[int, int]) -> Measurements:
+    mixture, rng = problem.mixture, np.random.default_rng(seed)
+    with threadpool_limits(1):  # the same rounding wherever the fit runs
+        population = Population.draw(mixture.moments, d, rng)
+        counts = apportion(mixture.weights, round(alpha * d))
+        fit = minimise(Risk(problem, population.sample(counts, rng), problem.targets.repeat(counts, 0), lam))
+        if fit is None:
+            raise ConvergenceError(
+                f"Fit {seed[1]} at alpha = {alpha:g}, lam = {lam:g} and d = {d} did not reach a minimum of "
+                "the risk. There may be none; otherwise a larger lam makes it easier to find."
+            )
+        m, Q = population.overlaps(fit.weights)
+        if problem.loss.name == "cross_entropy":  # only the differences between outputs are determined
+            centring = np.eye(problem.outputs) - 1 / problem.outputs
+            m, Q = m @ centring, centring @ Q @ centring
+        test_error, class_errors = population_errors(problem, m + fit.bias, Q)
+    scalars = np.array([test_error, fit.train_error, fit.train_loss, fit.risk / d, np.mean(fit.weights != 0)])
+    return Measurements(
+        **dict(zip(OBSERVABLES, scalars, strict=True)), m=m, Q=Q, bias=fit.bias, class_errors=class_errors
+    )

@@ -1,0 +1,191 @@
+from dataclasses import replace
+
+import cvxpy as cp
+import joblib
+import numpy as np
+import pytest
+from cases import load, mixture_of
+from distributed import Client, LocalCluster, get_task_stream
+from matplotlib.figure import Figure
+from sklearn.linear_model import Lasso
+
+import saddlemix as sm
+from saddlemix import fits
+from saddlemix.fits.population import Population
+from saddlemix.fits.risk import Fit, Risk
+from saddlemix.fits.solvers import minimise
+from saddlemix.solution import OBSERVABLES
+
+UNEVEN = sm.Mixture.opposite([1, 0.5], weights=[0.6, 0.4])
+MIXTURES = {case["name"]: mixture_of(case["mixture"]) for case in load("cases")}
+THREE = MIXTURES["three unequal classes, square"]
+
+
+def simulate(mixture, loss, penalty="ridge", alpha=2.0, lam=0.2, **options):
+    points = np.broadcast_arrays(np.asarray(alpha, float), np.asarray(lam, float))
+    return fits.simulate(sm.Model(mixture, loss, penalty).problem, *points, **{"d": 40, "seeds": 2, **options})
+
+
+def small_risk(loss, penalty, mixture=UNEVEN, lam=0.3, fit_bias=True):
+    problem, rng = sm.Model(mixture, loss, penalty, fit_bias=fit_bias).problem, np.random.default_rng(0)
+    counts = np.round(100 * mixture.weights).astype(int)
+    x = Population.draw(mixture.moments, 25, rng).sample(counts, rng)
+    return Risk(problem, x, problem.targets.repeat(counts, 0), lam)
+
+
+LOSSES = {
+    "square": lambda z: (1 - z) ** 2 / 2,
+    "logistic": lambda z: cp.logistic(-z),
+    "hinge": lambda z: cp.pos(1 - z),
+    "squared_hinge": lambda z: cp.pos(1 - z) ** 2,
+    "exponential": lambda z: cp.exp(-z),
+    "Max(exp(-z), 1 - 2*z)": lambda z: cp.maximum(cp.exp(-z), 1 - 2 * z),
+}
+PENALTIES = {
+    "ridge": lambda w: w**2 / 2,
+    "lasso": cp.abs,
+    "elastic_net": lambda w: cp.abs(w) / 2 + w**2 / 4,
+    "Abs(w)**1.5": lambda w: cp.abs(w) ** 1.5,
+    "Piecewise((w, w >= 0), (oo, True))": lambda w: cp.maximum(w, -1e3 * w),  # an exact penalty
+}
+
+
+@pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
+@pytest.mark.parametrize("penalty", PENALTIES)
+@pytest.mark.parametrize("loss", LOSSES)
+def test_the_minimum_is_that_of_a_conic_program(loss, penalty):
+    risk = small_risk(loss, penalty, fit_bias=penalty != "elastic_net")
+    w, b = cp.Variable(25), cp.Variable()
+    z = cp.multiply(risk.y[:, 0], risk.x @ w + b * risk.problem.fit_bias)
+    cost = cp.sum(LOSSES[loss](z)) + risk.lam * cp.sum(PENALTIES[penalty](w))
+    expected = cp.Problem(cp.Minimize(cost)).solve(cp.CLARABEL)
+    found = minimise(risk)
+    assert found.risk == pytest.approx(expected, rel=1e-6)
+    np.testing.assert_array_equal(found.weights[:, 0] == 0, np.abs(w.value) < 1e-5)
+
+
+@pytest.mark.parametrize("penalty", ["ridge", "lasso"])
+@pytest.mark.parametrize("mixture", [UNEVEN, THREE], ids=["two", "three"])
+def test_cross_entropy_against_a_conic_program(mixture, penalty):
+    risk = small_risk("cross_entropy", penalty, mixture)
+    w, b = cp.Variable((25, risk.y.shape[1])), cp.Variable((1, risk.y.shape[1]))
+    h = risk.x @ w + np.ones((100, 1)) @ b
+    cost = cp.sum(cp.log_sum_exp(h, axis=1)) - cp.vdot(risk.y, h) + risk.lam * cp.sum(PENALTIES[penalty](w))
+    found = minimise(risk)
+    assert found.risk == pytest.approx(cp.Problem(cp.Minimize(cost)).solve(cp.CLARABEL), rel=1e-6)
+    assert found.bias.sum() == pytest.approx(0, abs=1e-12)
+
+
+def test_the_zeros_are_those_of_coordinate_descent():
+    risk = small_risk("square", "lasso", THREE)
+    expected = Lasso(risk.lam / 100, tol=1e-12).fit(risk.x, risk.y).coef_.T
+    assert 0.1 < (expected == 0).mean() < 0.9
+    np.testing.assert_array_equal(minimise(risk).weights == 0, expected == 0)
+
+
+def test_a_point_near_the_minimum_is_not_verified():
+    risk = small_risk("logistic", "lasso")
+    found = minimise(risk)
+    fit = Fit(found.weights, found.bias)
+    assert risk.verified(fit)
+    assert not risk.verified(replace(fit, weights=fit.weights * 1.001))
+    assert not risk.verified(replace(fit, bias=fit.bias + 1e-3))
+
+
+def test_a_risk_without_a_minimum_raises():
+    with pytest.raises(sm.ConvergenceError, match=r"alpha = 0\.3, lam = 0\.2"):
+        simulate(UNEVEN, "logistic", "Piecewise((0, w >= 0), (oo, True))", alpha=0.3)
+
+
+def test_the_hinge_can_hold_every_weight_at_zero():
+    found = simulate(sm.Mixture.opposite(3, weights=[0.9, 0.1]), "hinge", alpha=60, d=20)
+    assert found.nonzero_fraction == 0
+    assert (found.test_error, found.train_error) == pytest.approx((0.1, 0.1))
+
+
+@pytest.mark.parametrize(
+    ("mixture", "loss", "penalty"),
+    [
+        (MIXTURES["unequal variances, square"], "logistic", "ridge"),
+        (MIXTURES["sparse means, logistic lasso"], "squared_hinge", "Abs(w) + w**2"),
+        (MIXTURES["covariances that do not commute"], "logistic", "lasso"),
+        (sm.Mixture.diagonal([[1, 0, 0.5], [-0.5, 0.2, 0]], [[1, 2, 0.3], [0.5, 0, 1]]), "square", "lasso"),
+        (THREE, "cross_entropy", "lasso"),
+    ],
+    ids=["isotropic", "blocks", "dense", "diagonal", "three classes"],
+)
+def test_fits_agree_with_the_theory(mixture, loss, penalty):
+    theory = sm.Model(mixture, loss, penalty).solve(2, 0.2, solver="general")
+    found = simulate(mixture, loss, penalty, d=300, seeds=24)
+    assert found.stderr.test_error < 0.004
+    for name in (*OBSERVABLES, "m", "Q", "bias", "class_errors"):
+        gap = np.abs(getattr(found, name) - getattr(theory, name))
+        assert np.all(gap <= 4 * getattr(found.stderr, name) + 1e-12), name
+
+
+def test_shapes_seeds_and_tiling():
+    mixture = MIXTURES["three classes, dense covariances"]
+    grid = simulate(mixture, "square", alpha=[[1], [2]], lam=[0.1, 0.2, 1], d=22)
+    assert grid.d == 25
+    assert grid.Q.shape == grid.stderr.Q.shape == (2, 3, 3, 3, 3)
+    assert grid.test_error[1, 1] == simulate(mixture, "square", d=22).test_error
+    assert grid.test_error[1, 1] != simulate(mixture, "square", d=22, seed=1).test_error
+    frame = grid.to_frame()
+    assert frame["test_error_stderr"][4] == grid.stderr.test_error[1, 1]
+    assert frame["class_error[2]"][4] == grid.class_errors[1, 1, 2]
+
+
+def test_plot_draws_error_bars_against_what_varies():
+    found = simulate(UNEVEN, "square", lam=[0.1, 1])
+    (bars,) = found.plot("train_loss", ax=Figure().subplots()).containers
+    np.testing.assert_array_equal(bars.lines[0].get_xydata().T, [found.lam, found.train_loss])
+    heights = [np.ptp(segment[:, 1]) for segment in bars.lines[2][0].get_segments()]
+    np.testing.assert_allclose(heights, 2 * found.stderr.train_loss)
+    with pytest.raises(sm.InputError, match="test_error"):
+        found.plot("test_eror")
+
+
+def test_progress_shows_on_a_terminal_only(capsys, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    for terminal in (False, True):
+        monkeypatch.setenv("TTY_COMPATIBLE", str(int(terminal)))
+        simulate(UNEVEN, "square")
+        printed = capsys.readouterr()
+        assert not printed.out
+        assert ("Fitting" in printed.err) == terminal
+
+
+def test_a_dask_cluster_gives_the_same_numbers():
+    def call():
+        return simulate(UNEVEN, "Max(0, 1 - z)", "lasso", alpha=[1, 2], seeds=3).to_frame()
+
+    options = {"host": "127.0.0.1", "dashboard_address": None}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        Client(cluster),
+        get_task_stream() as stream,
+        joblib.parallel_config(backend="dask"),
+    ):
+        remote = call()
+    assert any("_measure" in str(task["key"]) for task in stream.data)
+    assert remote.equals(call())
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"d": 10**7}, "GB"),
+        ({"d": 2.5}, "d must"),
+        ({"seeds": 1}, "seeds must"),
+        ({"seeds": 10**9}, "fits"),
+        ({"seed": -1}, "seed must"),
+        ({"n_jobs": 0}, "n_jobs must"),
+        ({"lam": 0}, "lam must"),
+        ({"alpha": np.inf}, "alpha must"),
+        ({"alpha": 0.02}, "no sample"),
+        ({"d": 3}, "no coordinate"),
+    ],
+)
+def test_refusals(options, message):
+    with pytest.raises(sm.InputError, match=message):
+        simulate(sm.Mixture.sparse(0.1, 1), "square", **options)
