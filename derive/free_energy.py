@@ -6,6 +6,9 @@ It is the one formula that is written by hand. Every generated equation follows 
 
     Ψ_ℓ = E min_h [ ℓ(y_k, h) + ½ (h − ω)ᵀ V_k⁻¹ (h − ω) ],           ω ~ N(m_k + b, Q_k)
     Ψ_r = (1/d) E max_W [ ⟨B, W⟩ − ½ ⟨W, (Σ_k V̂_k ⊗ Σ_k) W⟩ − λ r(W) ],   B ~ N(√d Σ_k m̂_k ⊗ μ_k, Σ_k Q̂_k ⊗ Σ_k)
+
+Here k runs over kinds of samples: a cluster that has noisy labels or random scales counts as several. A kind may
+weigh κ_k in the risk. The envelope of κℓ at V is κ times that of ℓ at κV, which is how κ enters below.
 """
 
 import sympy as sp
@@ -28,7 +31,7 @@ from saddlemix.derive.terms import (
 
 k = Index("k")
 alpha, lam, d = sp.symbols("alpha lam d", positive=True)
-rho, mu, Sigma = (entry(name, k) for name in ("rho", "mu", "Sigma"))
+rho, kappa, mu, Sigma = (entry(name, k) for name in ("rho", "kappa", "mu", "Sigma"))
 
 m, Q, V = (entry(name, k) for name in ("m", "Q", "V"))
 m_hat, Q_hat, V_hat = (entry(name, k) for name in ("m_hat", "Q_hat", "V_hat"))
@@ -40,15 +43,14 @@ q, v, c, a = sp.symbols("q v c a", positive=True)
 
 LOSS = Term(
     name="loss",
-    weight=alpha * rho,
+    weight=alpha * rho * kappa,
     site=k,
     envelope=Envelope(Convex(h) + Form(Inverse(v), h - omega) / 2, h, field=omega, mean=M, variance=q),
-    arguments={M: m + b, q: Q, v: V},
+    arguments={M: m + b, q: Q, v: kappa * V},
     observables={
-        "cluster_error": Wrong(omega),
-        "test_error": Total(rho * Wrong(omega), k),
+        "error": Wrong(omega),
         "train_error": Total(rho * Wrong(h), k),
-        "train_loss": Total(rho * Mean(Convex(h)), k),
+        "train_loss": Total(rho * kappa * Mean(Convex(h)), k),
     },
 )
 

@@ -84,9 +84,13 @@ def stable(expr: sp.Expr, values: Mapping[sp.Symbol, float]) -> sp.Expr:
         exponents = [exponent(term) for term in sorted(terms, key=sp.default_sort_key)]
         if len(terms) < 2 or None in exponents or not argument.free_symbols - set(values):
             return sp.log(argument)
-        return reduce(lambda total, other: total + softplus(other - total), exponents)
+        return reduce(_log_add_exp, exponents)
 
     return expr.replace(sp.log, logarithm)
+
+
+def _log_add_exp(first: sp.Expr, second: sp.Expr) -> sp.Expr:
+    return first + softplus(second - first)
 
 
 _NUMERIC: dict[type, Callable[..., Any]] = {

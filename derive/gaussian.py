@@ -55,17 +55,12 @@ def line(best: Optimum, segment: Segment) -> Line:
     centre = best.envelope.mean - best.offset
     if segment.is_kink:
         return Line(
-            segment.lower,
-            (centre - best.x_weight * segment.lower) / best.g_weight,
-            sp.S.Zero,
-            1 / best.g_weight,
+            segment.lower, (centre - best.x_weight * segment.lower) / best.g_weight, sp.S.Zero, 1 / best.g_weight
         )
     _, rate, curvature = coefficients(segment.value)
     response = 1 / (best.x_weight + best.g_weight * curvature)
     at_centre = (centre - best.g_weight * rate) * response
-    return Line(
-        at_centre, (curvature * centre + best.x_weight * rate) * response, response, curvature * response
-    )
+    return Line(at_centre, (curvature * centre + best.x_weight * rate) * response, response, curvature * response)
 
 
 def edges(best: Optimum, segment: Segment) -> tuple[sp.Expr, sp.Expr]:
@@ -129,9 +124,7 @@ def _truncated(best: Optimum, segment: Segment, steps: Steps, number: int) -> tu
 def _width(best: Optimum, segment: Segment) -> sp.Expr:
     if any(edge.is_infinite for edge in edges(best, segment)):
         return sp.oo
-    extent = (
-        best.field(segment.upper - segment.lower, segment.upper_slope - segment.lower_slope) - best.offset
-    )
+    extent = best.field(segment.upper - segment.lower, segment.upper_slope - segment.lower_slope) - best.offset
     return extent / best.deviation
 
 
@@ -143,17 +136,13 @@ def _closed_form(best: Optimum, segment: Segment, steps: Steps, number: int) -> 
         g_response: steps.let(f"dg_{number}", straight.g_response),
     }
 
-    def conditional_mean(
-        name: str, centre: sp.Expr, ends: tuple[sp.Expr, sp.Expr], response: sp.Expr
-    ) -> sp.Expr:
+    def conditional_mean(name: str, centre: sp.Expr, ends: tuple[sp.Expr, sp.Expr], response: sp.Expr) -> sp.Expr:
         # Start from the segment's point nearest to ξ = 0, so that nothing cancels in a tail.
         nearest = centre if response == 0 else _clipped(centre, *ends)
         return steps.let(f"{name}_{number}", nearest + best.deviation * response * shift)
 
     x_mean = conditional_mean("x", straight.x, (segment.lower, segment.upper), responses[x_response])
-    g_mean = conditional_mean(
-        "g", straight.g, (segment.lower_slope, segment.upper_slope), responses[g_response]
-    )
+    g_mean = conditional_mean("g", straight.g, (segment.lower_slope, segment.upper_slope), responses[g_response])
     step = sp.Dummy()
     along = {
         x: x_mean + best.deviation * responses[x_response] * step,
@@ -187,9 +176,7 @@ def _quadrature(best: Optimum, segment: Segment, steps: Steps, number: int) -> A
     if segment.lower.is_infinite and segment.upper.is_infinite:
         rule = line_nodes(*setting, sp.Tuple(*(sp.Tuple(*bend) for bend in bends(segment.value))), level)
     else:
-        rule = interval_nodes(
-            *setting, sp.Tuple(segment.lower, segment.upper), sp.Tuple(*edges(best, segment)), level
-        )
+        rule = interval_nodes(*setting, sp.Tuple(segment.lower, segment.upper), sp.Tuple(*edges(best, segment)), level)
     names = " ".join(f"{name}_{number}" for name in ("weight", "xi", "x", "g", "dx", "dg"))
     weight, *nodes = steps.unpack(names, rule)
     at_nodes = dict(zip((xi, x, g, x_response, g_response), nodes, strict=True))

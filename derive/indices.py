@@ -76,7 +76,7 @@ def total(body: sp.Expr, index: Index | None) -> sp.Expr:
     terms = []
     for term in sp.Add.make_args(body):
         factors = sp.Mul.make_args(term)
-        deltas = [f for f in factors if isinstance(f, Delta) and index in f.args]
+        deltas = [f for f in factors if isinstance(f, Kronecker) and index in f.args]
         if deltas:
             (other,) = set(deltas[0].args) - {index}
             terms.append((term / deltas[0]).xreplace({index: other}))
@@ -87,7 +87,7 @@ def total(body: sp.Expr, index: Index | None) -> sp.Expr:
     return sp.Add(*terms)
 
 
-class Delta(sp.Function):
+class Kronecker(sp.Function):
     """1 if the two indices are equal, else 0."""
 
 
@@ -103,7 +103,7 @@ def derivative(expr: sp.Expr, variable: sp.Expr, rules: Rules | None = None) -> 
             return sp.Add(*(_distributed(partial, walk(argument)) for partial, argument in known[node]))
         if isinstance(node, sp.Indexed):
             same = isinstance(variable, sp.Indexed) and node.base == variable.base
-            return sp.Mul(*map(Delta, node.indices, variable.indices)) if same else sp.S.Zero
+            return sp.Mul(*map(Kronecker, node.indices, variable.indices)) if same else sp.S.Zero
         if not node.args:
             return sp.S.One if node == variable else sp.S.Zero
         if isinstance(node, Total):

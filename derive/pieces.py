@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations, pairwise
 from math import isclose, isfinite
+from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -77,9 +78,7 @@ class _Power(sp.Function):
 
 def slope(expr: sp.Expr) -> sp.Expr:
     """The derivative in `x`. SymPy's own has (-x)**(3/2)/x, which is 0/0 at the knot."""
-    held = expr.replace(
-        lambda n: n.is_Pow and n.exp.is_Number and not n.exp.is_Integer, lambda n: _Power(*n.args)
-    )
+    held = expr.replace(lambda n: n.is_Pow and n.exp.is_Number and not n.exp.is_Integer, lambda n: _Power(*n.args))
     return held.diff(x).replace(_Power, sp.Pow)
 
 
@@ -100,9 +99,7 @@ def bends(expr: sp.Expr) -> list[tuple[sp.Expr, sp.Expr]]:
                     found.append((-value / rate, 1 / rate))
                 else:
                     centre = -rate / curvature
-                    height = (
-                        1 if isinstance(node, sp.Function) and node.func != sp.log else inner.subs(x, centre)
-                    )
+                    height = 1 if isinstance(node, sp.Function) and node.func != sp.log else inner.subs(x, centre)
                     found.append((centre, ((height / curvature) ** 2) ** sp.Rational(1, 4)))
     return sorted(set(found), key=sp.default_sort_key)
 
@@ -212,9 +209,7 @@ def _split_branches(piece: Piece, branches: Sequence[sp.Tuple], values: Values) 
         part
         for cell in _split(replace(piece, value=condition), values)
         for part in (
-            _split(replace(cell, value=value), values)
-            if cell.value
-            else _split_branches(cell, others, values)
+            _split(replace(cell, value=value), values) if cell.value else _split_branches(cell, others, values)
         )
     ]
 
@@ -296,8 +291,8 @@ def _roots(piece: Piece, values: Values) -> list[sp.Expr]:
 
 
 def _numerical_roots(piece: Piece, values: Values) -> list[sp.Expr]:
-    def function(at: Array | float) -> Array:
-        return np.asarray(evaluate(piece.value, {**values, x: at}))
+    def function(at: Array | float) -> Any:
+        return evaluate(piece.value, {**values, x: at})
 
     points = probe_points(piece, values)
     heights = function(points)
@@ -308,6 +303,5 @@ def _numerical_roots(piece: Piece, values: Values) -> list[sp.Expr]:
     _check_count(len(crossings))
     roots = [brentq(function, points[i], points[i + 1], xtol=1e-17, maxiter=500) for i in crossings]
     return [
-        sp.Rational(repr(short)) if function(short := round(root, 4)) == 0 else sp.Float(root, 17)
-        for root in roots
+        sp.Rational(repr(short)) if function(short := round(root, 4)) == 0 else sp.Float(root, 17) for root in roots
     ]

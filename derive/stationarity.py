@@ -99,9 +99,7 @@ def _half(
     names = [name_of(result) for result in results]
     equations.sort(key=lambda equation: names.index(equation.name) if equation.name in names else len(names))
 
-    nodes = sorted(
-        {n for value in term.observables.values() for n in value.atoms(Mean, Wrong, NonZero)}, key=str
-    )
+    nodes = sorted({n for value in term.observables.values() for n in value.atoms(Mean, Wrong, NonZero)}, key=str)
     symbols = {node: _at_site(term, _label(node, term)) for node in nodes}
     observables = {name: value.xreplace(symbols) for name, value in term.observables.items()}
     return Half(
@@ -116,6 +114,4 @@ def _half(
 
 def _label(node: sp.Expr, term: Term) -> str:
     subject = str(node.args[0]).replace("Convex", term.name)
-    return "_".join(
-        [type(node).__name__.lower(), *"".join(c if c.isalnum() else " " for c in subject).split()]
-    )
+    return "_".join([type(node).__name__.lower(), *"".join(c if c.isalnum() else " " for c in subject).split()])

@@ -107,8 +107,5 @@ class FreeEnergy:
 
     def rewritten(self, rule: Rewrite) -> Self:
         return replace(
-            self,
-            coupling=rule(self.coupling),
-            loss=self.loss.rewritten(rule),
-            penalty=self.penalty.rewritten(rule),
+            self, coupling=rule(self.coupling), loss=self.loss.rewritten(rule), penalty=self.penalty.rewritten(rule)
         )

@@ -20,12 +20,12 @@ EXACT = True
 
 def equations(given: Given, params: Given, level: int) -> Linearised:
     # Inputs
-    C, Q, U, V, alpha, b, m, rho, y = itemgetter("C", "Q", "U", "V", "alpha", "b", "m", "rho", "y")(given)
+    C, Q, U, V, alpha, b, kappa, m, rho, y = itemgetter("C", "Q", "U", "V", "alpha", "b", "kappa", "m", "rho", "y")(given)
 
     # The envelope's arguments
     M = y*(einsum("in,kin->kn", m, U) + b)
     q = einsum("gn,kgn->kn", Q, C)
-    v = einsum("gn,kgn->kn", V, C)
+    v = einsum("gn,kgn->kn", V, C)*kappa
     sd = sqrt(q)
 
     # The segments of the function's graph
@@ -48,28 +48,28 @@ def equations(given: Given, params: Given, level: int) -> Linearised:
     Psi_loss_v_v = dg_2*mass_2*(dg_2**2*q*spread_2 + g_2**2)
 
     # Stationarity, and its Jacobian
-    factor_1 = Psi_loss_M*rho*y
+    factor_1 = Psi_loss_M*kappa*rho*y
     m_hat = -einsum("kn,kin->in", factor_1, U)*alpha
-    factor_2 = Psi_loss_v*rho
+    factor_2 = Psi_loss_v*kappa**2*rho
     Q_hat = -2*einsum("kn,kgn->gn", factor_2, C)*alpha
-    factor_3 = Psi_loss_q*rho
+    factor_3 = Psi_loss_q*kappa*rho
     V_hat = 2*einsum("kn,kgn->gn", factor_3, C)*alpha
     b_condition = einsum("kn->n", factor_1)*alpha
-    factor_4 = Psi_loss_M_M*rho*y**2
+    factor_4 = Psi_loss_M_M*kappa*rho*y**2
     dm_hat_dm = -einsum("kn,kin,kIn->iIn", factor_4, U, U)*alpha
-    factor_5 = Psi_loss_M_q*rho*y
+    factor_5 = Psi_loss_M_q*kappa*rho*y
     dm_hat_dQ = -einsum("kn,kgn,kin->ign", factor_5, C, U)*alpha
-    factor_6 = Psi_loss_M_v*rho*y
+    factor_6 = Psi_loss_M_v*kappa**2*rho*y
     dm_hat_dV = -einsum("kn,kgn,kin->ign", factor_6, C, U)*alpha
     dm_hat_db = -einsum("kn,kin->in", factor_4, U)*alpha
     dQ_hat_dm = -2*einsum("kn,kgn,kin->gin", factor_6, C, U)*alpha
-    factor_7 = Psi_loss_q_v*rho
+    factor_7 = Psi_loss_q_v*kappa**2*rho
     dQ_hat_dQ = -2*einsum("kn,kgn,kGn->gGn", factor_7, C, C)*alpha
-    factor_8 = Psi_loss_v_v*rho
+    factor_8 = Psi_loss_v_v*kappa**3*rho
     dQ_hat_dV = -2*einsum("kn,kgn,kGn->gGn", factor_8, C, C)*alpha
     dQ_hat_db = -2*einsum("kn,kgn->gn", factor_6, C)*alpha
     dV_hat_dm = 2*einsum("kn,kgn,kin->gin", factor_5, C, U)*alpha
-    factor_9 = Psi_loss_q_q*rho
+    factor_9 = Psi_loss_q_q*kappa*rho
     dV_hat_dQ = 2*einsum("kn,kgn,kGn->gGn", factor_9, C, C)*alpha
     dV_hat_dV = 2*einsum("kn,kgn,kGn->gGn", factor_7, C, C)*alpha
     dV_hat_db = 2*einsum("kn,kgn->gn", factor_5, C)*alpha
@@ -91,12 +91,12 @@ def equations(given: Given, params: Given, level: int) -> Linearised:
 
 def observables(given: Given, params: Given, level: int) -> Given:
     # Inputs
-    C, Q, U, V, alpha, b, m, rho, y = itemgetter("C", "Q", "U", "V", "alpha", "b", "m", "rho", "y")(given)
+    C, Q, U, V, alpha, b, kappa, m, rho, y = itemgetter("C", "Q", "U", "V", "alpha", "b", "kappa", "m", "rho", "y")(given)
 
     # The envelope's arguments
     M = y*(einsum("in,kin->kn", m, U) + b)
     q = einsum("gn,kgn->kn", Q, C)
-    v = einsum("gn,kgn->kn", V, C)
+    v = einsum("gn,kgn->kn", V, C)*kappa
     sd = sqrt(q)
 
     # The segments of the function's graph
@@ -112,36 +112,44 @@ def observables(given: Given, params: Given, level: int) -> Given:
     Psi_loss = mass_1*(v/2 - x_1 + 1) + mass_2*v*(dg_2**2*q*spread_2 + g_2**2)/2
     mean_loss_h = mass_1*(1 - x_1)
     wrong_h = normal_tail(-(-M - v)/sd)
-    wrong_omega = normal_tail(M/sd)
 
     # Observables
-    cluster_error = wrong_omega
-    factor_1 = rho*wrong_omega
-    test_error = einsum("kn->n", factor_1)
-    factor_2 = rho*wrong_h
-    train_error = einsum("kn->n", factor_2)
-    factor_3 = mean_loss_h*rho
-    train_loss = einsum("kn->n", factor_3)
-    factor_4 = Psi_loss*rho
-    free_energy = einsum("kn->n", factor_4)*alpha
+    factor_1 = rho*wrong_h
+    train_error = einsum("kn->n", factor_1)
+    factor_2 = kappa*mean_loss_h*rho
+    train_loss = einsum("kn->n", factor_2)
+    factor_3 = Psi_loss*kappa*rho
+    free_energy = einsum("kn->n", factor_3)*alpha
 
-    return {
-        "cluster_error": cluster_error,
-        "test_error": test_error,
-        "train_error": train_error,
-        "train_loss": train_loss,
-        "free_energy": free_energy,
-    }
+    return {"train_error": train_error, "train_loss": train_loss, "free_energy": free_energy}
 
 
-def tails(given: Given, params: Given, level: int) -> Tails:
+def site_observables(given: Given, params: Given, level: int) -> Given:
     # Inputs
-    C, Q, U, V, alpha, b, m, rho, y = itemgetter("C", "Q", "U", "V", "alpha", "b", "m", "rho", "y")(given)
+    C, Q, U, b, m, y = itemgetter("C", "Q", "U", "b", "m", "y")(given)
 
     # The envelope's arguments
     M = y*(einsum("in,kin->kn", m, U) + b)
     q = einsum("gn,kgn->kn", Q, C)
-    v = einsum("gn,kgn->kn", V, C)
+    sd = sqrt(q)
+
+    # Gaussian means; Psi_x_y is the envelope's derivative by x and y
+    wrong_omega = normal_tail(M/sd)
+
+    # Observables
+    error = wrong_omega
+
+    return {"error": error}
+
+
+def tails(given: Given, params: Given, level: int) -> Tails:
+    # Inputs
+    C, Q, U, V, alpha, b, kappa, m, rho, y = itemgetter("C", "Q", "U", "V", "alpha", "b", "kappa", "m", "rho", "y")(given)
+
+    # The envelope's arguments
+    M = y*(einsum("in,kin->kn", m, U) + b)
+    q = einsum("gn,kgn->kn", Q, C)
+    v = einsum("gn,kgn->kn", V, C)*kappa
     sd = sqrt(q)
 
     # The segments of the function's graph
@@ -152,7 +160,7 @@ def tails(given: Given, params: Given, level: int) -> Tails:
     g_2 = dg_2*sd*shift_2 + minimum(maximum((M - 1)/v, -1), 0)
 
     # Each site's weight
-    weight = rho*y*alpha
+    weight = kappa*rho*y*alpha
 
     return Tails(
         weight,

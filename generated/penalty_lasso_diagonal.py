@@ -113,10 +113,11 @@ def observables(given: Given, params: Given, level: int) -> Given:
     factor_5 = m*m_hat
     free_energy = einsum("gn->n", factor_2)/2 - einsum("gn->n", factor_4)/2 + einsum("in->n", factor_5) - einsum("jn->n", factor_3)
 
-    return {
-        "nonzero_fraction": nonzero_fraction,
-        "free_energy": free_energy,
-    }
+    return {"nonzero_fraction": nonzero_fraction, "free_energy": free_energy}
+
+
+def site_observables(given: Given, params: Given, level: int) -> Given:
+    return {}
 
 
 tails = None

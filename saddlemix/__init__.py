@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING
 from saddlemix.errors import ConvergenceError, InputError
 
 if TYPE_CHECKING:
+    from saddlemix.bayes import bayes_error
     from saddlemix.mixture import Block, Mixture
     from saddlemix.model import Model
     from saddlemix.solution import Solution
 
-__all__ = ["Block", "ConvergenceError", "InputError", "Mixture", "Model", "Solution"]
+__all__ = ["Block", "ConvergenceError", "InputError", "Mixture", "Model", "Solution", "bayes_error"]
 
 # Loaded on first use, so that `saddlemix --help` imports no numerical library.
-_HOMES = {"Block": "mixture", "Mixture": "mixture", "Model": "model", "Solution": "solution"}
+_HOMES = {"Block": "mixture", "Mixture": "mixture", "Model": "model", "Solution": "solution", "bayes_error": "bayes"}
 
 
 def __getattr__(name: str) -> object:

@@ -40,6 +40,8 @@ class HalfModule(Protocol):
 
     def observables(self, given: Given, params: Given, level: int) -> Given: ...
 
+    def site_observables(self, given: Given, params: Given, level: int) -> Given: ...
+
 
 def module_name(formula: Formula, structure: str) -> str:
     return f"loss_{formula.name}" if formula.role == "loss" else f"penalty_{formula.name}_{structure}"

@@ -7,16 +7,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from saddlemix.arrays import (
-    Array,
-    Indices,
-    non_negative,
-    positive_semidefinite,
-    real_array,
-    real_number,
-    shares,
-)
-from saddlemix.errors import InputError
+from saddlemix.arrays import Array, Indices, non_negative, positive_semidefinite, real_array, real_number, shares
+from saddlemix.errors import InputError, unknown_name
 from saddlemix.moments import BlockMoments, DenseMoments, DiagonalMoments, Moments
 from saddlemix.samples import MAX_SCALES, Scales, discretised
 
@@ -51,12 +43,7 @@ class Mixture:
 
     @classmethod
     def isotropic(
-        cls,
-        gram: ArrayLike,
-        variance: ArrayLike,
-        *,
-        weights: ArrayLike | None = None,
-        labels: ArrayLike | None = None,
+        cls, gram: ArrayLike, variance: ArrayLike, *, weights: ArrayLike | None = None, labels: ArrayLike | None = None
     ) -> Self:
         """Σ_k = variance·I, and means with Gaussian entries and the K × K Gram matrix `gram`."""
         return cls.blocks([Block(1.0, variance, gram)], weights=weights, labels=labels)
@@ -70,12 +57,7 @@ class Mixture:
 
     @classmethod
     def orthogonal(
-        cls,
-        clusters: int,
-        variance: ArrayLike,
-        *,
-        weights: ArrayLike | None = None,
-        labels: ArrayLike | None = None,
+        cls, clusters: int, variance: ArrayLike, *, weights: ArrayLike | None = None, labels: ArrayLike | None = None
     ) -> Self:
         """Isotropic clusters with orthonormal means."""
         _check_cluster_count(clusters)
@@ -115,8 +97,7 @@ class Mixture:
         if any(len(gram) != count for gram in grams):
             raise InputError("Every block's gram must have the same size: one row for each cluster.")
         variances = [
-            _per_cluster(f"{place}variance", block.variance, count)
-            for place, block in zip(places, blocks, strict=True)
+            _per_cluster(f"{place}variance", block.variance, count) for place, block in zip(places, blocks, strict=True)
         ]
         used = fractions > 0
         moments = BlockMoments(fractions[used], np.array(variances)[used].T, np.array(grams)[used])
@@ -161,9 +142,7 @@ class Mixture:
         return cls._labelled(DenseMoments(centres, matrices), matrices, weights, labels)
 
     @classmethod
-    def _labelled(
-        cls, moments: Moments, noise: Array, weights: ArrayLike | None, labels: ArrayLike | None
-    ) -> Self:
+    def _labelled(cls, moments: Moments, noise: Array, weights: ArrayLike | None, labels: ArrayLike | None) -> Self:
         count = len(noise)
         if not noise.any():
             raise InputError("Every variance is 0, so the clusters are points. Give a positive variance.")
@@ -187,15 +166,11 @@ class Mixture:
             if weights is not None:
                 raise InputError("weights go with a list of scales, not with a distribution.")
             if getattr(values, "shapes", None):
-                raise InputError(
-                    "Give the distribution its parameters, as in scipy.stats.invgamma(3, scale=2)."
-                )
+                raise InputError("Give the distribution its parameters, as in scipy.stats.invgamma(3, scale=2).")
             return replace(self, scales=discretised(values))
         listed = np.atleast_1d(non_negative("The scales", values))
         if listed.ndim > 1 or not 1 <= len(listed) <= MAX_SCALES:
-            raise InputError(
-                f"The scales must be a SciPy distribution, or a list of 1 to {MAX_SCALES} numbers."
-            )
+            raise InputError(f"The scales must be a SciPy distribution, or a list of 1 to {MAX_SCALES} numbers.")
         chances = _shares_or_equal("weights", weights, len(listed))
         if not listed @ chances:
             raise InputError("Every scale is 0, so the clusters are points. Give a positive scale.")
@@ -208,6 +183,21 @@ class Mixture:
     @property
     def labels(self) -> NDArray[Any]:
         return self.classes[self.class_index]
+
+    @property
+    def label_shares(self) -> Array:
+        """The share of training samples by cluster and by the class of the label that they carry."""
+        clean = np.eye(len(self.classes))[self.class_index]
+        labels = (1 - self.label_noise) * clean + self.label_noise * (1 - clean) / (len(self.classes) - 1)
+        joint: Array = self.weights[:, None] * labels
+        return joint
+
+    def class_number(self, label: object, argument: str) -> int:
+        """The place of a label in `classes`. It may be given as text, as files and commands give it."""
+        for number, known in enumerate(self.classes.tolist()):
+            if label in (known, str(known), f"+{known}"):
+                return number
+        raise unknown_name(f"label in {argument}:", label, map(str, self.classes.tolist()))
 
     def __repr__(self) -> str:
         kind = type(self.moments).__name__.removesuffix("Moments").lower()

@@ -12,12 +12,13 @@ from saddlemix.arrays import Array, non_negative
 from saddlemix.errors import ConvergenceError, InputError, unknown_name
 from saddlemix.mixture import Mixture
 from saddlemix.naming import formulas
-from saddlemix.problem import Problem
+from saddlemix.problem import ClassWeight, Problem, class_weights
 from saddlemix.solution import Solution
 
 if TYPE_CHECKING:
     from sympy import Expr
 
+    from saddlemix.fits import Simulation
     from saddlemix.specialise.equations import Equations
 
 MAX_RESULT_BYTES = 4e9
@@ -27,7 +28,7 @@ class Model:
     """The minimiser of Σ ℓ(y, W x/√d + b) + λ r(W) on n = αd samples of `mixture`, as d → ∞.
 
     `loss` and `penalty` are each a built-in name, or a string or SymPy expression in the margin `z` or in one
-    weight `w`. Other symbols take their values from `params`.
+    weight `w`. Other symbols take their values from `params`. `class_weight` is as in scikit-learn.
     """
 
     def __init__(
@@ -38,6 +39,7 @@ class Model:
         *,
         params: Mapping[str, float] | None = None,
         fit_bias: bool = True,
+        class_weight: ClassWeight = None,
     ) -> None:
         if not isinstance(mixture, Mixture):
             raise InputError("mixture must be a Mixture, such as Mixture.opposite(variance=0.5).")
@@ -49,7 +51,9 @@ class Model:
                 f"The loss is a function of the margin, which needs two classes, but the mixture has "
                 f'{len(mixture.classes)}. Use "square" or "cross_entropy", or give the clusters two labels.'
             )
-        self.problem = Problem(mixture, loss_formula, penalty_formula, bool(fit_bias))
+        self.problem = Problem(
+            mixture, loss_formula, penalty_formula, bool(fit_bias), class_weights(mixture, class_weight)
+        )
 
     @property
     def mixture(self) -> Mixture:
@@ -85,9 +89,27 @@ class Model:
 
     def equations(self) -> "Equations":
         """The specialised free energy and its saddle-point equations, as SymPy objects."""
-        from saddlemix.specialise.equations import equations_of
+        from saddlemix.specialise.describe import equations_of
 
         return equations_of(self.problem)
+
+    def simulate(
+        self,
+        alpha: ArrayLike,
+        lam: ArrayLike,
+        *,
+        d: int = 400,
+        seeds: int = 10,
+        seed: int = 0,
+        n_jobs: int | None = None,
+    ) -> "Simulation":
+        """The observables of real fits in `d` dimensions: means over `seeds` data sets, with standard errors.
+
+        `seed` picks other data sets. The fits run through joblib, with `n_jobs` workers.
+        """
+        from saddlemix.fits import simulate
+
+        return simulate(self.problem, *self._points(alpha, lam), d=d, seeds=seeds, seed=seed, n_jobs=n_jobs)
 
     def _points(self, alpha: ArrayLike, lam: ArrayLike) -> tuple[Array, Array]:
         alphas, lams = non_negative("alpha", alpha), non_negative("lam", lam)

@@ -22,9 +22,7 @@ def formulas(loss: "str | Expr", penalty: "str | Expr", params: Mapping[str, flo
     """The loss and the penalty, each with the parameters that it uses."""
     if not isinstance(params, Mapping | None):
         raise InputError('params must map names to numbers, as in {"t": 1.0}.')
-    values = {
-        str(name): real_number(f"params[{str(name)!r}]", value) for name, value in (params or {}).items()
-    }
+    values = {str(name): real_number(f"params[{str(name)!r}]", value) for name, value in (params or {}).items()}
     if len(values) > MAX_PARAMS:
         raise InputError(f"params has more than {MAX_PARAMS} entries, which is the limit.")
     pair = [_formula("loss", loss, values), _formula("penalty", penalty, values)]

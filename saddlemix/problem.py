@@ -1,13 +1,18 @@
 """What every solver is given: a mixture, a loss, a penalty, and whether there is a bias."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 
-from saddlemix.arrays import Array, Indices
+from saddlemix.arrays import Array, Indices, real_number
+from saddlemix.errors import InputError
 from saddlemix.formula import Formula
 from saddlemix.mixture import Mixture
 from saddlemix.samples import Samples, sample_kinds
+
+ClassWeight = Mapping[Any, float] | Literal["balanced"] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,11 +41,8 @@ class Problem:
     @property
     def training(self) -> Samples:
         """The kinds of training samples, over which the loss term is averaged."""
-        mixture, count = self.mixture, len(self.mixture.classes)
-        clean, noise = np.eye(count)[mixture.class_index], mixture.label_noise
-        labels = (1 - noise) * clean + noise * (1 - clean) / (count - 1)
-        class_weights = np.ones(count) if self.class_weights is None else self.class_weights
-        return sample_kinds(mixture.weights[:, None] * labels, mixture.scales, class_weights)
+        weights = np.ones(len(self.mixture.classes)) if self.class_weights is None else self.class_weights
+        return sample_kinds(self.mixture.label_shares, self.mixture.scales, weights)
 
     def test_errors(self, by_scale: Array) -> tuple[Array, Array]:
         """The test error (n,) and class errors (n, classes), from each cluster's error at each scale (K, S, n).
@@ -53,3 +55,20 @@ class Problem:
         tested = members * mixture.test_weights[:, None]
         within = np.where(tested.any(axis=0), tested, members * mixture.weights[:, None])
         return by_cluster @ mixture.test_weights, by_cluster @ (within / within.sum(axis=0))
+
+
+def class_weights(mixture: Mixture, class_weight: ClassWeight) -> Array | None:
+    """The weight of each class's loss. As in scikit-learn, it goes by the label that a sample carries."""
+    if class_weight is None:
+        return None
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        balanced: Array = 1 / (len(mixture.classes) * mixture.label_shares.sum(axis=0))
+        return balanced
+    if not isinstance(class_weight, Mapping):
+        raise InputError('class_weight must be None, "balanced", or a weight by label, as in {1: 0.5, -1: 4}.')
+    weights = np.ones(len(mixture.classes))
+    for label, weight in class_weight.items():
+        weights[mixture.class_number(label, "class_weight")] = real_number(f"class_weight[{label!r}]", weight)
+    if (weights <= 0).any():
+        raise InputError("class_weight must be positive for every class.")
+    return weights

@@ -7,7 +7,7 @@ import numpy as np
 from saddlemix.arrays import Array
 from saddlemix.moments import BlockMoments, DiagonalMoments
 
-_LEAST_VARIANCE = 1e-24  # of the largest. It stands in for 0, which the equations divide by.
+LEAST_VARIANCE = 1e-24  # of the largest. It stands in for 0, which the equations divide by.
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,9 +27,7 @@ def reduced(moments: BlockMoments | DiagonalMoments) -> Reduction:
     C, profiles = _covariance_basis(moments.variances)
     if isinstance(moments, BlockMoments):
         U = _mean_basis(np.einsum("j,jkl->kl", moments.fractions, moments.grams))
-        return Reduction(
-            "blocks", U, C, {"p": moments.fractions, "Delta": profiles, "Theta": U.T @ moments.grams @ U}
-        )
+        return Reduction("blocks", U, C, {"p": moments.fractions, "Delta": profiles, "Theta": U.T @ moments.grams @ U})
     U = _mean_basis(moments.means @ moments.means.T)
     d = len(profiles)
     return Reduction(
@@ -39,13 +37,13 @@ def reduced(moments: BlockMoments | DiagonalMoments) -> Reduction:
 
 def _mean_basis(gram: Array) -> Array:
     eigenvalues, vectors = np.linalg.eigh(gram)
-    rank = max(1, np.count_nonzero(eigenvalues > 1e-14 * eigenvalues[-1]))
+    rank = max(1, int(np.count_nonzero(eigenvalues > 1e-14 * eigenvalues[-1])))
     return vectors[:, -rank:]
 
 
 def _covariance_basis(variances: Array) -> tuple[Array, Array]:
     """Loadings (K, G) and profiles (J, G), none negative, so that every Q and V stays positive."""
-    variances = np.maximum(variances, _LEAST_VARIANCE * variances.max())
+    variances = np.maximum(variances, LEAST_VARIANCE * variances.max())
     sizes = variances.mean(axis=1)
     shapes = variances / sizes[:, None]
     leaders: list[int] = []

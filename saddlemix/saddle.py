@@ -70,7 +70,6 @@ class Saddle:
         self.positive = self.unknowns.marking(loss.module.POSITIVE)
         self.variance = self.unknowns.marking(loss.module.POSITIVE[:1])
         self.curvature = self.unknowns.marking(loss.module.POSITIVE[1:])
-        self.signed = self.unknowns.marking(tuple(name for name in sizes if name not in loss.module.POSITIVE))
         self.paired = self.conjugates.size
         self.identity = np.diag(np.arange(self.unknowns.size) < self.paired)[..., None] * 1.0
 
@@ -79,15 +78,8 @@ class Saddle:
         unknowns[:, self.positive] = 1
         return unknowns
 
-    def linearise(
-        self, unknowns: Array, points: Indices, progress: Array | None, level: int
-    ) -> Linearisation:
-        old, paired, positive, signed = (
-            np.ascontiguousarray(unknowns.T),
-            self.paired,
-            self.positive,
-            self.signed,
-        )
+    def linearise(self, unknowns: Array, points: Indices, progress: Array | None, level: int) -> Linearisation:
+        old, paired, positive = np.ascontiguousarray(unknowns.T), self.paired, self.positive
         given, floor = self._problem(points, progress)
         forces, matrix = self._loss_half(old, given, floor, level)
         new, response = self._penalty_half(given, level)
@@ -122,7 +114,7 @@ class Saddle:
             growth = 0.5 * np.log(grown[: len(self.variance)].sum(axis=0) / spread**2) + 1e-300
             result = old + step.T * unit * (np.expm1(growth) / growth)
             result[positive] = grown
-            return result.T
+            return np.transpose(result)
 
         return Linearisation(residual.T, matrix.transpose(2, 0, 1), noise, moved)
 
@@ -134,7 +126,7 @@ class Saddle:
         """
         old = unknowns.T.copy()
         given, floor = self._problem(points, None)
-        forces, matrix = self._loss_half(old, given, floor, level)
+        _, matrix = self._loss_half(old, given, floor, level)
         force, doubt = self._force(given), np.zeros(len(points))
         if self.paired < len(old):
             doubt = 4e-16 * force / matrix[self.paired, self.paired]
@@ -147,13 +139,7 @@ class Saddle:
             old[: self.paired] = np.where(share > 1e-12, new, old[: self.paired])
         halves = [side.module.observables(given, side.params, level) for side in (self.loss, self.penalty)]
         extras = {"floored": share > 1e-6, "force": force, "doubt": doubt}
-        return {
-            **given,
-            **halves[0],
-            **halves[1],
-            **extras,
-            "free_energy": sum(h["free_energy"] for h in halves),
-        }
+        return {**given, **halves[0], **halves[1], **extras, "free_energy": sum(h["free_energy"] for h in halves)}
 
     def _variance_floor(self, old: Array, floor: Array | float) -> Array:
         lowest: Array = floor + (RESOLUTION * old[self.paired :].sum(axis=0)) ** 2
@@ -174,9 +160,7 @@ class Saddle:
             given[name] = easy ** (1 - travelled) * given[name] ** travelled
         return given, LEAST_FLOOR**lowered
 
-    def _loss_half(
-        self, old: Array, given: dict[str, Any], floor: Array | float, level: int
-    ) -> tuple[Array, Array]:
+    def _loss_half(self, old: Array, given: dict[str, Any], floor: Array | float, level: int) -> tuple[Array, Array]:
         """The conjugates and conditions, with their Jacobian. Adds the unknowns and conjugates to `given`."""
         given.update(self.unknowns.split(old))
         equations = self.loss.module.equations(given, self.loss.params, level)

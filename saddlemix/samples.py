@@ -57,9 +57,7 @@ def discretised(distribution: Any) -> Scales:
             if np.abs(_probe(fine) - _probe(coarse)).max() < 1e-5:
                 return fine
             coarse = fine
-    raise InputError(
-        "The scale's distribution is too irregular to integrate. Give a list of values and weights."
-    )
+    raise InputError("The scale's distribution is too irregular to integrate. Give a list of values and weights.")
 
 
 def _normal_scores(distribution: Any, step: float) -> Scales:

@@ -1,7 +1,7 @@
 """What a solver returns."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -39,6 +39,12 @@ class Solution:
     bias: Array
     class_errors: Array
     classes: tuple[Any, ...]
+    # The estimated error from sampling or a coarse quadrature. It is 0 where that is below 1e-9.
+    accuracy: Array = field(default_factory=lambda: np.zeros(0))
+
+    def __post_init__(self) -> None:
+        if not self.accuracy.size:
+            object.__setattr__(self, "accuracy", np.zeros_like(self.alpha))
 
     @classmethod
     def blank(cls, problem: "Problem", alpha: Array, lam: Array) -> Self:
@@ -48,9 +54,7 @@ class Solution:
         axes |= {"m": (clusters, outputs), "bias": (outputs,), "class_errors": (len(classes),)}
         axes |= dict.fromkeys("QV", (clusters, outputs, outputs))
         arrays = {name: np.full((count, *shape), np.nan) for name, shape in axes.items()}
-        return cls(
-            alpha, lam, converged=np.zeros(count, dtype=bool), classes=tuple(classes.tolist()), **arrays
-        )
+        return cls(alpha, lam, converged=np.zeros(count, dtype=bool), classes=tuple(classes.tolist()), **arrays)
 
     def fill(self, points: Indices, values: Mapping[str, Array]) -> None:
         """Record the observables of points that converged."""
@@ -61,9 +65,9 @@ class Solution:
     def reshaped(self, shape: tuple[int, ...]) -> Self:
         """The same points, arranged in `shape`."""
         arrays: dict[str, Any] = {
-            field.name: value.reshape(shape + value.shape[self.alpha.ndim :])[()]
-            for field in fields(self)
-            if isinstance(value := getattr(self, field.name), np.ndarray | np.generic)
+            name: np.reshape(value, shape + value.shape[self.alpha.ndim :])[()]
+            for name, value in vars(self).items()
+            if isinstance(value, np.ndarray | np.generic)
         }
         return replace(self, **arrays)
 

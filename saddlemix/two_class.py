@@ -1,16 +1,14 @@
 """The generated solver for one output: from a problem to the saddle-point equations, and back to a solution."""
 
-from typing import Any
-
 import numpy as np
 
-from saddlemix.arrays import Array, Indices, Mask
+from saddlemix.arrays import Array, Mask
 from saddlemix.errors import InputError
 from saddlemix.halves import Given, half_module
 from saddlemix.moments import DenseMoments
 from saddlemix.numerics.newton import find_roots
 from saddlemix.problem import Problem
-from saddlemix.reduction import Reduction, reduced
+from saddlemix.reduction import LEAST_VARIANCE, Reduction, reduced
 from saddlemix.saddle import Saddle, Side
 from saddlemix.solution import OBSERVABLES, Solution
 
@@ -26,9 +24,7 @@ def solve(problem: Problem, alpha: Array, lam: Array) -> Solution:
     system = _system(problem, reduction, alpha, lam)
     solution = Solution.blank(problem, alpha, lam)
     nodes = [3 if side.module.EXACT else 60 for side in (system.loss, system.penalty)]
-    cost = (
-        nodes[0] * len(reduction.U) + nodes[1] * len(reduction.coordinates["p"]) + 2 * system.unknowns.size**2
-    )
+    cost = nodes[0] * len(system.data["rho"]) + nodes[1] * len(reduction.coordinates["p"]) + 2 * system.unknowns.size**2
     batches = np.array_split(np.arange(len(alpha)), min(len(alpha), 1 + len(alpha) * cost // _CHUNK_VALUES))
     with np.errstate(all="ignore"):  # trial steps may overflow; Newton's method rejects them
         for points in batches:
@@ -36,52 +32,68 @@ def solve(problem: Problem, alpha: Array, lam: Array) -> Solution:
             for level in set(roots.level[roots.converged].tolist()):
                 chosen = roots.converged & (roots.level == level)
                 found = system.observe(roots.unknowns[chosen], points[chosen], level)
-                _record(solution, points[chosen], found, problem, reduction)
+                values = _observables(found, system.loss, problem, reduction)
+                trusted = np.isfinite(values["free_energy"] + values["train_error"]) & _bias_is_resolved(found)
+                solution.fill(points[chosen][trusted], {name: value[trusted] for name, value in values.items()})
     return solution
 
 
+def sample_data(problem: Problem, reduction: Reduction) -> dict[str, Array]:
+    """What the loss half knows of each kind of training sample."""
+    samples = problem.training
+    return {
+        "U": reduction.U[samples.cluster],
+        "C": reduction.C[samples.cluster] * _positive(samples.scale)[:, None],
+        "rho": samples.share,
+        "kappa": samples.weight,
+        "y": problem.encoded(samples.class_index)[:, 0],
+    }
+
+
+def _positive(scales: Array) -> Array:
+    return np.maximum(scales, LEAST_VARIANCE)
+
+
 def _system(problem: Problem, reduction: Reduction, alpha: Array, lam: Array) -> Saddle:
-    mixture = problem.mixture
-    constants = {"U": reduction.U, "C": reduction.C, "rho": mixture.weights, "y": problem.targets[:, 0]}
-    data = {name: value[..., None] for name, value in (constants | reduction.coordinates).items()}
+    samples = sample_data(problem, reduction)
+    data = {name: value[..., None] for name, value in (samples | reduction.coordinates).items()}
     means, covariances = reduction.U.shape[1], reduction.C.shape[1]
     sizes: dict[str, int | None] = {"m": means, "Q": covariances, "V": covariances}
-    if problem.fit_bias and not is_mirrored(problem, reduction):
+    if problem.fit_bias and not is_mirrored(samples):
         sizes["b"] = None
     else:
         data["b"] = np.zeros(1)
-    loss, penalty = (
-        Side(half_module(formula, reduction.structure), formula.params)
-        for formula in (problem.loss, problem.penalty)
-    )
+    formulas = problem.loss, problem.penalty
+    loss, penalty = (Side(half_module(formula, reduction.structure), formula.params) for formula in formulas)
     return Saddle(loss, penalty, sizes, data | {"alpha": alpha, "lam": lam})
 
 
-def is_mirrored(problem: Problem, reduction: Reduction) -> bool:
-    """Whether (x, y) → (−x, −y) maps the mixture to itself, so that the bias is 0."""
-    y = problem.targets
-    clusters = np.hstack([y * reduction.U, reduction.C / reduction.C.max(), problem.mixture.weights[:, None]])
-    positive, negative = (sorted(clusters[y[:, 0] == side].round(13).tolist()) for side in (1, -1))
-    return bool(positive == negative)
+def is_mirrored(samples: dict[str, Array]) -> bool:
+    """Whether (x, y) → (−x, −y) maps the training set's law to itself, so that the bias is 0."""
+    y = samples["y"]
+    logs = np.log(np.column_stack([samples["C"] + 1e-300, samples["rho"], samples["kappa"]]))
+    kinds = np.hstack([y[:, None] * samples["U"], logs]).round(12)
+    return bool(sorted(kinds[y > 0].tolist()) == sorted(kinds[y < 0].tolist()))
 
 
-def _record(
-    solution: Solution, points: Indices, found: Given, problem: Problem, reduction: Reduction
-) -> None:
-    mixture, count = problem.mixture, len(points)
-    members = (mixture.class_index == np.arange(2)[:, None]) * mixture.weights
-    values: dict[str, Any] = {name: np.broadcast_to(found[name], count) for name in OBSERVABLES}
+def _observables(found: Given, loss: Side, problem: Problem, reduction: Reduction) -> dict[str, Array]:
+    count, scales = found["Q"].shape[-1], _positive(problem.mixture.scales.values)
+    values = {name: found[name] + np.zeros(count) for name in OBSERVABLES if name != "test_error"}
     values["m"] = (reduction.U @ found["m"]).T[..., None]
     values["Q"], values["V"] = ((reduction.C @ found[name]).T[..., None, None] for name in "QV")
-    values["bias"] = np.broadcast_to(found["b"], count)[:, None]
-    values["class_errors"] = (members @ found["cluster_error"]).T / members.sum(axis=1)
+    values["bias"] = (found["b"] + np.zeros(count))[:, None]
+    test_samples = {
+        "U": reduction.U.repeat(len(scales), axis=0)[..., None],
+        "C": (reduction.C[:, None] * scales[:, None]).reshape(-1, reduction.C.shape[1], 1),
+        "y": problem.targets.repeat(len(scales), axis=0),
+    }
+    errors = loss.module.site_observables({**found, **test_samples}, loss.params, 0)["error"]
+    values["test_error"], values["class_errors"] = problem.test_errors(errors.reshape(-1, len(scales), count))
     # Where the bias sits on a kink of the loss and the spread is lost in its rounding, W is exactly 0.
     pinned = found["floored"] & (found["V_hat"].sum(axis=0) * np.abs(found["b"]) > 1e5 * found["force"])
-    if pinned.any():
-        for name in ("m", "Q", "V", "nonzero_fraction"):
-            values[name] = np.where(pinned, 0.0, values[name].T).T
-    trusted = np.isfinite(values["free_energy"] + values["train_error"]) & _bias_is_resolved(found)
-    solution.fill(points[trusted], {name: value[trusted] for name, value in values.items()})
+    for name in ("m", "Q", "V", "nonzero_fraction"):
+        values[name][pinned] = 0
+    return values
 
 
 def _bias_is_resolved(found: Given) -> Mask:

@@ -67,8 +67,7 @@ def _check_piece(piece: Piece, values: Values, variable: str) -> None:
     rounding = sum(np.abs(sampled(term)) for term in sp.Add.make_args(curvature))
     with np.errstate(invalid="ignore"):
         refuse(
-            sampled(curvature) < -1e-12 * rounding - 1e-14 * (degree(curvature) > 0),
-            "is not convex: it curves down",
+            sampled(curvature) < -1e-12 * rounding - 1e-14 * (degree(curvature) > 0), "is not convex: it curves down"
         )
 
 

@@ -1,6 +1,9 @@
 """The one path from a formula to its module, for built-in functions and users' expressions alike."""
 
+import re
+from collections.abc import Iterable
 from functools import lru_cache
+from textwrap import indent
 from types import ModuleType
 from typing import cast
 
@@ -10,7 +13,7 @@ from saddlemix.derive.stationarity import loss_half, penalty_half
 from saddlemix.derive.terms import FreeEnergy
 from saddlemix.formula import VARIABLES, Formula, Role
 from saddlemix.halves import HalfModule
-from saddlemix.specialise.modules import module_source
+from saddlemix.specialise.modules import BANNER, module_source
 from saddlemix.specialise.printer import python
 from saddlemix.specialise.reading import read
 from saddlemix.specialise.structures import STRUCTURES
@@ -22,14 +25,24 @@ def source(formula: Formula, structure: str, energy: FreeEnergy = FREE_ENERGY) -
     where = f" on a mixture of kind {structure}" if formula.role == "penalty" else ""
     graph = read(formula).graph
     pieces = [
-        f"    {python(s.value)}  for {python(s.lower)} < x < {python(s.upper)}"
-        for s in graph.segments
-        if not s.is_kink
+        f"    {python(s.value)}  for {python(s.lower)} < x < {python(s.upper)}" for s in graph.segments if not s.is_kink
     ]
-    title = "\n".join(
-        [f"The equations of {what}{where}. With x for {VARIABLES[formula.role]}, it is\n", *pieces, ""]
-    )
+    title = "\n".join([f"The equations of {what}{where}. With x for {VARIABLES[formula.role]}, it is\n", *pieces, ""])
     return _source(formula.role, graph, structure, energy, title)
+
+
+def joined_source(formulas: Iterable[Formula], structure: str) -> str:
+    """The modules of a model as one, in which every name that they define starts with loss or penalty."""
+    imports: list[str] = []
+    bodies = []
+    for formula in formulas:
+        code = source(formula, structure)
+        _, title, rest = code.split('"""', 2)
+        header, body = rest.split("\nVARIABLES", 1)
+        imports += [line for line in header.splitlines() if line and line not in imports]
+        body = re.sub(r"(?m)^(def |)(?=\w+( =|\())(?!return)", rf"\g<1>{formula.role}_", "VARIABLES" + body)
+        bodies.append(indent(title.strip(), "# ", lambda _: True).replace("# \n", "#\n") + "\n\n" + body)
+    return "\n".join([BANNER, *imports, "", "", "\n\n".join(bodies)])
 
 
 def derived_module(formula: Formula, structure: str) -> HalfModule:

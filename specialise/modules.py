@@ -49,7 +49,11 @@ def module_source(half: Half, graph: Graph, positive: Iterable[str], title: str)
     linearised = ["return Linearised(", f"    values={_tuple(names)},", "    jacobian=("]
     linearised += [*(f"        {_tuple(row)}," for row in rows), "    ),", ")"]
     observables = {name: (simplified(value), indices_of(value)) for name, value in half.observables.items()}
-    returned = ["return {", *(f'    "{name}": {name},' for name in observables), "}"]
+
+    def observing(per_site: bool) -> str:
+        chosen = {name: result for name, result in observables.items() if bool(result[1]) == per_site}
+        returned = ", ".join(f"{_quoted(name)}: {name}" for name in chosen)
+        return writer.body("Observables", chosen, [f"return {{{returned}}}"]) if chosen else "    return {}"
 
     body = "\n".join(
         [
@@ -60,7 +64,9 @@ def module_source(half: Half, graph: Graph, positive: Iterable[str], title: str)
             "\n\ndef equations(given: Given, params: Given, level: int) -> Linearised:",
             writer.body("Stationarity, and its Jacobian", results, linearised),
             "\n\ndef observables(given: Given, params: Given, level: int) -> Given:",
-            writer.body("Observables", observables, returned),
+            observing(per_site=False),
+            "\n\ndef site_observables(given: Given, params: Given, level: int) -> Given:",
+            observing(per_site=True),
             _tails(half, graph, steps, writer),
         ]
     )
@@ -81,9 +87,7 @@ def _tails(half: Half, graph: Graph, steps: Steps, writer: "_FunctionWriter") ->
     columns = zip(("log_masses", "slopes", "linear"), zip(*parts, strict=True), strict=True)
     ending = [f"    {name}={_tuple(map(writer.scalar, column))}," for name, column in columns]
     body = writer.body(
-        "Each site's weight",
-        {"weight": (weight, indices_of(weight))},
-        ["return Tails(", "    weight,", *ending, ")"],
+        "Each site's weight", {"weight": (weight, indices_of(weight))}, ["return Tails(", "    weight,", *ending, ")"]
     )
     return f"\n\ndef tails(given: Given, params: Given, level: int) -> Tails:\n{body}"
 
@@ -95,9 +99,7 @@ class _FunctionWriter:
         self.deviation = sp.Symbol("sd", positive=True)
         self.roots = {sp.sqrt(variance): self.deviation, 1 / sp.sqrt(variance): 1 / self.deviation}
 
-    def body(
-        self, heading: str, results: Mapping[str, tuple[sp.Expr, Sequence[sp.Symbol]]], ending: list[str]
-    ) -> str:
+    def body(self, heading: str, results: Mapping[str, tuple[sp.Expr, Sequence[sp.Symbol]]], ending: list[str]) -> str:
         printer = ArrayPrinter()
         site = [] if self.term.site is None else [self.term.site]
         for symbol, value in self.term.arguments.items():
@@ -112,10 +114,7 @@ class _FunctionWriter:
         sections = _pruned(
             [
                 ("The envelope's arguments", arguments),
-                (
-                    "The segments of the function's graph",
-                    [self._step(*step) for step in self.steps.names.items()],
-                ),
+                ("The segments of the function's graph", [self._step(*step) for step in self.steps.names.items()]),
                 ("Gaussian means; Psi_x_y is the envelope's derivative by x and y", self._means(needed)),
                 (heading, printer.lines),
             ],
@@ -132,16 +131,12 @@ class _FunctionWriter:
         if not isinstance(value, Slopes):
             return f"{', '.join(map(str, names))} = {self.scalar(value)}"
         shared, results = sp.cse(value.args, sp.numbered_symbols("s", start=1))
-        lines = [f"{name} = {python(part)}" for name, part in shared] + [
-            f"return {', '.join(map(python, results))}"
-        ]
+        lines = [f"{name} = {python(part)}" for name, part in shared] + [f"return {', '.join(map(python, results))}"]
         return f"def {names[0]}(x: Any) -> Any:\n" + _indented("\n".join(lines))
 
     def _means(self, needed: Mapping[sp.Expr, sp.Expr]) -> list[str]:
         values = [value.xreplace(self.roots) for value in needed.values()]
-        calls = sorted(
-            {call for value in values for call in value.atoms(sp.Function)}, key=sp.default_sort_key
-        )
+        calls = sorted({call for value in values for call in value.atoms(sp.Function)}, key=sp.default_sort_key)
         repeated = [call for call in calls if sum(value.count(call) for value in values) > 1]
         shared = dict(zip(repeated, sp.numbered_symbols("shared_", start=1), strict=False))
         return [f"{name} = {python(call)}" for call, name in shared.items()] + [
@@ -153,9 +148,7 @@ class _FunctionWriter:
         code = "\n".join(line for _, lines in sections for line in lines)
         library = {name for names in _IMPORTS.values() for name in names.split()}
         free = _names(code) - _targets(code) - library - {"Any", "level", "x"}
-        symbols = set().union(
-            *(value.atoms(Parameter) for value in (*self.steps.names, *self.values.values()))
-        )
+        symbols = set().union(*(value.atoms(Parameter) for value in (*self.steps.names, *self.values.values())))
         params = {parameter_name(symbol): f"params[{symbol.name!a}]" for symbol in symbols}
         given = sorted(free - set(params))
         picked = f"{', '.join(given)} = itemgetter({', '.join(map(_quoted, given))})(given)"
@@ -171,19 +164,14 @@ def _pruned(sections: Sequence[Section], wanted: set[str]) -> list[Section]:
             targets = _targets(line)
             if targets & wanted:
                 if match := re.match(r"\w+(, \w+)+(?= =)", line):
-                    line = (
-                        ", ".join(n if n in wanted else "_" for n in match[0].split(", "))
-                        + line[match.end() :]
-                    )
+                    line = ", ".join(n if n in wanted else "_" for n in match[0].split(", ")) + line[match.end() :]
                 kept[0][1].insert(0, line)
                 wanted = wanted | _names(line)
     return kept
 
 
 def _names(code: str) -> set[str]:
-    return {
-        n.id for n in ast.walk(ast.parse(code)) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)
-    }
+    return {n.id for n in ast.walk(ast.parse(code)) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
 
 
 def _targets(code: str) -> set[str]:

@@ -32,12 +32,7 @@ _UNARY = {
     "sinh": sp.sinh,
     "tanh": sp.tanh,
 }
-_VARIADIC = {
-    "Max": _SWITCHES["Max"],
-    "max": _SWITCHES["Max"],
-    "Min": _SWITCHES["Min"],
-    "min": _SWITCHES["Min"],
-}
+_VARIADIC = {"Max": _SWITCHES["Max"], "max": _SWITCHES["Max"], "Min": _SWITCHES["Min"], "min": _SWITCHES["Min"]}
 _ARITHMETIC: dict[type, Callable[..., sp.Expr]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -66,9 +61,7 @@ def parse(definition: str | sp.Expr, meanings: Mapping[str, sp.Expr]) -> tuple[s
         tree = ast.parse(text, mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         reason = getattr(error, "msg", "it cannot be read")
-        raise InputError(
-            f"is not mathematics in Python's notation ({reason}). Write 2*z, Abs(z), z**2."
-        ) from None
+        raise InputError(f"is not mathematics in Python's notation ({reason}). Write 2*z, Abs(z), z**2.") from None
     if sum(isinstance(node, ast.expr) for node in ast.walk(tree)) > MAX_NODES:
         raise InputError(f"has more than {MAX_NODES} numbers, names and operations, which is the limit.")
     # Python normalises identifiers, so that ϵ in an expression arrives as ε.
@@ -123,9 +116,7 @@ class _Reader:
             case ast.UnaryOp(op, operand) if type(op) in _ARITHMETIC:
                 return _ARITHMETIC[type(op)](inner(operand))
             case ast.IfExp(test, body, otherwise):
-                return _piecewise(
-                    [(inner(body), self.condition(test, depth + 1)), (inner(otherwise), sp.true)]
-                )
+                return _piecewise([(inner(body), self.condition(test, depth + 1)), (inner(otherwise), sp.true)])
             case ast.Call(ast.Name(id=name), arguments, []):
                 return _checked(self.call(name, arguments, depth + 1))
         raise InputError(f"holds {_quoted(node)}, which is not arithmetic on numbers.")
@@ -159,9 +150,7 @@ class _Reader:
             return sp.log(values[0]) / sp.log(values[1])
         if name in _VARIADIC and 2 <= len(values) <= 16:
             return _VARIADIC[name](*values)
-        raise InputError(
-            f"gives {name} {len(values)} arguments. It takes {1 if name in _UNARY else '2 to 16'}."
-        )
+        raise InputError(f"gives {name} {len(values)} arguments. It takes {1 if name in _UNARY else '2 to 16'}.")
 
     def condition(self, node: ast.expr, depth: int) -> Boolean:
         inner = partial(self.condition, depth=depth + 1)
@@ -194,9 +183,7 @@ def _piecewise(pairs: list[tuple[sp.Expr, Boolean]]) -> sp.Expr:
 def _tame(power: sp.Expr) -> sp.Expr:
     """SymPy would work out exp(n*log(9)) as the integer 9**n, however large."""
     if power.has(sp.log) and any(max(abs(n.p), n.q) > 1000 for n in power.atoms(sp.Rational)):
-        raise InputError(
-            "has a logarithm and a long number in one exponent, which is past the limit of size."
-        )
+        raise InputError("has a logarithm and a long number in one exponent, which is past the limit of size.")
     return power
 
 
@@ -219,7 +206,5 @@ def _checked(expr: sp.Expr) -> sp.Expr:
         or any(p.exp.is_Number and abs(p.exp) > MAX_EXPONENT for p in expr.atoms(sp.Pow))
         or (constant and abs(evaluate(expr, {})) > MAX_MAGNITUDE)
     ):
-        raise InputError(
-            f"is past a limit of size: numbers to {MAX_MAGNITUDE:g}, exponents to {MAX_EXPONENT}."
-        )
+        raise InputError(f"is past a limit of size: numbers to {MAX_MAGNITUDE:g}, exponents to {MAX_EXPONENT}.")
     return expr

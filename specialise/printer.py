@@ -85,9 +85,7 @@ class ArrayPrinter:
         def subscripts(indices: Sequence[Index]) -> str:
             for index in indices:
                 spare = (
-                    letter
-                    for letter in f"{index.name[0]}{index.name[0].upper()}xyz"
-                    if letter not in letters.values()
+                    letter for letter in f"{index.name[0]}{index.name[0].upper()}xyz" if letter not in letters.values()
                 )
                 letters.setdefault(index, next(spare))
             return "".join(letters[index] for index in indices) + "n"

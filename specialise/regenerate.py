@@ -50,9 +50,5 @@ def _index() -> str:
     lines = [BANNER, '"""The generated modules, and the catalogue that they came from."""', ""]
     lines += ["from saddlemix.formula import Entry, Setting", "", "CATALOGUE = {"]
     for role, entries in CATALOGUE.items():
-        lines += [
-            f"    {role!r}: {{",
-            *(f"        {name!r}: {entry!r}," for name, entry in entries.items()),
-            "    },",
-        ]
+        lines += [f"    {role!r}: {{", *(f"        {name!r}: {entry!r}," for name, entry in entries.items()), "    },"]
     return "\n".join([*lines, "}", ""])

@@ -22,17 +22,13 @@ COVARIANCES = (spec.Q, spec.V, spec.Q_hat, spec.V_hat, spec.Sigma)
 def one_output(energy: FreeEnergy) -> FreeEnergy:
     """Two classes, y = ±1: matrices are numbers, and the loss sees the margin y·h."""
     products = {Dot: sp.Mul, Trace: sp.Mul, Form: lambda a, x: a * x**2, Inverse: lambda a: 1 / a}
-    energy = energy.rewritten(
-        lambda e: e.replace(lambda n: n.func in products, lambda n: products[n.func](*n.args))
-    )
+    energy = energy.rewritten(lambda e: e.replace(lambda n: n.func in products, lambda n: products[n.func](*n.args)))
     mean = energy.loss.envelope.mean
     on_margins = {**energy.loss.arguments, mean: y * energy.loss.arguments[mean]}
     return replace(energy, loss=replace(energy.loss, arguments=on_margins))
 
 
-def spanned(
-    energy: FreeEnergy, family: Sequence[sp.Expr], loading: sp.Expr, index: Index | None
-) -> FreeEnergy:
+def spanned(energy: FreeEnergy, family: Sequence[sp.Expr], loading: sp.Expr, index: Index | None) -> FreeEnergy:
     """The clusters' means, or covariances, are Σ_index loading·(a shared one).
 
     Their order parameters then combine in the same way, and one is left for each `index`, or a single one.
@@ -111,9 +107,7 @@ def gaussian_means(energy: FreeEnergy) -> FreeEnergy:
     else:
         square = entry("Theta", *sites) * (linear / entries) ** 2
     arguments[envelope.variance] += square
-    return replace(
-        energy, penalty=replace(term, envelope=replace(envelope, mean=sp.S.Zero), arguments=arguments)
-    )
+    return replace(energy, penalty=replace(term, envelope=replace(envelope, mean=sp.S.Zero), arguments=arguments))
 
 
 # The structures for which a module is generated, by the kind of moments that they serve.

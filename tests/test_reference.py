@@ -1,9 +1,7 @@
 from cases import assert_meets, each, load, model_of
 
 TWO_CLASS = [
-    case
-    for case in load("cases")
-    if case["mixture"]["kind"] != "dense" and not case["name"].startswith("three")
+    case for case in load("cases") if case["mixture"]["kind"] != "dense" and not case["name"].startswith("three")
 ]
 
 

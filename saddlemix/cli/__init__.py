@@ -1,1 +1,28 @@
-"""The `saddlemix` command."""
+"""The `saddlemix` command. Numerical libraries load only inside a command, so that `--help` is quick."""
+
+import sys
+
+import typer
+
+from saddlemix.cli.check import check
+from saddlemix.cli.curve import curve
+from saddlemix.cli.derive import derive, regenerate
+from saddlemix.errors import ConvergenceError, InputError
+
+app = typer.Typer(
+    help="Exact learning curves of linear classifiers on high-dimensional Gaussian mixtures.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (curve, derive, check, regenerate):
+    app.command()(command)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="saddlemix")
+    except (InputError, ConvergenceError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

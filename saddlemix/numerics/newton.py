@@ -37,9 +37,7 @@ class System(Protocol):
 
     def start(self, points: Indices) -> Array: ...
 
-    def linearise(
-        self, unknowns: Array, points: Indices, progress: Array | None, level: int
-    ) -> Linearisation:
+    def linearise(self, unknowns: Array, points: Indices, progress: Array | None, level: int) -> Linearisation:
         """The equations of the problem itself, or of one at some `progress` from an easy one (0) to it (1)."""
 
 
@@ -66,21 +64,13 @@ def find_roots(system: System, points: Indices) -> Roots:
         moving = moving[~_settled(here, size, TOLERANCE)]
         converged[moving] = False
         if moving.size:
-            unknowns[moving], _ = _iterate(
-                system, unknowns[moving], points[moving], None, level, 1e-5, _POLISH_STEPS
-            )
+            unknowns[moving], _ = _iterate(system, unknowns[moving], points[moving], None, level, 1e-5, _POLISH_STEPS)
             converged[moving] = level < system.finest_level
     return Roots(unknowns, converged, levels)
 
 
 def _iterate(
-    system: System,
-    start: Array,
-    points: Indices,
-    progress: float | None,
-    level: int,
-    tolerance: float,
-    limit: int,
+    system: System, start: Array, points: Indices, progress: float | None, level: int, tolerance: float, limit: int
 ) -> tuple[Array, Mask]:
     """Pseudo-transient continuation: fixed-point steps far from the root, and Newton's near it."""
     unknowns, converged = start.copy(), np.zeros(len(points), dtype=bool)
@@ -143,7 +133,7 @@ def _newton_step(here: Linearisation, damping: Array | float) -> tuple[Array, Ar
     except np.linalg.LinAlgError:  # one singular point must not sink the others
         matrix[np.linalg.slogdet(matrix).sign == 0] = np.nan
         step = np.linalg.solve(matrix, here.residual[..., None])[..., 0]
-    return step, np.abs(step).max(axis=1)
+    return step.astype(float, copy=False), np.abs(step).max(axis=1)
 
 
 def _settled(here: Linearisation, size: Array, tolerance: float) -> Mask:

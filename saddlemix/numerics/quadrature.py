@@ -110,9 +110,7 @@ def interval_nodes(
     g, curvature = slopes(x)
     # Where the slope is steep, the field tells it more accurately than x does.
     g = np.where(g_weight * curvature > x_weight, (target - x_weight * x) / g_weight, g)
-    return Nodes(
-        weight, xi, x, g, 1 / (x_weight + g_weight * curvature), 1 / (x_weight / curvature + g_weight)
-    )
+    return Nodes(weight, xi, x, g, 1 / (x_weight + g_weight * curvature), 1 / (x_weight / curvature + g_weight))
 
 
 def _reach(level: int) -> float:

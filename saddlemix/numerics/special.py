@@ -24,7 +24,8 @@ def softplus(x: Array) -> Array:
 def log_cosh(x: Array) -> Array:
     size = np.abs(x)
     near_zero = np.log1p(2 * sinh(np.minimum(size, 1) / 2) ** 2)
-    return np.where(size < 1, near_zero, size + softplus(-2 * size) - log(2))
+    value: Array = np.where(size < 1, near_zero, size + softplus(-2 * size) - log(2))
+    return value
 
 
 def normal_tail(edge: Array) -> Array:
@@ -52,7 +53,7 @@ def above(edge: Array) -> Truncated:
     far = edge > _FAR
     if far.any():
         # Laplace's continued fraction gives the ratios of successive moments about the edge.
-        x, ratio = edge[far], 0.0
+        x, ratio = edge[far], np.zeros(1)
         for order in range(18, 1, -1):
             ratio = order / (x + ratio)
         shift[far] = first = 1 / (x + ratio)
@@ -62,9 +63,7 @@ def above(edge: Array) -> Truncated:
 
 def between(lower: Array, upper: Array, width: Array) -> Truncated:
     """The standard normal on an interval, whose `width` is given because upper − lower may cancel."""
-    side = np.where(
-        lower + upper < 0, -1.0, 1.0
-    )  # mirror it, so that the tail that is cut off is the small one
+    side = np.where(lower + upper < 0, -1.0, 1.0)  # mirror it, so that the tail that is cut off is the small one
     near, far = np.maximum(lower, -upper), np.maximum(upper, -lower)
     width = np.maximum(width, 0 * near)
     anchor = np.maximum(near, 0)

@@ -1,0 +1,3 @@
+from saddlemix.cli import main
+
+main()

@@ -1,0 +1,44 @@
+"""`saddlemix derive` and `saddlemix regenerate`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Exit, Option
+
+from saddlemix.cli.options import ModelOptions, takes_model
+from saddlemix.errors import InputError
+
+
+@takes_model
+def derive(
+    options: ModelOptions,
+    format: Annotated[
+        Literal["text", "latex", "python"], Option(help="For reading, for a paper, or as code.")
+    ] = "text",
+) -> None:
+    """Print the free energy and the saddle-point equations."""
+    equations = options.model().equations()
+    print({"text": equations.__str__, "latex": equations.latex, "python": equations.source}[format]())
+
+
+def regenerate(
+    check: Annotated[bool, Option("--check", help="Write nothing, and fail if generated/ is stale.")] = False,
+) -> None:
+    """Derive the built-in solver modules again, in a checkout."""
+    from saddlemix.specialise import regenerate as generator
+
+    checkout = Path(generator.__file__).resolve().parents[1]
+    if not (checkout / "pyproject.toml").is_file():
+        raise InputError(
+            "regenerate works on a checkout of saddlemix, and this is an installed copy. In the checkout, "
+            "run `python -m saddlemix regenerate`, or install it with `pip install -e .`."
+        )
+    folder = checkout / "generated"
+    changed = list(generator.changes(folder)) if check else generator.regenerate(folder)
+    if not changed:
+        print(f"{folder} is up to date.")
+        return
+    print(f"{'Stale' if check else 'Rewrote'}: {', '.join(changed)}")
+    if check:
+        print("Run `saddlemix regenerate`.")
+        raise Exit(1)

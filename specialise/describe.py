@@ -1,0 +1,122 @@
+"""The equations of one two-class model, in the simplest form that its mixture allows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import sympy as sp
+
+from saddlemix.arrays import Array
+from saddlemix.derive import free_energy as spec
+from saddlemix.derive.indices import Total, entry
+from saddlemix.derive.terms import FreeEnergy
+from saddlemix.moments import BlockMoments, DenseMoments
+from saddlemix.problem import Problem
+from saddlemix.reduction import reduced
+from saddlemix.specialise import structures
+from saddlemix.specialise.derivation import joined_source
+from saddlemix.specialise.display import Written, distinct_parameters, finished, substituted, written
+from saddlemix.specialise.equations import Equations
+from saddlemix.specialise.reading import read
+from saddlemix.specialise.structures import k, y
+from saddlemix.two_class import sample_data
+
+
+@dataclass(frozen=True)
+class Setting:
+    """The free energy on one mixture, with the values of its symbols and notes on their meaning."""
+
+    energy: FreeEnergy
+    structure: str
+    values: Mapping[str, Array]
+    notes: tuple[str, ...]
+
+
+def equations_of(problem: Problem) -> Equations:
+    setting = setting_of(problem)
+    result = written(setting.energy, read(problem.loss).graph, read(problem.penalty).graph)
+    return presented(problem, setting, result, "")
+
+
+def presented(problem: Problem, setting: Setting, result: Written, regime: str) -> Equations:
+    formulas = problem.loss, problem.penalty
+    ((_, error), *others) = result.observables
+    share = entry("rho", k) if "rho_test" not in setting.values else entry("rho_test", k)
+    result = replace(result, observables=[(entry("test_error"), Total(share * error, k)), *others])
+    renamed = distinct_parameters(result)
+    result = result.mapped(lambda expr: substituted(expr, {y**2: sp.S.One, **renamed}))
+    params = {**problem.loss.params, **problem.penalty.params}
+    values = {new.name: np.array(params[old.name]) for old, new in renamed.items()}
+    result.definitions.extend((new, sp.Float(repr(params[old.name]), "")) for old, new in renamed.items())
+    loss, penalty = (f"{f.name} {f.role}" if f.name else f"a typed {f.role}" for f in formulas)
+    title = f"{loss[0].upper()}{loss[1:]} with {penalty}{regime}".replace("_", " ")
+    return Equations(
+        title,
+        *finished(result),
+        python=lambda: joined_source(formulas, setting.structure),
+        notes=setting.notes,
+        values={**setting.values, **values},
+    )
+
+
+def setting_of(problem: Problem) -> Setting:
+    moments, mixture, samples = problem.mixture.moments, problem.mixture, problem.training
+    assert not isinstance(moments, DenseMoments)
+    reduction = reduced(moments)
+    data, coordinates = sample_data(problem, reduction), dict(reduction.coordinates)
+    values = {"rho": data["rho"], "y": data["y"]}
+    energy = structures.one_output(spec.FREE_ENERGY)
+    notes = ["Cluster $k$ has the weight $rho$ and the label $y$. Its mean margin is $M$."]
+    if len(samples.share) > len(mixture.weights):
+        notes.append("Here each label and each scale of a cluster counts as a cluster.")
+    if mixture.label_noise or not np.array_equal(mixture.weights, mixture.test_weights):
+        clean = samples.class_index == mixture.class_index[samples.cluster]
+        within = (
+            clean
+            * samples.share
+            / np.maximum(np.bincount(samples.cluster, clean * samples.share), 1e-300)[samples.cluster]
+        )
+        values["rho_test"] = within * mixture.test_weights[samples.cluster]
+    if (data["kappa"] == 1).all():
+        energy = energy.rewritten(lambda expr: expr.xreplace({spec.kappa: sp.S.One}))
+    else:
+        values["kappa"] = data["kappa"]
+        notes.append("Its loss has the weight $kappa$.")
+    if not problem.fit_bias:
+        energy = structures.without_bias(energy)
+
+    basis = data["U"]
+    if basis.shape[1] == 1:
+        unit = np.abs(basis).max() * np.copysign(1, basis[:, 0] @ data["y"])
+        opposite = np.allclose(basis[:, 0] / unit, data["y"], rtol=0, atol=1e-12)
+        values |= {} if opposite else {"U": basis[:, 0] / unit}
+        energy = structures.spanned(energy, structures.MEANS, y if opposite else entry("U", k), None)
+        if opposite:
+            energy = energy.rewritten(
+                lambda expr: sp.expand_mul(expr).xreplace({y**2: sp.S.One}) if expr.has(y) else expr
+            )
+        notes.append(f"Its mean is ${'y' if opposite else 'U'}$ times a shared one.")
+        basis = np.array([unit])
+    if data["C"].shape[1] == 1:
+        uniform = np.allclose(data["C"], 1, rtol=0, atol=1e-12)
+        values |= {} if uniform else {"C": data["C"][:, 0]}
+        energy = structures.spanned(energy, structures.COVARIANCES, sp.S.One if uniform else entry("C", k), None)
+        notes.append("All share one covariance." if uniform else "Its covariance is $C$ times a shared one.")
+        coordinates["Delta"] = coordinates["Delta"][:, 0]
+    else:
+        coordinates["Delta"] = coordinates["Delta"] @ data["C"].T
+
+    if isinstance(moments, BlockMoments):
+        coordinates["Theta"] = basis @ coordinates["Theta"] @ basis.T
+        isotropic = len(moments.fractions) == 1
+        energy = structures.gaussian_means(structures.diagonal(energy, None if isotropic else structures.j))
+        if isotropic:
+            coordinates = {name: value[0] for name, value in coordinates.items() if name != "p"}
+            notes.append("The variance is $Delta$, and the means have the Gram matrix $Theta$.")
+        else:
+            notes.append("Block $j$ has the share $p$, the variance $Delta$ and the Gram matrix $Theta$.")
+    else:
+        coordinates["mu"] = coordinates["mu"] @ basis.T
+        energy = structures.diagonal(energy)
+        notes.append("Coordinate $j$ has the share $p$, the variance $Delta$ and the scaled mean $mu$.")
+    return Setting(energy, reduction.structure, values | coordinates, tuple(notes))

@@ -1,0 +1,182 @@
+"""Put a free energy and two convex functions together as `Equations`."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import sympy as sp
+
+from saddlemix.derive.closed_forms import closed_mean, readable, tidy
+from saddlemix.derive.envelope import integrand, optimum
+from saddlemix.derive.functions import Parameter
+from saddlemix.derive.gaussian import observe
+from saddlemix.derive.indices import Index, Total, entry, indices_of, name_of, total
+from saddlemix.derive.pieces import Graph
+from saddlemix.derive.stationarity import Half, envelope_symbol, loss_half, penalty_half
+from saddlemix.derive.terms import FreeEnergy, Mean, Term
+
+Pairs = list[tuple[sp.Expr, sp.Expr]]
+
+
+@dataclass(frozen=True)
+class Written:
+    """Equations as (left, right) pairs, before they are final."""
+
+    free_energy: sp.Expr
+    equations: Pairs
+    observables: Pairs
+    definitions: Pairs
+
+    def mapped(self, rule: Callable[[sp.Expr], sp.Expr]) -> "Written":
+        def both(pairs: Pairs) -> Pairs:
+            return [(rule(left), rule(right)) for left, right in pairs]
+
+        return Written(rule(self.free_energy), both(self.equations), both(self.observables), both(self.definitions))
+
+    def parts(self) -> list[sp.Expr]:
+        pairs = [*self.equations, *self.observables, *self.definitions]
+        return [self.free_energy, *(side for pair in pairs for side in pair)]
+
+
+def written(energy: FreeEnergy, loss: Graph, penalty: Graph) -> Written:
+    """Both halves of the equations, with every Gaussian mean that has a closed form in it."""
+    halves = {"loss": (loss_half(energy), loss), "penalty": (penalty_half(energy), penalty)}
+    result = Written(sum(half.observables["free_energy"] for half, _ in halves.values()), [], [], [])
+    for half, graph in halves.values():
+        equations = [
+            (sp.S.Zero, _without_common_factor(e.value)) if e.result is None else (e.result, e.value)
+            for e in half.equations
+        ]
+        observables = [(entry(n, *indices_of(v)), v) for n, v in half.observables.items() if n != "free_energy"]
+        uses = [half.observables["free_energy"], *(value for _, value in equations + observables)]
+        inline, definitions = _means(half, graph, uses)
+        result.equations.extend((_plain(left), _plain(right.xreplace(_both(inline)))) for left, right in equations)
+        result.observables.extend((left, right.xreplace(inline)) for left, right in observables)
+        result.definitions.extend(definitions)
+        result = result.mapped(partial(_in_shown_arguments, term=half.term))
+    return result
+
+
+def finished(result: Written) -> tuple[sp.Eq, tuple[sp.Eq, ...], tuple[sp.Eq, ...], tuple[sp.Eq, ...]]:
+    """The free energy, equations, definitions and observables in SymPy's own nodes."""
+    summed = result.mapped(_in_sums)
+
+    def equalities(pairs: Iterable[tuple[sp.Expr, sp.Expr]]) -> tuple[sp.Eq, ...]:
+        return tuple(sp.Eq(left, right, evaluate=False) for left, right in pairs)
+
+    (energy,) = equalities([(entry("f"), summed.free_energy)])
+    return energy, equalities(summed.equations), equalities(summed.definitions), equalities(summed.observables)
+
+
+def distinct_parameters(result: Written) -> dict[Parameter, Parameter]:
+    """A name for each of the user's parameters that none of our symbols has."""
+    symbols = set().union(*(part.atoms(sp.Symbol) for part in result.parts()))
+    parameters = sorted((symbol for symbol in symbols if isinstance(symbol, Parameter)), key=str)
+    ours = {symbol.name for symbol in symbols - set(parameters)} | {"f", "e", "pi", "π", "α", "λ", "lambda", "ρ"}
+    taken = ours | {parameter.name for parameter in parameters}
+    renamed = {}
+    for parameter in parameters:
+        candidates = (f"{parameter.name}_{number}" for number in range(len(taken) + 1))
+        name = next(c for c in candidates if c not in taken) if parameter.name in ours else parameter.name
+        renamed[parameter] = Parameter(name, real=True)
+    return renamed
+
+
+def substituted(expr: sp.Expr, values: Mapping[sp.Expr, sp.Expr]) -> sp.Expr:
+    """As `xreplace`, but erfc(−x) is not rewritten as 2 − erfc(x)."""
+    held = sp.Function("held")
+    replaced = expr.replace(sp.erfc, held).xreplace(dict(values))
+    return _restored(replaced, held)
+
+
+def _restored(expr: sp.Expr, held: type) -> sp.Expr:
+    return expr.xreplace({node: sp.erfc(node.args[0], evaluate=False) for node in expr.atoms(held)})
+
+
+def _means(half: Half, graph: Graph, uses: list[sp.Expr]) -> tuple[dict[sp.Expr, sp.Expr], Pairs]:
+    """The Gaussian means that are short enough to write in place, and the definitions of all else."""
+    term, best = half.term, optimum(half.term.envelope)
+    sites = [] if term.site is None else [term.site]
+    simple = _simple_arguments(term)
+    named = {s: entry(s.name, *(i for i in sites if i in indices_of(v))) for s, v in term.arguments.items()} | simple
+
+    def mean(of: sp.Expr) -> sp.Expr:
+        return closed_mean(best, graph, of)
+
+    def used(symbol: sp.Expr) -> bool:
+        return any(name_of(other) == name_of(symbol) for use in uses for other in use.atoms(sp.Indexed, sp.Symbol))
+
+    means = {symbol: mean(integrand(best, by)) for symbol, by in half.derivatives.items() if used(symbol)}
+    means |= {symbol: readable(observe(node, best, graph, mean)) for symbol, node in half.measured.items()}
+    means = {symbol: substituted(value, named) for symbol, value in means.items()}
+    inline = {
+        symbol: value
+        for symbol, value in means.items()
+        if half.derivatives.get(symbol) != ()
+        and (not value.has(sp.erfc, sp.Integral) or not isinstance(half.measured.get(symbol, Mean(0)), Mean))
+    }
+    definitions = [(named[symbol], value) for symbol, value in term.arguments.items() if symbol not in simple]
+    densities = _densities(means.values(), best.envelope.optimiser, named[best.envelope.variance], sites)
+    definitions += [(s, substituted(value, densities)) for s, value in means.items() if s not in inline]
+    return inline, definitions + [(name, density) for density, name in densities.items()]
+
+
+def _simple_arguments(term: Term) -> dict[sp.Symbol, sp.Expr]:
+    """The envelope's arguments that are one symbol, and so need no name of their own."""
+    return {s: v for s, v in term.arguments.items() if v.is_Symbol or isinstance(v, sp.Indexed)}
+
+
+def _in_shown_arguments(expr: sp.Expr, term: Term) -> sp.Expr:
+    """Psi_loss_q becomes Psi_loss_Q where q is just Q."""
+    names = {
+        name_of(envelope_symbol(term, [symbol])): f"{name_of(envelope_symbol(term))}_{name_of(value)}"
+        for symbol, value in _simple_arguments(term).items()
+    }
+    found = [s for s in expr.atoms(sp.Indexed, sp.Symbol) if name_of(s) in names]
+    return substituted(expr, {s: entry(names[name_of(s)], *indices_of(s)) for s in found})
+
+
+def _densities(
+    means: Iterable[sp.Expr], optimiser: sp.Symbol, variance: sp.Expr, sites: list[Index]
+) -> dict[sp.Expr, sp.Expr]:
+    """A name for the Gaussian factor that the integrals over one curved segment share."""
+    factors = {
+        factor
+        for mean in means
+        for integral in mean.atoms(sp.Integral)
+        for factor in integral.atoms(sp.exp)
+        if factor.has(variance)
+    }
+    letter = "G" if optimiser.name == "h" else "H"
+    return {
+        factor: sp.Function(f"{letter}{number}" if len(factors) > 1 else letter)(optimiser, *sites)
+        for number, factor in enumerate(sorted(factors, key=sp.default_sort_key), start=1)
+    }
+
+
+def _both(inline: Mapping[sp.Expr, sp.Expr]) -> dict[sp.Expr, sp.Expr]:
+    """The same means at the index of an equation's row too."""
+    at_rows = {}
+    for symbol, value in inline.items():
+        rows = {index: index.copy_number(2) for index in indices_of(symbol)}
+        at_rows[symbol.xreplace(rows)] = substituted(value, rows)
+    return {**inline, **at_rows}
+
+
+def _plain(expr: sp.Expr) -> sp.Expr:
+    """An equation's row index as the plain letter."""
+    return substituted(expr, {index: index.copy_number(0) for index in indices_of(expr)})
+
+
+def _without_common_factor(condition: sp.Expr) -> sp.Expr:
+    return sp.Mul(*(factor for factor in sp.Mul.make_args(condition) if not factor.is_positive))
+
+
+def _in_sums(expr: sp.Expr) -> sp.Expr:
+    def as_sum(body: sp.Expr, index: Index) -> sp.Expr:
+        if body.has(sp.Sum, sp.erfc) or body.is_Add:
+            scale, body = body.as_coeff_Mul()
+            return scale * Total(body, index).as_sum()
+        return total(tidy(body), index).replace(Total, lambda *parts: Total(*parts).as_sum())
+
+    return expr.replace(Total, as_sum)

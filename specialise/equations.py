@@ -1,0 +1,64 @@
+"""Derived equations as people read them."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+import sympy as sp
+
+from saddlemix.arrays import Array
+from saddlemix.specialise import typeset
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Equations:
+    """A specialised free energy, its saddle-point equations and its observables, each a `sympy.Eq`.
+
+    `definitions` explain the abbreviations in them. `values` gives this model's number or array for each
+    remaining symbol, by name. Iterating yields the saddle-point equations.
+    """
+
+    title: str
+    free_energy: sp.Eq
+    equations: tuple[sp.Eq, ...]
+    definitions: tuple[sp.Eq, ...]
+    observables: tuple[sp.Eq, ...]
+    python: Callable[[], str]
+    notes: tuple[str, ...] = ()  # ours, never a user's; $…$ marks a SymPy name
+    values: Mapping[str, Array] = field(default_factory=dict)
+    otherwise: "Equations | None" = None  # the other branch of a limit
+
+    def __iter__(self) -> Iterator[sp.Eq]:
+        return iter(self.equations)
+
+    def source(self) -> str:
+        """The generated Python that solves this model."""
+        return self.python()
+
+    def latex(self) -> str:
+        """An `align*` environment, which needs only amsmath."""
+        groups = [[typeset.latex_note(self.title)]]
+        groups += [[row for eq in section for row in typeset.latex_rows(eq)] for _, section in self._sections()]
+        groups.append([typeset.latex_note(note) for note in self.notes])
+        body = " \\\\[1.5ex]\n".join(" \\\\\n".join(rows) for rows in groups if rows)
+        own = f"\\begin{{align*}}\n{body}\n\\end{{align*}}"
+        return own if self.otherwise is None else f"{own}\n{self.otherwise.latex()}"
+
+    def __str__(self) -> str:
+        parts = [self.title.replace("$", "")]
+        parts += ["\n  ".join([heading, *map(typeset.text, section)]) for heading, section in self._sections()]
+        parts += ["\n".join(note.replace("$", "") for note in self.notes), str(self.otherwise or "")]
+        return "\n\n".join(part for part in parts if part)
+
+    __repr__ = __str__
+
+    def _repr_latex_(self) -> str:
+        return self.latex()
+
+    def _sections(self) -> list[tuple[str, tuple[sp.Eq, ...]]]:
+        sections = {
+            "Free energy": (self.free_energy,),
+            "Saddle-point equations": self.equations,
+            "Observables": self.observables,
+            "where": self.definitions,
+        }
+        return [(heading, section) for heading, section in sections.items() if section]
