@@ -111,6 +111,12 @@ def test_a_strong_lasso_leaves_the_majority_classifier():
     assert found.classes == (-1, 1)
 
 
+def test_weights_pinned_away_from_zero_leave_v_faint():
+    found = solve(UNEVEN, "Abs(z - 1)", "Abs(w - 1)", 0.2, 8)
+    assert 0 < found.V.max() < 1e-20
+    np.testing.assert_allclose(found.Q.ravel(), [1, 0.5])
+
+
 def test_faint_tails_set_a_flat_bias():
     whole = solve(sm.Mixture.opposite([1, 2]), "hinge", alpha=1, lam=40)
     gram = np.outer([1, 1, -1], [1, 1, -1])

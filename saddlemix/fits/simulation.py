@@ -64,7 +64,7 @@ class Simulation(Measurements):
 
         Pass the axes of `Solution.plot` to draw over the theory. `style` goes to Matplotlib's `errorbar`.
         """
-        from matplotlib import pyplot
+        from saddlemix.plots import AXIS_LABELS, pyplot_axes
 
         names = observables or ("test_error", "train_error")
         for name in names:
@@ -72,8 +72,8 @@ class Simulation(Measurements):
                 raise unknown_name("observable", name, OBSERVABLES)
         against_lam = np.unique(self.alpha).size == 1 < np.unique(self.lam).size
         if ax is None:
-            _, ax = pyplot.subplots()
-            ax.set(xlabel="λ" if against_lam else "α = n/d", xscale="log" if against_lam else "linear")
+            ax = pyplot_axes()
+            ax.set(xlabel=AXIS_LABELS["lam" if against_lam else "alpha"], xscale="log" if against_lam else "linear")
         for number, name in enumerate(names):
             label = f"{name.replace('_', ' ')}, fits at d = {self.d}"
             ax.errorbar(
@@ -82,7 +82,7 @@ class Simulation(Measurements):
                 np.ravel(getattr(self.stderr, name)),
                 **{"fmt": "o", "markersize": 4, "capsize": 2, "color": f"C{number}", "label": label, **style},
             )
-        ax.legend()
+        ax.legend(frameon=False)
         return ax
 
     def __repr__(self) -> str:

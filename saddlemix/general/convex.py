@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import ndtr
 from sympy import Expr
 
 from saddlemix.arrays import Array, Indices
@@ -26,7 +27,7 @@ class Proximal:
     value: Array  # f(x)
     slope: Array  # the subgradient of f that holds x in place
     x_response: Array  # ∂x/∂field
-    slope_response: Array  # ∂slope/∂field
+    slope_response: Array  # ∂slope/∂field off the kinks, whose share is `Convex.kink_response`
 
 
 class Convex:
@@ -87,7 +88,8 @@ class Convex:
                 x[at] = _newton(piece, x[at], low[at], high[at], field[at], a[at], c[at])
                 slope[at], curvature[at] = piece.slope(x[at]), piece.curvature(x[at])
         with np.errstate(divide="ignore", over="ignore"):  # the curvature may be 0
-            return Proximal(x, self.evaluate(x)[0], slope, 1 / (a + c * curvature), 1 / (a / curvature + c))
+            slope_response = np.where(free, 1 / (a / curvature + c), 0)
+        return Proximal(x, self.evaluate(x)[0], slope, 1 / (a + c * curvature), slope_response)
 
     def gaussian_prox(self, mean: Array, variance: Array, a: Array, c: Array) -> tuple[Indices, Array, Proximal]:
         """The proximal at quadrature nodes of field ~ N(mean, variance), with each node's row and weight.
@@ -110,6 +112,15 @@ class Convex:
         weight = (half * LEGENDRE[1] * np.exp(-(xi**2) / 2)).ravel() / np.sqrt(2 * np.pi)
         row = row.repeat(xi.shape[1])
         return row, weight, self.prox(mean[row] + spread[row] * xi.ravel(), a[row], c[row])
+
+    def kink_response(self, mean: Array, variance: Array, a: Array, c: Array) -> Array:
+        """The kinks' share of E ∂slope/∂field: their probability over c. No panel resolves it as c → 0."""
+        at, spread = np.flatnonzero(self.at_kink)[:, None], np.sqrt(np.maximum(variance, 1e-300))
+        low, high = ((a * self.x[end] + c * self.slope[end] - mean) / spread for end in (at, at + 1))
+        wide = np.where(low > 0, ndtr(-low) - ndtr(-high), ndtr(high) - ndtr(low)) / c
+        jump = (self.slope[at + 1] - self.slope[at]) / spread
+        narrow = jump * np.exp(-((low + high) ** 2) / 8) / np.sqrt(2 * np.pi)
+        return np.asarray(np.where(c * jump < 1e-5, narrow, wide).sum(0))
 
 
 convex = lru_cache(maxsize=16)(Convex)

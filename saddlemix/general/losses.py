@@ -61,7 +61,8 @@ class MarginLoss:
     def nodes(self, cases: Cases) -> Nodes:
         case, weight, z = self.function.gaussian_prox(*self._margins(cases))
         f = -cases.target[case] * z.slope[:, None]
-        return Nodes(case, weight, z.value, f, z.slope_response[:, None, None])
+        stiffness = z.slope_response + self.function.kink_response(*self._margins(cases))[case]
+        return Nodes(case, weight, z.value, f, stiffness[:, None, None])
 
     def train_errors(self, cases: Cases) -> Array:
         case, weight, z = self.function.gaussian_prox(*self._margins(cases))
