@@ -83,6 +83,16 @@ def test_the_zeros_are_those_of_coordinate_descent():
     np.testing.assert_array_equal(minimise(risk).weights == 0, expected == 0)
 
 
+@pytest.mark.parametrize("loss", ["square", "hinge", "squared_hinge"])
+def test_basis_pursuit_keeps_at_most_a_weight_for_each_sample(loss):
+    assert 0.2 < simulate(UNEVEN, loss, "lasso", alpha=0.5, lam=1e-5, d=100).nonzero_fraction < 0.5
+
+
+@pytest.mark.parametrize(("loss", "penalty"), [("hinge", "elastic_net"), ("squared_hinge", "lasso")])
+def test_a_risk_near_zero_is_minimised(loss, penalty):
+    assert simulate(UNEVEN, loss, penalty, alpha=1, lam=1e-4, d=60).train_error == 0
+
+
 def test_a_point_near_the_minimum_is_not_verified():
     risk = small_risk("logistic", "lasso")
     found = minimise(risk)

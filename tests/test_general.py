@@ -37,6 +37,7 @@ def test_reference_case(case):
         abs(W) ** 1.5,
         abs(abs(W - 1) + W / 3) + sympy.Max(0, W - 0.3) ** 2,
         sympy.Max(sympy.exp(-W), 1 - 2 * W),
+        3 * W**2 + abs(W) ** 1.5 / 3,
         sympy.log(sympy.cosh(W - 1)),
         sympy.log(1 + sympy.exp(40 * (2 - W))) / 40,
         sympy.Piecewise((W**4, abs(W - 0.5) <= 1), (sympy.oo, True)),

@@ -23,6 +23,9 @@ class Part:
 
 
 def anchor(function: Convex) -> float:
+    """Near the minimum where that is sure to exist, or a constant would swamp a solver's relative gap."""
+    if function.is_piecewise_quadratic:
+        return float(function.prox(np.zeros(1), 1e-15, 1).x[0])
     return float(np.clip(0, function.low, function.high))
 
 

@@ -16,6 +16,7 @@ MAX_PROGRAMS = 25
 CLARABEL = {
     "direct_solve_method": "faer",
     "max_threads": 1,
+    "static_regularization_constant": 1e-11,
     "tol_gap_abs": 1e-15,
     "tol_gap_rel": 1e-12,
     "tol_feas": 1e-12,
@@ -33,8 +34,10 @@ def quadratic_programs(risk: Risk, fit: Fit) -> Iterator[Fit]:
 
     for attempt in range(MAX_PROGRAMS):
         room = int(1.5 * d * 2**attempt)
+        # The solver's tolerances are in part absolute, and no one scale suits every risk at a small λ.
+        unit = min(risk.lam, 1) ** (1 if attempt % 2 else 0.5)
         columns = [
-            _step(risk, loss, signs[:, k], targets[:, k], fit.weights[:, k], fit.bias[k], room)
+            _step(risk, loss, signs[:, k], targets[:, k], fit.weights[:, k], fit.bias[k], room, unit)
             for k in range(len(fit.bias))
         ]
         solved = [column for column in columns if column is not None]
@@ -43,12 +46,12 @@ def quadratic_programs(risk: Risk, fit: Fit) -> Iterator[Fit]:
             proposal = Fit(weights, bias, slopes if risk.margin_loss else None)
             yield proposal
             fit = _line_search(risk, fit, proposal)
-        if room >= n and (exact or len(solved) < len(columns)):
+        if attempt and room >= n and (exact or len(solved) < len(columns)):
             return
 
 
 def _step(
-    risk: Risk, loss: Convex, sign: Array, target: Array, w: Array, b: float, room: int
+    risk: Risk, loss: Convex, sign: Array, target: Array, w: Array, b: float, room: int, unit: float
 ) -> tuple[Array, Array, Array] | None:
     """The weights, bias and loss slopes that minimise the second-order model of one output around (w, b).
 
@@ -69,7 +72,6 @@ def _step(
     link = (sign[kept, None] * risk.x[kept]) @ weights + sign[kept] * bias - target[kept] == margins
     constraints = [link, weights == split] + ([] if risk.problem.fit_bias else [bias == 0])
     objective = loss_model + (pull @ risk.x) @ weights + pull.sum() * bias + risk.lam * penalty_model
-    unit = min(risk.lam, 1)  # the solver's tolerances are in part absolute
     program = cp.Problem(cp.Minimize(objective / unit), constraints)
     try:
         program.solve(cp.CLARABEL, **CLARABEL)  # type: ignore[no-untyped-call]

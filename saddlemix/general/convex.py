@@ -138,20 +138,23 @@ def _newton(piece: Piece, x: Array, low: Array, high: Array, field: Array, a: Ar
 
 
 def _tabulate(piece: Piece) -> tuple[Array, Array, Array]:
-    """Points across a piece, f′ at them, and the running variation of log f″."""
-    offsets = np.append(0, np.geomspace(1e-30, 1e9, 2 if piece.is_quadratic else 220))
+    """Points across a piece, f′ at them, and the running variation of log f″.
+
+    Each summand of f counts alone, since a large quadratic one would mask the bends of the others.
+    """
+    offsets = np.zeros(1) if piece.is_quadratic else np.append(0, np.geomspace(1e-30, 1e9, 220))
     x = np.unique(np.concatenate([piece.low + offsets, piece.high - offsets]).clip(piece.low, piece.high))
-    if piece.is_quadratic:
-        x = np.unique([end for end in (piece.low, piece.high) if np.isfinite(end)])
     for _ in range(20):
         x = x[np.isfinite(x + piece.slope(x))]
-        slope, curvature = piece.slope(x), piece.curvature(x).clip(1e-12, 1e14)
-        bend = np.abs(np.diff(np.log(curvature)))
-        # A sharp bend can hide between two points, and then shows only in the rise of f′.
-        expected = 2 * np.maximum(curvature[1:], curvature[:-1]) * np.diff(x) + 1e-9 * (1 + np.abs(slope[1:]))
-        hidden = (np.diff(slope) > expected) & (curvature[1:] < 1e14) & (curvature[:-1] < 1e14)
+        bend, hidden = np.zeros(len(x) - 1), np.zeros(len(x) - 1, bool)
+        for slope_of, curvature_of in piece.terms:
+            slope, curvature = slope_of(x), np.abs(curvature_of(x)).clip(1e-12, 1e14)
+            bend = np.maximum(bend, np.abs(np.diff(np.log(curvature))))
+            # A sharp bend can hide between two points, and then shows only in the rise of the slope.
+            most = np.maximum(curvature[1:], curvature[:-1])
+            hidden |= (np.diff(slope) > 2 * most * np.diff(x) + 1e-9 * (1 + np.abs(slope[1:]))) & (most < 1e14)
         coarse = ((bend > BEND / 2) | hidden) & (np.diff(x) > 1e-9 * np.abs(x[1:]) + 1e-30)
-        table = x, slope, np.append(0, bend.cumsum())
+        table = x, piece.slope(x), np.append(0, bend.cumsum())
         if not coarse.any() or len(x) > 5000:
             break
         x = np.union1d(x, (x[1:] + x[:-1])[coarse] / 2)

@@ -26,6 +26,7 @@ class Piece:
     value: Function
     slope: Function
     curvature: Function
+    terms: list[tuple[Function, Function]]  # the slope and curvature of each summand that is not quadratic
 
 
 def smooth_pieces(expression: Expr) -> list[Piece]:
@@ -38,13 +39,20 @@ def smooth_pieces(expression: Expr) -> list[Piece]:
         if branch.has(sympy.oo):
             continue
         stable = branch.replace(sympy.log, _stable_log)
-        derivatives = (_function(stable.diff(x, order), x) for order in range(3))
-        value, slope, curvature = (_one_sided(derivative, low, high) for derivative in derivatives)
-        quadratic = bool(branch.is_polynomial(x) and sympy.degree(branch, x) <= 2)
-        pieces.append(Piece(low, high, branch, quadratic, value, slope, _zero_for_nan(curvature)))
+        curved = [
+            _derivatives(term, x, low, high)[1:]
+            for term in sympy.Add.make_args(sympy.expand_mul(stable))
+            if not (term.is_polynomial(x) and sympy.degree(term, x) <= 2)
+        ]
+        pieces.append(Piece(low, high, branch, not curved, *_derivatives(stable, x, low, high), curved))
     if not pieces:
         raise InputError(f"{expression} is finite at one point at most. Allow an interval of values.")
     return pieces
+
+
+def _derivatives(formula: Expr, x: Expr, low: float, high: float) -> tuple[Function, Function, Function]:
+    value, slope, curvature = (_one_sided(_function(formula.diff(x, n), x), low, high) for n in range(3))
+    return value, slope, _zero_for_nan(curvature)
 
 
 def _function(expression: Expr, x: Expr) -> Function:
