@@ -65,8 +65,8 @@ def _density(edge: sp.Expr) -> sp.Expr:
 
 
 def _polynomial(best: Optimum, segment: Segment, integrand: sp.Expr) -> list[sp.Expr]:
-    """The integrand's coefficients as a quadratic in ξ, or zeros where it is none."""
-    if not segment.is_straight:
+    """The integrand's coefficients as a quadratic in ξ, or zeros if the segment is curved or has no mass."""
+    if not segment.is_straight or (segment.is_kink and best.g_weight == 0):
         return [sp.S.Zero] * 3
     straight = line(best, segment)
     along = {
@@ -94,7 +94,9 @@ def _integral(best: Optimum, segment: Segment, integrand: sp.Expr) -> sp.Expr:
         weighted = integrand.xreplace({x_response: sp.S.One, g_response: curvature})
     else:
         weighted = integrand * stiffness
-    body = textbook(weighted.xreplace({height: segment.value, g: rate})) * _optimiser_density(best, segment)
+    body = textbook(weighted.xreplace({height: segment.value, g: rate, xi: best.edge(x, rate)})) * _optimiser_density(
+        best, segment
+    )
     constant, body = body.as_independent(x, as_Add=False)
     optimiser = best.envelope.optimiser
     integral = sp.Integral(body.xreplace({x: optimiser}), (optimiser, segment.lower, segment.upper))

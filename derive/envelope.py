@@ -50,6 +50,8 @@ class Optimum:
 
 def optimum(envelope: Envelope) -> Optimum:
     optimiser = envelope.optimiser
+    if optimiser == envelope.field:
+        return Optimum(envelope, sp.S.One, sp.S.Zero, sp.S.Zero)
     tangent = envelope.objective.xreplace({Convex(optimiser): g * optimiser})
     stationary = sp.expand(tangent.diff(optimiser).xreplace({optimiser: x}))
     field = sp.expand(envelope.field - stationary / stationary.diff(envelope.field))
@@ -64,6 +66,8 @@ def integrand(best: Optimum, by: Sequence[sp.Symbol]) -> sp.Expr:
     if not symbols:
         return best.on_graph(envelope.objective)
     first, *rest = symbols
+    if envelope.optimiser == envelope.field and not rest:  # nothing is optimised: Stein's lemma serves for kinks too
+        return g if first == envelope.mean else g * xi / (2 * best.deviation)
     # The objective is stationary, so the optimiser's own movement drops out of the first derivative.
     if first == envelope.variance:
         result = _along_field(best.on_graph(envelope.objective.diff(envelope.field))) / 2

@@ -134,7 +134,7 @@ def graph(pieces: Sequence[Piece], values: Values) -> Graph:
         segments += [*_kink(arc.lower, arc.value, arriving, arc.lower_slope), arc]
         arriving = arc.upper_slope
     segments += _kink(arcs[-1].upper, arcs[-1].value, arriving, sp.oo)
-    return Graph(tuple(segments), _slopes_at_zero(segments, values))
+    return Graph(tuple(segments), slopes_at_zero(segments, values))
 
 
 def end_values(piece: Piece, values: Values) -> tuple[sp.Expr, sp.Expr]:
@@ -146,10 +146,14 @@ def end_values(piece: Piece, values: Values) -> tuple[sp.Expr, sp.Expr]:
         direct = piece.value.xreplace({x: end})
         if isfinite(evaluate(direct, values)):
             return direct
-        exact = {symbol: sp.Rational(repr(value)) for symbol, value in values.items()}
-        return sp.limit(textbook(piece.value).xreplace(exact), x, end.xreplace(exact), side)
+        return exact_limit(piece.value, end, values, side)
 
     return limit(piece.lower, "+"), limit(piece.upper, "-")
+
+
+def exact_limit(expr: sp.Expr, at: sp.Expr, values: Values, side: str = "+") -> sp.Expr:
+    exact = {symbol: sp.Rational(repr(value)) for symbol, value in values.items()}
+    return sp.limit(textbook(expr).xreplace(exact), x, at.xreplace(exact), side)
 
 
 def _kink(at: sp.Expr, value: sp.Expr, arriving: sp.Expr, leaving: sp.Expr) -> list[Segment]:
@@ -157,7 +161,7 @@ def _kink(at: sp.Expr, value: sp.Expr, arriving: sp.Expr, leaving: sp.Expr) -> l
     return [] if smooth else [Segment(at, at, value.xreplace({x: at}), arriving, leaving)]
 
 
-def _slopes_at_zero(segments: Sequence[Segment], values: Values) -> tuple[sp.Expr, sp.Expr]:
+def slopes_at_zero(segments: Sequence[Segment], values: Values) -> tuple[sp.Expr, sp.Expr]:
     slopes = []
     for segment in segments:
         lower, upper = evaluate(segment.lower, values), evaluate(segment.upper, values)
@@ -266,7 +270,7 @@ def _knots(cell: Piece, switches: Sequence[sp.Expr], values: Values) -> list[sp.
     lower, upper = evaluate(cell.lower, values), evaluate(cell.upper, values)
     knots: dict[float, sp.Expr] = {}
     for switch in switches:
-        for root in _roots(replace(cell, value=switch), values):
+        for root in roots(replace(cell, value=switch), values):
             at = evaluate(root, values)
             if lower < at < upper and not any(
                 isclose(at, old, abs_tol=1e-14, rel_tol=1e-12) for old in (lower, upper, *knots)
@@ -275,7 +279,7 @@ def _knots(cell: Piece, switches: Sequence[sp.Expr], values: Values) -> list[sp.
     return [knots[at] for at in sorted(knots)]
 
 
-def _roots(piece: Piece, values: Values) -> list[sp.Expr]:
+def roots(piece: Piece, values: Values) -> list[sp.Expr]:
     if not piece.value.has(x) or piece.value.has(sp.oo, -sp.oo):
         return []
     if degree(piece.value) > 2:
@@ -301,7 +305,7 @@ def _numerical_roots(piece: Piece, values: Values) -> list[sp.Expr]:
     points, signs = points[clear], np.sign(heights[clear])
     crossings = np.flatnonzero(signs[1:] != signs[:-1])
     _check_count(len(crossings))
-    roots = [brentq(function, points[i], points[i + 1], xtol=1e-17, maxiter=500) for i in crossings]
+    found = [brentq(function, points[i], points[i + 1], xtol=1e-17, maxiter=500) for i in crossings]
     return [
-        sp.Rational(repr(short)) if function(short := round(root, 4)) == 0 else sp.Float(root, 17) for root in roots
+        sp.Rational(repr(short)) if function(short := round(root, 4)) == 0 else sp.Float(root, 17) for root in found
     ]

@@ -9,12 +9,29 @@ if TYPE_CHECKING:
     from saddlemix.bayes import bayes_error
     from saddlemix.mixture import Block, Mixture
     from saddlemix.model import Model
+    from saddlemix.separability import separability_threshold
     from saddlemix.solution import Solution
 
-__all__ = ["Block", "ConvergenceError", "InputError", "Mixture", "Model", "Solution", "bayes_error"]
+__all__ = [
+    "Block",
+    "ConvergenceError",
+    "InputError",
+    "Mixture",
+    "Model",
+    "Solution",
+    "bayes_error",
+    "separability_threshold",
+]
 
 # Loaded on first use, so that `saddlemix --help` imports no numerical library.
-_HOMES = {"Block": "mixture", "Mixture": "mixture", "Model": "model", "Solution": "solution", "bayes_error": "bayes"}
+_HOMES = {
+    "Block": "mixture",
+    "Mixture": "mixture",
+    "Model": "model",
+    "Solution": "solution",
+    "bayes_error": "bayes",
+    "separability_threshold": "separability",
+}
 
 
 def __getattr__(name: str) -> object:

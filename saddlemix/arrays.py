@@ -38,6 +38,12 @@ def real_number(name: str, value: ArrayLike) -> float:
     return float(array)
 
 
+def whole_number(name: str, value: object, least: int) -> int:
+    if not isinstance(value, int | np.integer) or value < least:
+        raise InputError(f"{name} must be a whole number, at least {least}, not {value!r}.")
+    return int(value)
+
+
 def non_negative(name: str, value: ArrayLike, *, allow_inf: bool = False) -> Array:
     array = real_array(name, value, allow_inf=allow_inf)
     if (array < 0).any():

@@ -11,6 +11,25 @@ Role = Literal["loss", "penalty"]
 VARIABLES: dict[Role, str] = {"loss": "z", "penalty": "w"}
 
 
+# What a function becomes in a limit:
+#   fitted   a loss, as λ → 0: the constraint that it be least, or that the margin be 1 if it has an exponential tail
+#   free     a penalty, as λ → 0: only its constraint
+#   far      a penalty, as the weights grow: its leading power
+#   stiff    a penalty, as λ → ∞: the constraint that it be least, unless that is only at 0
+#   ridge_on_domain, ridge_on_cone   a ridge under the constraint of the penalty, or of its far form
+Variant = Literal["fitted", "free", "far", "stiff", "ridge_on_domain", "ridge_on_cone"]
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What the limits need to know of a function."""
+
+    minimisers: tuple[float, float] | None  # None if it only tends to its least value
+    least: float
+    degree_at_zero: float  # of a penalty that is least at 0 alone
+    variants: tuple[Variant, ...]
+
+
 @dataclass(frozen=True)
 class Setting:
     """A parameter of a built-in function, with the range in which that function keeps its shape."""
@@ -38,6 +57,7 @@ class Formula:
     name: str | None  # in the catalogue, or None for a user's expression
     definition: "str | Expr"
     params: Mapping[str, float]
+    variant: Variant | None = None
 
     def expression(self) -> "Expr":
         """The function of the real symbol z (a loss) or w (a penalty), with the parameters put in."""

@@ -1,8 +1,7 @@
-"""What a generated module offers, and where to find the one for a formula."""
+"""What a generated module offers."""
 
 from collections.abc import Callable, Mapping
-from importlib import import_module
-from typing import Any, NamedTuple, Protocol, cast
+from typing import Any, NamedTuple, Protocol
 
 from saddlemix.formula import Formula
 
@@ -44,12 +43,6 @@ class HalfModule(Protocol):
 
 
 def module_name(formula: Formula, structure: str) -> str:
-    return f"loss_{formula.name}" if formula.role == "loss" else f"penalty_{formula.name}_{structure}"
-
-
-def half_module(formula: Formula, structure: str) -> HalfModule:
-    if formula.name is not None:
-        return cast(HalfModule, import_module(f"saddlemix.generated.{module_name(formula, structure)}"))
-    from saddlemix.specialise.derivation import derived_module
-
-    return derived_module(formula, structure)
+    return "_".join(
+        filter(None, [formula.role, formula.name, formula.variant, structure * (formula.role == "penalty")])
+    )

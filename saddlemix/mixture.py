@@ -192,6 +192,15 @@ class Mixture:
         joint: Array = self.weights[:, None] * labels
         return joint
 
+    @property
+    def typical_variance(self) -> float:
+        """The mean variance of a coordinate, which sets the scale of λ."""
+        moments = self.moments
+        if isinstance(moments, DenseMoments):
+            return float(self.weights @ np.einsum("kii->ki", moments.covariances).mean(axis=1))
+        fractions = moments.fractions if isinstance(moments, BlockMoments) else None
+        return float(self.weights @ np.average(moments.variances, axis=1, weights=fractions))
+
     def class_number(self, label: object, argument: str) -> int:
         """The place of a label in `classes`. It may be given as text, as files and commands give it."""
         for number, known in enumerate(self.classes.tolist()):

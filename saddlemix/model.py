@@ -1,7 +1,7 @@
 """A classifier on a mixture: the object that users solve, derive and check."""
 
 from collections.abc import Mapping
-from importlib import import_module
+from functools import cached_property
 from math import prod
 from typing import TYPE_CHECKING, Literal
 
@@ -9,7 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from saddlemix.arrays import Array, non_negative
+from saddlemix.backends import solver_for
 from saddlemix.errors import ConvergenceError, InputError, unknown_name
+from saddlemix.limits import Solver
 from saddlemix.mixture import Mixture
 from saddlemix.naming import formulas
 from saddlemix.problem import ClassWeight, Problem, class_weights
@@ -18,10 +20,12 @@ from saddlemix.solution import Solution
 if TYPE_CHECKING:
     from sympy import Expr
 
+    from saddlemix.checks import Report
     from saddlemix.fits import Simulation
     from saddlemix.specialise.equations import Equations
 
 MAX_RESULT_BYTES = 4e9
+OnFailure = Literal["raise", "nan"]
 
 
 class Model:
@@ -65,33 +69,59 @@ class Model:
         lam: ArrayLike,
         *,
         solver: Literal["generated", "general"] = "generated",
-        on_failure: Literal["raise", "nan"] = "raise",
+        on_failure: OnFailure = "raise",
+        digits: int | None = None,
     ) -> Solution:
         """The observables at each point of `alpha` and `lam`, which broadcast.
 
-        A point that cannot be solved raises `ConvergenceError`, or is NaN with `on_failure="nan"`.
+        `lam=0`, `lam=inf` and `alpha=inf` are the limits. A point that cannot be solved raises `ConvergenceError`,
+        or is NaN with `on_failure="nan"`. With `digits`, the observables are mpmath numbers of that precision.
         """
         _check_choice("solver", solver, ("generated", "general"))
         _check_choice("on_failure", on_failure, ("raise", "nan"))
         alphas, lams = self._points(alpha, lam)
-        if self.problem.outputs > 1 and solver == "generated":
-            raise InputError('More than one output needs solver="general".')
-        backend = import_module("saddlemix.general" if solver == "general" else "saddlemix.two_class")
-        flat: Solution = backend.solve(self.problem, alphas.flatten(), lams.flatten())
-        if on_failure == "raise" and not flat.converged.all():
-            failed = np.flatnonzero(~flat.converged)
-            others = f" and at {len(failed) - 1} other points" if len(failed) > 1 else ""
-            raise ConvergenceError(
-                f"No solution was found at alpha={flat.alpha[failed[0]]:g}, lam={flat.lam[failed[0]]:g}{others}. "
-                'Try less extreme values, or keep the other points with on_failure="nan".'
-            )
+        if digits is not None:
+            from saddlemix import polish
+
+            _refuse_limits("digits", alphas, lams)
+            polish.check_request(self.problem, digits)
+        if solver == "general":
+            from saddlemix import general
+
+            _refuse_limits('solver="general"', alphas, lams)
+            flat = general.solve(self.problem, alphas.flatten(), lams.flatten())
+        else:
+            flat = self._solver.solve(alphas.flatten(), lams.flatten())
+        _raise_on_failure(flat, on_failure)
+        return (flat if digits is None else polish.polished(self.problem, flat, digits)).reshaped(alphas.shape)
+
+    def optimal_lam(self, alpha: ArrayLike, *, on_failure: OnFailure = "raise") -> Solution:
+        """The solution at the λ with the least test error, for each `alpha`. That λ may be 0 or inf."""
+        from saddlemix.optimum import optimal_solution
+
+        _check_choice("on_failure", on_failure, ("raise", "nan"))
+        alphas, _ = self._points(alpha, 1.0)
+        if np.isinf(alphas).any():
+            raise InputError("At alpha=inf every finite lam gives the same classifier. Use solve(inf, 0).")
+        flat = optimal_solution(self._solver, alphas.flatten())
+        _raise_on_failure(flat, on_failure)
         return flat.reshaped(alphas.shape)
 
-    def equations(self) -> "Equations":
-        """The specialised free energy and its saddle-point equations, as SymPy objects."""
-        from saddlemix.specialise.describe import equations_of
+    def equations(self, *, alpha: float | None = None, lam: float | None = None) -> "Equations":
+        """The specialised free energy and its saddle-point equations, as SymPy objects.
 
-        return equations_of(self.problem)
+        They hold for all α and λ. `lam=0`, `lam=inf` or `alpha=inf` gives those of that limit instead.
+        """
+        from saddlemix.specialise import describe, describe_limits
+
+        if (alpha, lam) == (None, None):
+            return describe.equations_of(self.problem)
+        if alpha == np.inf and lam is None:
+            return describe_limits.on_population(self.problem)
+        if alpha is None and lam in (0, np.inf):
+            limit = describe_limits.with_infinite_penalty if lam else describe_limits.without_penalty
+            return limit(self.problem)
+        raise InputError("The equations hold for every alpha and lam. Give one of lam=0, lam=inf, alpha=inf, or none.")
 
     def simulate(
         self,
@@ -109,13 +139,26 @@ class Model:
         """
         from saddlemix.fits import simulate
 
-        return simulate(self.problem, *self._points(alpha, lam), d=d, seeds=seeds, seed=seed, n_jobs=n_jobs)
+        alphas, lams = self._points(alpha, lam)
+        _refuse_limits("simulate", alphas, lams)
+        return simulate(self.problem, alphas, lams, d=d, seeds=seeds, seed=seed, n_jobs=n_jobs)
+
+    def check(self, alpha: float = 2.0, lam: float = 0.3, *, d: int = 200, seeds: int = 12) -> "Report":
+        """Run the cross-checks that apply at one point, among them `seeds` real fits (0 for none) in `d` dimensions."""
+        from saddlemix.checks import Case, run
+
+        return run(Case.of(self, alpha, lam, d=d, seeds=seeds))
+
+    @cached_property
+    def _solver(self) -> Solver:
+        return solver_for(self.problem)
 
     def _points(self, alpha: ArrayLike, lam: ArrayLike) -> tuple[Array, Array]:
-        alphas, lams = non_negative("alpha", alpha), non_negative("lam", lam)
-        for name, values in (("alpha", alphas), ("lam", lams)):
-            if not values.size or not values.all():
-                raise InputError(f"{name} must be a positive number, or an array of at least one.")
+        alphas, lams = non_negative("alpha", alpha, allow_inf=True), non_negative("lam", lam, allow_inf=True)
+        if not alphas.size or not lams.size:
+            raise InputError(f"{'lam' if alphas.size else 'alpha'} is empty. Give at least one value.")
+        if not alphas.all():
+            raise InputError("alpha must be positive: with no samples there is nothing to fit.")
         try:
             shape = np.broadcast_shapes(alphas.shape, lams.shape)
         except ValueError:
@@ -135,6 +178,21 @@ class Model:
     def __repr__(self) -> str:
         loss, penalty = (f.name or str(f.definition) for f in (self.problem.loss, self.problem.penalty))
         return f"Model({self.mixture!r}, loss={loss!r}, penalty={penalty!r})"
+
+
+def _raise_on_failure(flat: Solution, on_failure: OnFailure) -> None:
+    if on_failure == "raise" and not flat.converged.all():
+        failed = np.flatnonzero(~flat.converged)
+        others = f" and at {len(failed) - 1} other points" if len(failed) > 1 else ""
+        raise ConvergenceError(
+            f"No solution was found at alpha={flat.alpha[failed[0]]:g}, lam={flat.lam[failed[0]]:g}{others}. "
+            'Try less extreme values, or keep the other points with on_failure="nan".'
+        )
+
+
+def _refuse_limits(tool: str, alpha: Array, lam: Array) -> None:
+    if not (np.isfinite(alpha + lam) & (lam > 0)).all():
+        raise InputError(f"{tool} takes no limit: it needs a finite alpha, and a finite, positive lam.")
 
 
 def _check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:

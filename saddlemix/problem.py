@@ -1,6 +1,6 @@
 """What every solver is given: a mixture, a loss, a penalty, and whether there is a bias."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -44,17 +44,18 @@ class Problem:
         weights = np.ones(len(self.mixture.classes)) if self.class_weights is None else self.class_weights
         return sample_kinds(self.mixture.label_shares, self.mixture.scales, weights)
 
-    def test_errors(self, by_scale: Array) -> tuple[Array, Array]:
+    def test_errors(self, by_scale: Array, number: Callable[[Array], Array] = np.asarray) -> tuple[Array, Array]:
         """The test error (n,) and class errors (n, classes), from each cluster's error at each scale (K, S, n).
 
         A class's error mixes its clusters by their test weights, or by their own if it has none in the test set.
+        `number` converts the weights, for sums beyond double precision.
         """
         mixture = self.mixture
-        by_cluster = np.einsum("s,ksn->nk", mixture.scales.weights, by_scale)
+        by_cluster = (number(mixture.scales.weights) @ by_scale).T
         members = mixture.class_index[:, None] == np.arange(len(mixture.classes))
         tested = members * mixture.test_weights[:, None]
-        within = np.where(tested.any(axis=0), tested, members * mixture.weights[:, None])
-        return by_cluster @ mixture.test_weights, by_cluster @ (within / within.sum(axis=0))
+        within = number(np.where(tested.any(axis=0), tested, members * mixture.weights[:, None]))
+        return by_cluster @ number(mixture.test_weights), by_cluster @ (within / within.sum(axis=0))
 
 
 def class_weights(mixture: Mixture, class_weight: ClassWeight) -> Array | None:

@@ -127,22 +127,34 @@ class Saddle:
         old = unknowns.T.copy()
         given, floor = self._problem(points, None)
         _, matrix = self._loss_half(old, given, floor, level)
-        force, doubt = self._force(given), np.zeros(len(points))
-        if self.paired < len(old):
-            doubt = 4e-16 * force / matrix[self.paired, self.paired]
-            if (tails := self.loss.module.tails) and (doubt > 1e-12 * np.sqrt(old[self.variance])).any():
-                doubt[np.isfinite(imbalance(tails(given, self.loss.params, 0)))] = 0
         share = self._variance_floor(old, floor) / old[self.variance].min(axis=0)
         if (share > 1e-12).any():  # one fixed-point step takes the floor out again
             new, _ = self._penalty_half(given, level)
             new[self.positive] += LEAST_FLOOR**2
             old[: self.paired] = np.where(share > 1e-12, new, old[: self.paired])
+        doubt = self._sharpen(old, given, matrix[self.paired]) if self.paired < len(old) else np.zeros(len(points))
         halves = [side.module.observables(given, side.params, level) for side in (self.loss, self.penalty)]
-        extras = {"floored": share > 1e-6, "force": force, "doubt": doubt}
+        extras = {"floored": share > 1e-6, "force": self._force(given), "doubt": doubt}
         return {**given, **halves[0], **halves[1], **extras, "free_energy": sum(h["free_energy"] for h in halves)}
 
+    def _sharpen(self, old: Array, given: Given, gradient: Array) -> Array:
+        """Return the doubt in the first unknown with a condition, after removing it where that can be done."""
+        paired = self.paired
+        doubt: Array = 4e-16 * self._force(given) / gradient[paired]
+        blurred = doubt > 1e-9 * np.sqrt(old[self.variance].min(axis=0))
+        if blurred.any():
+            # Where everything is tiny, the condition is linear, and its constant term is 0 rather than rounding.
+            linear = -np.einsum("an,an->n", gradient[:paired], old[:paired]) / gradient[paired]
+            tiny = blurred & (np.abs(old).max(axis=0) < 1e-8) & (np.abs(old[paired] - linear) < 1e-13) & (doubt < 1e-12)
+            old[paired, tiny], doubt[tiny] = linear[tiny], 0
+            if tails := self.loss.module.tails:
+                doubt[np.isfinite(imbalance(tails(given, self.loss.params, 0)))] = 4e-16
+        return doubt
+
     def _variance_floor(self, old: Array, floor: Array | float) -> Array:
-        lowest: Array = floor + (RESOLUTION * old[self.paired :].sum(axis=0)) ** 2
+        # An unknown that is 0 but for noise must not pass that noise on.
+        size = np.maximum(np.abs(old[self.paired :]).sum(axis=0) - 1e-6, 0)
+        lowest: Array = floor + (RESOLUTION * size) ** 2
         return lowest
 
     def _force(self, given: Given) -> Array:
@@ -164,7 +176,7 @@ class Saddle:
         """The conjugates and conditions, with their Jacobian. Adds the unknowns and conjugates to `given`."""
         given.update(self.unknowns.split(old))
         equations = self.loss.module.equations(given, self.loss.params, level)
-        forces, jacobian = _stacked(equations, self.unknowns, old.shape[1])
+        forces, jacobian = stacked(equations, self.unknowns, old.shape[1])
         forces[self.variance] += LEAST_FLOOR**2
         forces[self.curvature] += floor
         given.update(self.conjugates.split(forces))
@@ -189,16 +201,16 @@ class Saddle:
 
     def _penalty_half(self, given: Given, level: int) -> tuple[Array, Array]:
         equations = self.penalty.module.equations(given, self.penalty.params, level)
-        return _stacked(equations, self.conjugates, given[self.penalty.module.VARIABLES[0]].shape[-1])
+        return stacked(equations, self.conjugates, given[self.penalty.module.VARIABLES[0]].shape[-1])
 
 
 def _at(given: Given, points: Indices) -> dict[str, Any]:
     return {name: value if value.shape[-1] == 1 else value[..., points] for name, value in given.items()}
 
 
-def _stacked(equations: Linearised, layout: Layout, count: int) -> tuple[Array, Array]:
+def stacked(equations: Linearised, layout: Layout, count: int, kind: type = float) -> tuple[Array, Array]:
     """Blocks beyond the layout are left out: they belong to a variable that is held fixed."""
-    values, jacobian = np.empty((layout.size, count)), np.empty((layout.size, layout.size, count))
+    values, jacobian = np.empty((layout.size, count), kind), np.empty((layout.size, layout.size, count), kind)
     places = layout.rows.values()
     for rows, value, blocks in zip(places, equations.values, equations.jacobian, strict=False):
         values[rows] = value

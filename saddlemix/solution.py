@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from saddlemix.problem import Problem
 
 OBSERVABLES = ("test_error", "train_error", "train_loss", "free_energy", "nonzero_fraction")
+_RESULTS = (*OBSERVABLES, "converged", "m", "Q", "V", "bias", "class_errors", "accuracy")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,7 +45,7 @@ class Solution:
 
     def __post_init__(self) -> None:
         if not self.accuracy.size:
-            object.__setattr__(self, "accuracy", np.zeros_like(self.alpha))
+            object.__setattr__(self, "accuracy", np.zeros(np.shape(self.alpha)))
 
     @classmethod
     def blank(cls, problem: "Problem", alpha: Array, lam: Array) -> Self:
@@ -61,6 +62,19 @@ class Solution:
         self.converged[points] = True
         for name, value in values.items():
             getattr(self, name)[points] = value
+
+    def absorb(self, points: Indices, other: "Solution") -> None:
+        """Record another flat solution at these points, keeping this one's α and λ."""
+        for name in _RESULTS:
+            getattr(self, name)[points] = getattr(other, name)
+
+    def blank_out(self, points: Indices) -> None:
+        for name in _RESULTS:
+            getattr(self, name)[points] = False if name == "converged" else np.nan
+
+    def taken(self, points: Indices) -> Self:
+        """Some of the points of a flat solution."""
+        return replace(self, **{name: getattr(self, name)[points] for name in ("alpha", "lam", *_RESULTS)})
 
     def reshaped(self, shape: tuple[int, ...]) -> Self:
         """The same points, arranged in `shape`."""

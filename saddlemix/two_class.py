@@ -1,10 +1,14 @@
 """The generated solver for one output: from a problem to the saddle-point equations, and back to a solution."""
 
+from functools import partial
+
 import numpy as np
 
 from saddlemix.arrays import Array, Mask
+from saddlemix.critical import critical_alpha
 from saddlemix.errors import InputError
-from saddlemix.halves import Given, half_module
+from saddlemix.halves import Given
+from saddlemix.lookup import half_module
 from saddlemix.moments import DenseMoments
 from saddlemix.numerics.newton import find_roots
 from saddlemix.problem import Problem
@@ -15,20 +19,19 @@ from saddlemix.solution import OBSERVABLES, Solution
 _CHUNK_VALUES = 250_000  # numbers in the largest arrays of one batch of points: enough to fill the cache
 
 
-def solve(problem: Problem, alpha: Array, lam: Array) -> Solution:
-    """The solution at flat arrays of points, with NaN at any that failed."""
-    moments = problem.mixture.moments
-    if isinstance(moments, DenseMoments):
-        raise InputError('Dense covariances need solver="general".')
-    reduction = reduced(moments)
-    system = _system(problem, reduction, alpha, lam)
+def solve(problem: Problem, alpha: Array, lam: Array, near: Solution | None = None) -> Solution:
+    """The solution at flat arrays of points, with NaN at any that failed. One at points `near` them saves time."""
+    reduction = reduction_of(problem)
+    system = saddle_of(problem, reduction, alpha, lam)
     solution = Solution.blank(problem, alpha, lam)
     nodes = [3 if side.module.EXACT else 60 for side in (system.loss, system.penalty)]
-    cost = nodes[0] * len(system.data["rho"]) + nodes[1] * len(reduction.coordinates["p"]) + 2 * system.unknowns.size**2
-    batches = np.array_split(np.arange(len(alpha)), min(len(alpha), 1 + len(alpha) * cost // _CHUNK_VALUES))
+    cost = nodes[0] * len(system.data["rho"]) + nodes[1] * len(system.data["p"]) + 2 * system.unknowns.size**2
+    batch = max(1, _CHUNK_VALUES // cost)
     with np.errstate(all="ignore"):  # trial steps may overflow; Newton's method rejects them
-        for points in batches:
-            roots = find_roots(system, points)
+        guess = None if near is None else _unknowns(near, system, reduction)
+        for first in range(0, len(alpha), batch):
+            points = np.arange(first, min(first + batch, len(alpha)))
+            roots = find_roots(system, points, None if guess is None else guess[points])
             for level in set(roots.level[roots.converged].tolist()):
                 chosen = roots.converged & (roots.level == level)
                 found = system.observe(roots.unknowns[chosen], points[chosen], level)
@@ -36,6 +39,29 @@ def solve(problem: Problem, alpha: Array, lam: Array) -> Solution:
                 trusted = np.isfinite(values["free_energy"] + values["train_error"]) & _bias_is_resolved(found)
                 solution.fill(points[chosen][trusted], {name: value[trusted] for name, value in values.items()})
     return solution
+
+
+def threshold(problem: Problem) -> float:
+    """The α up to which the loss, a constraint, can be met under the constraint of the penalty, a ridge."""
+    reduction = reduction_of(problem)
+    variances = reduction.coordinates["Delta"].max(axis=1)
+    least_variance = variances[variances > 1e-12 * variances.max()].min()
+    with np.errstate(all="ignore"):
+        return critical_alpha(partial(saddle_of, problem, reduction), least_variance)
+
+
+def reduction_of(problem: Problem) -> Reduction:
+    if isinstance(problem.mixture.moments, DenseMoments):
+        raise InputError('Dense covariances need solver="general".')
+    return reduced(problem.mixture.moments)
+
+
+def _unknowns(near: Solution, system: Saddle, reduction: Reduction) -> Array:
+    shared = np.linalg.pinv(reduction.C).T
+    parts = [near.m[..., 0] @ reduction.U, near.Q[..., 0, 0] @ shared, near.V[..., 0, 0] @ shared, near.bias]
+    unknowns = np.hstack(parts)[:, : system.unknowns.size]
+    usable = np.isfinite(unknowns).all(axis=1) & (unknowns[:, system.positive] > 0).all(axis=1)
+    return np.where(usable[:, None], unknowns, system.start(np.arange(1)))
 
 
 def sample_data(problem: Problem, reduction: Reduction) -> dict[str, Array]:
@@ -54,7 +80,7 @@ def _positive(scales: Array) -> Array:
     return np.maximum(scales, LEAST_VARIANCE)
 
 
-def _system(problem: Problem, reduction: Reduction, alpha: Array, lam: Array) -> Saddle:
+def saddle_of(problem: Problem, reduction: Reduction, alpha: Array, lam: Array) -> Saddle:
     samples = sample_data(problem, reduction)
     data = {name: value[..., None] for name, value in (samples | reduction.coordinates).items()}
     means, covariances = reduction.U.shape[1], reduction.C.shape[1]

@@ -22,12 +22,17 @@ from saddlemix.specialise.structures import STRUCTURES
 def source(formula: Formula, structure: str, energy: FreeEnergy = FREE_ENERGY) -> str:
     """The module for a loss, or for a penalty on a structure."""
     what = f"the {formula.name} {formula.role}" if formula.name else f"a {formula.role}"
+    what += f", in its {formula.variant} form," if formula.variant else ""
     where = f" on a mixture of kind {structure}" if formula.role == "penalty" else ""
     graph = read(formula).graph
     pieces = [
-        f"    {python(s.value)}  for {python(s.lower)} < x < {python(s.upper)}" for s in graph.segments if not s.is_kink
+        f"    {python(s.value)}  for x from {python(s.lower)} to {python(s.upper)}"
+        for s in graph.segments
+        if not s.is_kink or len(graph.segments) == 1
     ]
-    title = "\n".join([f"The equations of {what}{where}. With x for {VARIABLES[formula.role]}, it is\n", *pieces, ""])
+    title = "\n".join(
+        [f"The equations of {(what + where).rstrip(',')}. With x for {VARIABLES[formula.role]}, it is\n", *pieces, ""]
+    )
     return _source(formula.role, graph, structure, energy, title)
 
 

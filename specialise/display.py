@@ -174,7 +174,7 @@ def _without_common_factor(condition: sp.Expr) -> sp.Expr:
 
 def _in_sums(expr: sp.Expr) -> sp.Expr:
     def as_sum(body: sp.Expr, index: Index) -> sp.Expr:
-        if body.has(sp.Sum, sp.erfc) or body.is_Add:
+        if body.has(sp.Sum, sp.erfc, sp.exp) or body.is_Add:
             scale, body = body.as_coeff_Mul()
             return scale * Total(body, index).as_sum()
         return total(tidy(body), index).replace(Total, lambda *parts: Total(*parts).as_sum())

@@ -26,6 +26,7 @@ class Equations:
     notes: tuple[str, ...] = ()  # ours, never a user's; $…$ marks a SymPy name
     values: Mapping[str, Array] = field(default_factory=dict)
     otherwise: "Equations | None" = None  # the other branch of a limit
+    expansion: sp.Eq | None = None  # the test error at large α, where it has a closed form
 
     def __iter__(self) -> Iterator[sp.Eq]:
         return iter(self.equations)
@@ -59,6 +60,7 @@ class Equations:
             "Free energy": (self.free_energy,),
             "Saddle-point equations": self.equations,
             "Observables": self.observables,
+            "To first order in 1/alpha": () if self.expansion is None else (self.expansion,),
             "where": self.definitions,
         }
         return [(heading, section) for heading, section in sections.items() if section]

@@ -2,23 +2,24 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import sympy as sp
 
 from saddlemix.derive.functions import Parameter
-from saddlemix.derive.pieces import Graph, split, x
+from saddlemix.derive.pieces import Graph, Values, split, x
 from saddlemix.errors import InputError
-from saddlemix.formula import VARIABLES, Formula, Role
+from saddlemix.formula import VARIABLES, Formula, Role, Shape, Variant
 from saddlemix.specialise.convexity import convex_graph
+from saddlemix.specialise.limit_cases import shape_of, variant_graph
 from saddlemix.specialise.parser import exact, parse
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Reading:
-    expression: sp.Expr  # of `pieces.x`, with symbolic parameters
     graph: Graph
+    values: Values  # of the parameters' symbols
     used: frozenset[str]  # the names of its parameters
 
 
@@ -28,7 +29,21 @@ def read(formula: Formula) -> Reading:
         if not isinstance(formula.definition, str | sp.Expr):
             kind = type(formula.definition).__name__
             raise InputError(f"must be a name, a string or a SymPy expression, not a {kind}.")
-        return _read(formula.role, formula.definition, tuple(sorted(formula.params.items())))
+        return _varied(_read(formula.role, formula.definition, tuple(sorted(formula.params.items()))), formula.variant)
+
+
+@lru_cache(maxsize=256)
+def _varied(reading: Reading, variant: Variant | None) -> Reading:
+    if variant is None:
+        return reading
+    graph = variant_graph(reading.graph, variant, reading.values)
+    assert graph is not None
+    return replace(reading, graph=graph)
+
+
+@lru_cache(maxsize=256)
+def shape(reading: Reading, role: Role) -> Shape:
+    return shape_of(reading.graph, role, reading.values)
 
 
 def numeric_expression(formula: Formula) -> sp.Expr:
@@ -51,7 +66,7 @@ def _read(role: Role, definition: str | sp.Expr, params: tuple[tuple[str, float]
         expression, _ = parse(definition, variable | symbols | {name: numbers[name] for name in exponents})
     values = {symbols[name]: value for name, value in params}
     graph = convex_graph(split(expression, values), values, VARIABLES[role])
-    return Reading(expression, graph, frozenset(used - set(variable)))
+    return Reading(graph, values, frozenset(used - set(variable)))
 
 
 def _exact(params: Mapping[str, float]) -> dict[str, sp.Expr]:

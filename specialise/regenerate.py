@@ -1,14 +1,17 @@
 """Write generated/ from the catalogue."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
+from saddlemix.derive.pieces import Graph
 from saddlemix.files import replacing
-from saddlemix.formula import Entry, Formula, Role
+from saddlemix.formula import Entry, Formula, Role, Shape
 from saddlemix.halves import module_name
 from saddlemix.specialise.catalogue import LOSSES, PENALTIES
 from saddlemix.specialise.derivation import source
 from saddlemix.specialise.modules import BANNER
+from saddlemix.specialise.reading import read, shape
 from saddlemix.specialise.structures import STRUCTURES
 
 CATALOGUE: dict[Role, Mapping[str, Entry]] = {"loss": LOSSES, "penalty": PENALTIES}
@@ -16,14 +19,20 @@ CATALOGUE: dict[Role, Mapping[str, Entry]] = {"loss": LOSSES, "penalty": PENALTI
 
 def generated_files() -> dict[str, str]:
     """The text of each file, by name."""
-    files = {"__init__.py": _index()}
-    for role, entries in CATALOGUE.items():
-        for name, entry in entries.items():
-            formula = Formula(role, name, entry.definition, entry.defaults)
-            for structure in STRUCTURES:
-                file = f"{module_name(formula, structure)}.py"
-                if file not in files:
-                    files[file] = source(formula, structure)
+    files, shared = {}, {}
+    owners: dict[tuple[Role, Graph, str], str] = {}
+    plain = [Formula(role, n, e.definition, e.defaults) for role in CATALOGUE for n, e in CATALOGUE[role].items()]
+    shapes = {formula: shape(read(formula), formula.role) for formula in plain}
+    varied = [replace(formula, variant=variant) for formula in plain for variant in shapes[formula].variants]
+    for formula in plain + varied:
+        for structure in STRUCTURES if formula.role == "penalty" else ["blocks"]:
+            name = module_name(formula, structure)
+            owner = owners.setdefault((formula.role, read(formula).graph, structure), name)
+            if owner == name:
+                files[f"{name}.py"] = source(formula, structure)
+            else:
+                shared[name] = owner
+    files["__init__.py"] = _index(shapes, shared)
     return files
 
 
@@ -46,9 +55,26 @@ def regenerate(folder: Path) -> list[str]:
     return list(changed)
 
 
-def _index() -> str:
-    lines = [BANNER, '"""The generated modules, and the catalogue that they came from."""', ""]
-    lines += ["from saddlemix.formula import Entry, Setting", "", "CATALOGUE = {"]
-    for role, entries in CATALOGUE.items():
-        lines += [f"    {role!r}: {{", *(f"        {name!r}: {entry!r}," for name, entry in entries.items()), "    },"]
-    return "\n".join([*lines, "}", ""])
+def _index(shapes: Mapping[Formula, Shape], shared: Mapping[str, str]) -> str:
+    def by_role(name: str, kind: str, value: Callable[[Formula], object]) -> Iterator[str]:
+        yield f"{name}: dict[str, dict[str, {kind}]] = {{"
+        for role in CATALOGUE:
+            yield f"    {role!r}: {{"
+            yield from (f"        {formula.name!r}: {value(formula)!r}," for formula in shapes if formula.role == role)
+            yield "    },"
+        yield "}\n"
+
+    return "\n".join(
+        [
+            BANNER,
+            '"""The generated modules, and the catalogue that they came from."""\n',
+            "from math import inf\n",
+            "from saddlemix.formula import Entry, Setting, Shape\n",
+            *by_role("CATALOGUE", "Entry", lambda formula: CATALOGUE[formula.role][str(formula.name)]),
+            *by_role("SHAPES", "Shape", shapes.get),
+            "# Limits that turned out the same as another case, with the module that serves both.",
+            "SHARED = {",
+            *(f"    {name!r}: {owner!r}," for name, owner in shared.items()),
+            "}\n",
+        ]
+    )

@@ -23,6 +23,7 @@ _NAMES = {
     "train_loss": r"\epsilon_{\ell}",
     "nonzero_fraction": r"\epsilon_{\neq 0}",
     "mean_loss_h": r"\bar{\ell}",
+    "mean_loss_omega": r"\bar{\ell}",
 }
 
 

@@ -18,7 +18,9 @@ _FITTED_POINTS = 8
 def curve(
     options: ModelOptions,
     alpha: Annotated[str, Option(help="Samples per dimension: 2, or 1,2,4, or START:STOP:COUNT[:log].")] = "0.1:6:60",
-    lam: Annotated[str, Option(help="The penalty's strength, in the same forms. With several alphas, a grid.")] = "0.1",
+    lam: Annotated[
+        str, Option(help="The penalty's strength, in the same forms, or optimal. 0 and inf are limits.")
+    ] = "0.1",
     output: Annotated[Path | None, Option(help="Write the table to a .csv or .json file.")] = None,
     plot: Annotated[Path | None, Option(help="Draw the curve to a .png, .pdf or .svg file.")] = None,
     show: Annotated[list[str] | None, Option(metavar="OBSERVABLE", help="What to draw.  [default: the errors]")] = None,
@@ -35,10 +37,15 @@ def curve(
 
     out.check_destination("--output", output, out.TABLES)
     out.check_destination("--plot", plot, out.PICTURES)
-    alphas, lams = np.array(axis("--alpha", alpha)), np.array(axis("--lam", lam))
+    alphas, lams = np.array(axis("--alpha", alpha)), np.array([np.nan] if lam == "optimal" else axis("--lam", lam))
     model = options.model()
     floor = bayes_error(model.mixture, alphas) if bayes else None
-    solution = model.solve(alphas, lams[:, None], solver=solver, on_failure=on_failure)
+    if lam != "optimal":
+        solution = model.solve(alphas, lams[:, None], solver=solver, on_failure=on_failure)
+    elif solver == "generated":
+        solution = model.optimal_lam(alphas, on_failure=on_failure)
+    else:
+        raise InputError("--lam optimal needs the generated solver.")
     frame, shown = solution.to_frame(), list(_SHOWN)
     if floor is not None:
         frame["bayes_error"] = np.broadcast_to(floor, solution.alpha.shape).ravel()
@@ -62,7 +69,7 @@ def curve(
             along = alphas if len(alphas) >= len(lams) else lams
             values = floor if along is alphas else np.full(len(lams), np.min(floor))
             axes.plot(np.sort(along), np.asarray(values)[np.argsort(along)], "k:", label="Bayes error")
-        held = f", λ = {lams[0]:g}" if len(lams) == 1 else f", α = {alphas[0]:g}" if len(alphas) == 1 else ""
+        held = f", λ = {lam}" if len(lams) == 1 else f", α = {alphas[0]:g}" if len(alphas) == 1 else ""
         axes.set_title(f"{options.loss[:40]} loss, {options.penalty[:40]} penalty{held}", parse_math=False)
         axes.legend(frameon=False)
         out.write_picture(axes, plot)

@@ -15,9 +15,11 @@ def derive(
     format: Annotated[
         Literal["text", "latex", "python"], Option(help="For reading, for a paper, or as code.")
     ] = "text",
+    lam: Annotated[float | None, Option(metavar="0|inf", help="Show the equations of this limit.")] = None,
+    alpha: Annotated[float | None, Option(metavar="inf", help="Show the equations of this limit.")] = None,
 ) -> None:
     """Print the free energy and the saddle-point equations."""
-    equations = options.model().equations()
+    equations = options.model().equations(alpha=alpha, lam=lam)
     print({"text": equations.__str__, "latex": equations.latex, "python": equations.source}[format]())
 
 

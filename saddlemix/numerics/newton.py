@@ -47,9 +47,11 @@ class Roots(NamedTuple):
     level: Indices  # of the quadrature that each point needed
 
 
-def find_roots(system: System, points: Indices) -> Roots:
+def find_roots(system: System, points: Indices, guess: Array | None = None) -> Roots:
+    """The roots at these points. A `guess` replaces the cold start: it can save time, and changes nothing else."""
+    start = system.start(points) if guess is None else guess
     rough = TOLERANCE if system.finest_level == 0 else 1e-3
-    unknowns, converged = _iterate(system, system.start(points), points, None, 0, rough, _COLD_STEPS)
+    unknowns, converged = _iterate(system, start, points, None, 0, rough, _COLD_STEPS)
     if not converged.all():
         hard = ~converged
         unknowns[hard], converged[hard] = _follow_path(system, points[hard], rough)

@@ -1,0 +1,177 @@
+"""Polish a two-class solution to many digits, with the generated equations run in mpmath."""
+
+import ast
+from dataclasses import replace
+from fractions import Fraction
+from operator import itemgetter
+from types import SimpleNamespace
+from typing import Any
+
+import mpmath
+import numpy as np
+
+from saddlemix.errors import ConvergenceError, InputError
+from saddlemix.formula import Formula
+from saddlemix.halves import Linearised
+from saddlemix.moments import BlockMoments
+from saddlemix.numerics.precise import library
+from saddlemix.problem import Problem
+from saddlemix.saddle import Layout, stacked
+from saddlemix.solution import OBSERVABLES, Solution
+from saddlemix.specialise.derivation import source
+
+MAX_DIGITS = 500
+_MOST_GUARD_DIGITS = 1000
+_FINEST_LEVEL = 6
+
+
+def check_request(problem: Problem, digits: object) -> None:
+    if not isinstance(digits, int | np.integer) or not 16 <= digits <= MAX_DIGITS:
+        raise InputError(f"digits must be a whole number from 16 to {MAX_DIGITS}, not {digits!r}.")
+    mixture = problem.mixture
+    if problem.outputs > 1 or not isinstance(mixture.moments, BlockMoments) or mixture.scales.distribution is not None:
+        raise InputError("digits needs two classes, an isotropic or block mixture, and no distribution of scales.")
+
+
+def polished(problem: Problem, rough: Solution, digits: int) -> Solution:
+    """The flat solution `rough`, with arrays of mpmath numbers that have `digits` correct digits."""
+    names = (*OBSERVABLES, "m", "Q", "V", "bias", "class_errors")
+    arrays: dict[str, Any] = {name: getattr(rough, name).astype(object) for name in names}
+    shown = mpmath.mp.clone()
+    shown.dps = digits
+    for point in np.flatnonzero(rough.converged):
+        found = _Polisher(problem, rough.taken(np.array([point])), digits).run()
+        for name, value in found.items():
+            arrays[name][point] = np.frompyfunc(shown.mpf, 1, 1)(np.reshape(value, arrays[name].shape[1:]))
+    return replace(rough, **arrays)
+
+
+class _Polisher:
+    """Newton's method on one point, with an order parameter for each cluster, so that no basis is rounded."""
+
+    def __init__(self, problem: Problem, rough: Solution, digits: int) -> None:
+        self.problem, self.rough, self.digits = problem, rough, digits
+        self.mp = mpmath.mp.clone()
+        count = len(problem.mixture.weights)
+        self.conjugates = Layout.of(dict.fromkeys(("m_hat", "Q_hat", "V_hat"), count))
+        self.layout = Layout.of({**dict.fromkeys("mQV", count), **({"b": None} if problem.fit_bias else {})})
+        self.positive = self.layout.marking(("Q", "V"))
+
+    def run(self) -> dict[str, Any]:
+        mp, rough = self.mp, self.rough
+        if rough.Q.min() < 1e-100:
+            raise self._failure("W is 0 there, or too small for a starting point")
+        start = np.hstack([rough.m.ravel(), rough.Q.ravel(), rough.V.ravel(), rough.bias.ravel()])[: self.layout.size]
+        unknowns = np.array([mp.mpf(value) for value in start], dtype=object)
+        self._prepare(guard=15)
+        level, settled = 0, False
+        for _ in range(40):
+            step, size, lost = self._step(unknowns, level)
+            if lost + 10 > mp.dps - self.digits:
+                self._prepare(guard=lost + 15)
+                continue
+            grown = [mp.exp(one) for one in step[self.positive] / unknowns[self.positive]] * unknowns[self.positive]
+            unknowns = unknowns + step
+            unknowns[self.positive] = grown
+            # Newton's method and the quadrature both double the digits, so half of them are enough before a step.
+            small = size < mp.mpf(10) ** (-(self.digits + 5) / 2)
+            if small and (settled or (self.loss.EXACT and self.penalty.EXACT)):
+                return self._observe(unknowns, level)
+            settled = small or size < 1e-9
+            level += settled and not (self.loss.EXACT and self.penalty.EXACT)
+            if level > _FINEST_LEVEL:
+                break
+        raise self._failure("the digits did not settle")
+
+    def _failure(self, reason: str) -> ConvergenceError:
+        point = f"alpha={self.rough.alpha[0]:g}, lam={self.rough.lam[0]:g}"
+        return ConvergenceError(f"The solution at {point} cannot be polished to {self.digits} digits: {reason}.")
+
+    def _prepare(self, guard: int) -> None:
+        if guard > _MOST_GUARD_DIGITS:
+            raise self._failure("its bias is too flat")
+        self.mp.dps = self.digits + guard
+        problem, mixture, samples = self.problem, self.problem.mixture, self.problem.training
+        assert isinstance(mixture.moments, BlockMoments)
+        self.loss, self.penalty = self._module(problem.loss), self._module(problem.penalty)
+        members = np.eye(len(mixture.weights))[samples.cluster]
+        constants = {
+            "U": members,
+            "C": members * samples.scale[:, None],
+            "rho": samples.share,
+            "kappa": samples.weight,
+            "y": problem.encoded(samples.class_index)[:, 0],
+            "p": mixture.moments.fractions,
+            "Delta": mixture.moments.variances.T,
+            "Theta": mixture.moments.grams,
+            "alpha": self.rough.alpha[0],
+            "lam": self.rough.lam[0],
+            "b": 0.0,
+        }
+        self.data = {name: self._exact(np.asarray(value)[..., None]) for name, value in constants.items()}
+        self.params = {
+            name: self._exact(value) for f in (problem.loss, problem.penalty) for name, value in f.params.items()
+        }
+
+    def _exact(self, values: Any) -> Any:
+        """Floats as the numbers that were meant: 0.1 is 1/10, and 1/3 is a third."""
+
+        def meant(value: float) -> Any:
+            simple = Fraction(value).limit_denominator(10**6)
+            ratio = simple if abs(simple - value) <= 5e-16 * abs(value) else Fraction(repr(float(value)))
+            return self.mp.mpf(ratio.numerator) / ratio.denominator
+
+        return np.frompyfunc(meant, 1, 1)(values)
+
+    def _module(self, formula: Formula) -> Any:
+        tree = ast.parse(source(formula, "blocks"))
+        tree.body = [node for node in tree.body if not isinstance(node, ast.ImportFrom)]
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Constant) and isinstance(node.value, float):
+                raise InputError(f"digits needs exact knots, and the {formula.role} has one that is found numerically.")
+            if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div) and isinstance(node.right, ast.Constant):
+                node.right = ast.Call(ast.Name("mpf", ast.Load()), [node.right], [])  # or 1/3 would be a float
+        names = {**library(self.mp), "mpf": self.mp.mpf, "itemgetter": itemgetter, "Linearised": Linearised}
+        names |= dict.fromkeys(("Any", "Given", "Tails"))
+        exec(compile(ast.fix_missing_locations(tree), "<saddlemix polish>", "exec"), names)
+        return SimpleNamespace(**names)
+
+    def _forces(self, unknowns: Any, level: int) -> tuple[dict[str, Any], Any, Any]:
+        given = self.data | self.layout.split(unknowns[:, None])
+        forces, jacobian = stacked(self.loss.equations(given, self.params, level), self.layout, 1, object)
+        return given | self.conjugates.split(forces), forces[:, 0], jacobian[..., 0]
+
+    def _step(self, unknowns: Any, level: int) -> tuple[Any, Any, int]:
+        """Newton's step, its relative size, and the digits that rounding would take from it."""
+        mp, paired = self.mp, self.conjugates.size
+        given, forces, matrix = self._forces(unknowns, level)
+        new, response = stacked(self.penalty.equations(given, self.params, level), self.conjugates, 1, object)
+        matrix[:paired] = response[..., 0] @ matrix[:paired] - np.eye(paired, len(unknowns), dtype=int)
+        residual = np.append(new[:, 0] - unknowns[:paired], forces[paired:])
+        spread = mp.sqrt(min(given["Q"].ravel()))
+        unit = np.abs(unknowns) + spread
+        unit[self.positive] = unknowns[self.positive]
+        force = mp.sqrt(given["alpha"][0] * given["Q_hat"].sum())
+        rows = np.append(unit[:paired], [force] * (len(unknowns) - paired))
+        scaled = matrix * unit / rows[:, None]
+        lost = -mp.log10(min(np.abs(scaled).max(axis=1))) + np.log10(np.abs(self.rough.Q).max() + 1)
+        if lost + 10 > mp.dps - self.digits:
+            return None, None, int(lost) + 1
+        step = np.array(list(mp.lu_solve(mp.matrix(scaled.tolist()), mp.matrix(list(-residual / rows)))), dtype=object)
+        return step * unit, np.abs(step).max(), 0
+
+    def _observe(self, unknowns: Any, level: int) -> dict[str, Any]:
+        given, _, _ = self._forces(unknowns, level)
+        halves = [module.observables(given, self.params, level) for module in (self.loss, self.penalty)]
+        found = {**halves[0], **halves[1], "free_energy": halves[0]["free_energy"] + halves[1]["free_energy"]}
+        mixture = self.problem.mixture
+        scales, members = mixture.scales.values, np.eye(len(mixture.weights))
+        tests = {
+            "U": members.repeat(len(scales), axis=0),
+            "C": (members[:, None] * scales[:, None]).reshape(-1, len(members)),
+            "y": self.problem.targets.repeat(len(scales)),
+        }
+        given |= {name: self._exact(value[..., None]) for name, value in tests.items()}
+        errors = self.loss.site_observables(given, self.params, level)["error"].reshape(-1, len(scales), 1)
+        found["test_error"], found["class_errors"] = self.problem.test_errors(errors, self._exact)
+        return found | {"m": given["m"], "Q": given["Q"], "V": given["V"], "bias": given["b"]}
