@@ -110,6 +110,9 @@ def observables(given: Given, params: Given, level: int) -> Given:
 
     # Gaussian means; Psi_x_y is the envelope's derivative by x and y
     Psi_loss = mass_1*(v/2 - x_1 + 1) + mass_2*v*(dg_2**2*q*spread_2 + g_2**2)/2
+    Psi_loss_M = g_2*mass_2 - mass_1
+    Psi_loss_q = dg_2*mass_2/2
+    Psi_loss_v = -mass_1/2 - mass_2*(dg_2**2*q*spread_2 + g_2**2)/2
     mean_loss_h = mass_1*(1 - x_1)
     wrong_h = normal_tail(-(-M - v)/sd)
 
@@ -120,8 +123,14 @@ def observables(given: Given, params: Given, level: int) -> Given:
     train_loss = einsum("kn->n", factor_2)
     factor_3 = Psi_loss*kappa*rho
     free_energy = einsum("kn->n", factor_3)*alpha
+    factor_4 = Psi_loss_M*kappa*rho*y
+    m_hat = -einsum("kn,kin->in", factor_4, U)*alpha
+    factor_5 = Psi_loss_v*kappa**2*rho
+    Q_hat = -2*einsum("kn,kgn->gn", factor_5, C)*alpha
+    factor_6 = Psi_loss_q*kappa*rho
+    V_hat = 2*einsum("kn,kgn->gn", factor_6, C)*alpha
 
-    return {"train_error": train_error, "train_loss": train_loss, "free_energy": free_energy}
+    return {"train_error": train_error, "train_loss": train_loss, "free_energy": free_energy, "m_hat": m_hat, "Q_hat": Q_hat, "V_hat": V_hat}
 
 
 def site_observables(given: Given, params: Given, level: int) -> Given:

@@ -103,11 +103,14 @@ def observables(given: Given, params: Given, level: int) -> Given:
     def slopes_1(x: Any) -> Any:
         s1 = sigmoid(-x)
         return -s1, s1*sigmoid(x)
-    weight_1, _, x_1, g_1, _, _ = line_nodes(slopes_1, 1, v, M, sd, ((0, -1),), level)
+    weight_1, _, x_1, g_1, _, dg_1 = line_nodes(slopes_1, 1, v, M, sd, ((0, -1),), level)
 
     # Gaussian means; Psi_x_y is the envelope's derivative by x and y
     shared_1 = softplus(-x_1)
     Psi_loss = average(weight_1, g_1**2*v/2 + shared_1)
+    Psi_loss_M = average(weight_1, g_1)
+    Psi_loss_q = average(weight_1, dg_1)/2
+    Psi_loss_v = -average(weight_1, g_1**2)/2
     mean_loss_h = average(weight_1, shared_1)
     wrong_h = normal_tail(-(-M - v*sigmoid(0))/sd)
 
@@ -118,8 +121,14 @@ def observables(given: Given, params: Given, level: int) -> Given:
     train_loss = einsum("kn->n", factor_2)
     factor_3 = Psi_loss*kappa*rho
     free_energy = einsum("kn->n", factor_3)*alpha
+    factor_4 = Psi_loss_M*kappa*rho*y
+    m_hat = -einsum("kn,kin->in", factor_4, U)*alpha
+    factor_5 = Psi_loss_v*kappa**2*rho
+    Q_hat = -2*einsum("kn,kgn->gn", factor_5, C)*alpha
+    factor_6 = Psi_loss_q*kappa*rho
+    V_hat = 2*einsum("kn,kgn->gn", factor_6, C)*alpha
 
-    return {"train_error": train_error, "train_loss": train_loss, "free_energy": free_energy}
+    return {"train_error": train_error, "train_loss": train_loss, "free_energy": free_energy, "m_hat": m_hat, "Q_hat": Q_hat, "V_hat": V_hat}
 
 
 def site_observables(given: Given, params: Given, level: int) -> Given:

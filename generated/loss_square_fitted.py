@@ -94,14 +94,23 @@ def observables(given: Given, params: Given, level: int) -> Given:
 
     # Gaussian means; Psi_x_y is the envelope's derivative by x and y
     Psi_loss = v*(dg_1**2*q + g_1**2)/2
+    Psi_loss_M = g_1
+    Psi_loss_q = dg_1/2
+    Psi_loss_v = -(dg_1**2*q + g_1**2)/2
 
     # Observables
     train_error = 0
     train_loss = 0
     factor_1 = Psi_loss*kappa*rho
     free_energy = einsum("kn->n", factor_1)*alpha
+    factor_2 = Psi_loss_M*kappa*rho*y
+    m_hat = -einsum("kn,kin->in", factor_2, U)*alpha
+    factor_3 = Psi_loss_v*kappa**2*rho
+    Q_hat = -2*einsum("kn,kgn->gn", factor_3, C)*alpha
+    factor_4 = Psi_loss_q*kappa*rho
+    V_hat = 2*einsum("kn,kgn->gn", factor_4, C)*alpha
 
-    return {"train_error": train_error, "train_loss": train_loss, "free_energy": free_energy}
+    return {"train_error": train_error, "train_loss": train_loss, "free_energy": free_energy, "m_hat": m_hat, "Q_hat": Q_hat, "V_hat": V_hat}
 
 
 def site_observables(given: Given, params: Given, level: int) -> Given:

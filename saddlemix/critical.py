@@ -21,7 +21,7 @@ def critical_alpha(saddle_at: Callable[[Array, Array], Saddle], least_variance: 
 
     At λ = 0 itself the size of W is free. But α is smooth in λ, so four weak ridges extrapolate to it.
     """
-    system = _ForAlpha(saddle_at(np.ones(4), 1e-4 * least_variance * np.arange(1, 5)))
+    system = _ForAlpha(saddle_at(np.ones(4), 1e-4 * least_variance * np.linspace(1.0, 4.0, 4)))
     roots = find_roots(system, np.arange(4))
     return float(roots.unknowns[:, system.slot] @ [4, -6, 4, -1]) if roots.converged.all() else np.nan
 

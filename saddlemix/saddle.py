@@ -126,16 +126,32 @@ class Saddle:
         """
         old = unknowns.T.copy()
         given, floor = self._problem(points, None)
-        _, matrix = self._loss_half(old, given, floor, level)
-        share = self._variance_floor(old, floor) / old[self.variance].min(axis=0)
-        if (share > 1e-12).any():  # one fixed-point step takes the floor out again
-            new, _ = self._penalty_half(given, level)
+        given.update(self.unknowns.split(old))
+        of_loss = self.loss.module.observables(given, self.loss.params, level)
+        forces = np.empty((self.paired, len(points)))
+        for name, rows in self.conjugates.rows.items():
+            forces[rows] = of_loss[name]
+        self._adopt(forces, given, floor)
+        least_variance, force = old[self.variance].min(axis=0), self._force(given)
+        share = self._variance_floor(old, floor) / least_variance
+        doubt = 4e-16 * force / forces[self.curvature].sum(axis=0) * (self.paired < len(old))
+        if ((share > 1e-12) | (doubt > 1e-11 * np.sqrt(least_variance))).any():
+            _, matrix = self._loss_half(old, given, floor, level)
+            new, _ = self._penalty_half(given, level)  # one fixed-point step takes the floor out again
             new[self.positive] += LEAST_FLOOR**2
             old[: self.paired] = np.where(share > 1e-12, new, old[: self.paired])
-        doubt = self._sharpen(old, given, matrix[self.paired]) if self.paired < len(old) else np.zeros(len(points))
-        halves = [side.module.observables(given, side.params, level) for side in (self.loss, self.penalty)]
-        extras = {"floored": share > 1e-6, "force": self._force(given), "doubt": doubt}
-        return {**given, **halves[0], **halves[1], **extras, "free_energy": sum(h["free_energy"] for h in halves)}
+            if self.paired < len(old):
+                doubt = self._sharpen(old, given, matrix[self.paired])
+            of_loss = self.loss.module.observables(given, self.loss.params, level)
+        of_penalty = self.penalty.module.observables(given, self.penalty.params, level)
+        extras = {"floored": share > 1e-6, "force": force, "doubt": doubt}
+        return {
+            **of_loss,
+            **of_penalty,
+            **given,
+            **extras,
+            "free_energy": of_loss["free_energy"] + of_penalty["free_energy"],
+        }
 
     def _sharpen(self, old: Array, given: Given, gradient: Array) -> Array:
         """Return the doubt in the first unknown with a condition, after removing it where that can be done."""
@@ -177,10 +193,13 @@ class Saddle:
         given.update(self.unknowns.split(old))
         equations = self.loss.module.equations(given, self.loss.params, level)
         forces, jacobian = stacked(equations, self.unknowns, old.shape[1])
+        self._adopt(forces, given, floor)
+        return forces, jacobian
+
+    def _adopt(self, forces: Array, given: dict[str, Any], floor: Array | float) -> None:
         forces[self.variance] += LEAST_FLOOR**2
         forces[self.curvature] += floor
         given.update(self.conjugates.split(forces))
-        return forces, jacobian
 
     def _balance_tails(self, given: Given, old: Array, unit: Array, value: Array, gradient: Array) -> None:
         """Where the first condition is flat, overwrite its value and gradient with those of `imbalance`."""
@@ -210,7 +229,8 @@ def _at(given: Given, points: Indices) -> dict[str, Any]:
 
 def stacked(equations: Linearised, layout: Layout, count: int, kind: type = float) -> tuple[Array, Array]:
     """Blocks beyond the layout are left out: they belong to a variable that is held fixed."""
-    values, jacobian = np.empty((layout.size, count), kind), np.empty((layout.size, layout.size, count), kind)
+    values: Array = np.empty((layout.size, count), kind)
+    jacobian: Array = np.empty((layout.size, layout.size, count), kind)
     places = layout.rows.values()
     for rows, value, blocks in zip(places, equations.values, equations.jacobian, strict=False):
         values[rows] = value

@@ -60,14 +60,16 @@ def discretised(distribution: Any) -> Scales:
     raise InputError("The scale's distribution is too irregular to integrate. Give a list of values and weights.")
 
 
+def quantile_functions(distribution: Any) -> tuple[Any, Any]:
+    """From below and from above. SciPy's two families of distributions name them differently."""
+    if hasattr(distribution, "ppf"):
+        return distribution.ppf, distribution.isf
+    return distribution.icdf, distribution.iccdf
+
+
 def _normal_scores(distribution: Any, step: float) -> Scales:
     scores = np.arange(-6.5, 6.5 + step / 2, step)
-    # SciPy's two families of distributions name their quantiles differently.
-    lower, upper = (
-        (distribution.ppf, distribution.isf)
-        if hasattr(distribution, "ppf")
-        else (distribution.icdf, distribution.iccdf)
-    )
+    lower, upper = quantile_functions(distribution)
     values = np.where(scores < 0, lower(ndtr(scores)), upper(ndtr(-scores)))
     weights = np.exp(-(scores**2) / 2)
     return Scales(values, weights / weights.sum(), distribution)

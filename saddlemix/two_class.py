@@ -5,18 +5,16 @@ from functools import partial
 import numpy as np
 
 from saddlemix.arrays import Array, Mask
+from saddlemix.batches import solved
 from saddlemix.critical import critical_alpha
 from saddlemix.errors import InputError
 from saddlemix.halves import Given
 from saddlemix.lookup import half_module
 from saddlemix.moments import DenseMoments
-from saddlemix.numerics.newton import find_roots
 from saddlemix.problem import Problem
 from saddlemix.reduction import LEAST_VARIANCE, Reduction, reduced
 from saddlemix.saddle import Saddle, Side
 from saddlemix.solution import OBSERVABLES, Solution
-
-_CHUNK_VALUES = 250_000  # numbers in the largest arrays of one batch of points: enough to fill the cache
 
 
 def solve(problem: Problem, alpha: Array, lam: Array, near: Solution | None = None) -> Solution:
@@ -25,19 +23,13 @@ def solve(problem: Problem, alpha: Array, lam: Array, near: Solution | None = No
     system = saddle_of(problem, reduction, alpha, lam)
     solution = Solution.blank(problem, alpha, lam)
     nodes = [3 if side.module.EXACT else 60 for side in (system.loss, system.penalty)]
-    cost = nodes[0] * len(system.data["rho"]) + nodes[1] * len(system.data["p"]) + 2 * system.unknowns.size**2
-    batch = max(1, _CHUNK_VALUES // cost)
+    cost = nodes[0] * len(system.data["rho"]) + nodes[1] * len(system.data["p"]) + system.unknowns.size**2
     with np.errstate(all="ignore"):  # trial steps may overflow; Newton's method rejects them
         guess = None if near is None else _unknowns(near, system, reduction)
-        for first in range(0, len(alpha), batch):
-            points = np.arange(first, min(first + batch, len(alpha)))
-            roots = find_roots(system, points, None if guess is None else guess[points])
-            for level in set(roots.level[roots.converged].tolist()):
-                chosen = roots.converged & (roots.level == level)
-                found = system.observe(roots.unknowns[chosen], points[chosen], level)
-                values = _observables(found, system.loss, problem, reduction)
-                trusted = np.isfinite(values["free_energy"] + values["train_error"]) & _bias_is_resolved(found)
-                solution.fill(points[chosen][trusted], {name: value[trusted] for name, value in values.items()})
+        for points, found in solved(system, len(alpha), cost, guess):
+            values = _observables(found, system.loss, problem, reduction)
+            trusted = np.isfinite(values["free_energy"] + values["train_error"]) & _bias_is_resolved(found)
+            solution.fill(points[trusted], {name: value[trusted] for name, value in values.items()})
     return solution
 
 

@@ -52,6 +52,8 @@ def module_source(half: Half, graph: Graph, positive: Iterable[str], title: str)
 
     def observing(per_site: bool) -> str:
         chosen = {name: result for name, result in observables.items() if bool(result[1]) == per_site}
+        if not per_site and half.term.name == "loss":  # the penalty's observables need these, and they share the work
+            chosen |= {e.name: results[e.name] for e in half.equations if e.result is not None}
         returned = ", ".join(f"{_quoted(name)}: {name}" for name in chosen)
         return writer.body("Observables", chosen, [f"return {{{returned}}}"]) if chosen else "    return {}"
 

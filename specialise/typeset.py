@@ -142,7 +142,7 @@ class _Latex(_Common, LatexPrinter):
         return _primed(symbol) if isinstance(symbol, Index) else _latex_name(symbol.name)
 
     def _print_Parameter(self, parameter: Parameter) -> str:
-        name = _GREEK.get(parameter.name, parameter.name)
+        name = _GREEK.get(str(parameter.name), str(parameter.name))
         return f"{{{_latex_name(name)}}}"
 
     def _print_Indexed(self, entry: sp.Indexed) -> str:

@@ -20,7 +20,10 @@ def mixture_of(spec):
 
 
 def model_of(case):
-    return sm.Model(mixture_of(case["mixture"]), case["loss"], case["penalty"], fit_bias=case["fit_bias"])
+    mixture = mixture_of(case["mixture"]).with_label_noise(case.get("label_noise", 0))
+    mixture = mixture.with_scale(**case["scale"]) if "scale" in case else mixture
+    options = {"fit_bias": case["fit_bias"], "class_weight": case.get("class_weight")}
+    return sm.Model(mixture, case["loss"], case["penalty"], **options)
 
 
 def assert_meets(solution, case):

@@ -1,6 +1,7 @@
 """What generated modules call, in mpmath, on arrays of objects. Extra digits stand in for careful formulas."""
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ def library(mp: Any) -> dict[str, Any]:
             return mass, mean, mean - max(lower, 0), 1 + (lower * mp.npdf(lower) - far[1]) / mass - mean**2
 
     def nodes(slopes: Slopes, setting: Sequence[Any], ends: Sequence[Any], level: int) -> tuple[Any, ...]:
-        rules = [_rule(mp, slopes, *one, ends, level) for one in np.broadcast(*setting)]
+        rules = [_rule(mp, slopes, one, ends, level) for one in np.broadcast(*setting)]
         shape = np.broadcast(*setting).shape
         return tuple(np.stack(part, axis=1).reshape(-1, *shape) for part in zip(*rules, strict=True))
 
@@ -55,10 +56,9 @@ def library(mp: Any) -> dict[str, Any]:
     }
 
 
-def _rule(
-    mp: Any, slopes: Slopes, x_weight: Any, g_weight: Any, centre: Any, deviation: Any, ends: Sequence[Any], level: int
-) -> tuple[Any, ...]:
+def _rule(mp: Any, slopes: Slopes, setting: Sequence[Any], ends: Sequence[Any], level: int) -> tuple[Any, ...]:
     """The tanh-sinh rule over the optimiser, on each stretch between `ends` that the Gaussian reaches."""
+    x_weight, g_weight, centre, deviation = setting
 
     def score(x: Any) -> Any:
         return (x_weight * x + g_weight * slopes(x)[0] - centre) / deviation
@@ -84,8 +84,8 @@ def _rule(
     t = np.array(mp.linspace(-1, 1, count), dtype=object) * mp.asinh(0.8 * mp.dps)
     growth = np.array([mp.exp(mp.pi * mp.sinh(one)) for one in t], dtype=object)
     density = np.array([mp.cosh(one) for one in t], dtype=object) * growth / (1 + growth) ** 2 * mp.pi * (t[1] - t[0])
-    x = np.concatenate([(growth * b + a) / (1 + growth) for a, b in zip(cuts, cuts[1:], strict=False)])
-    spacing = np.concatenate([density * (b - a) for a, b in zip(cuts, cuts[1:], strict=False)])
+    x = np.concatenate([(growth * b + a) / (1 + growth) for a, b in pairwise(cuts)])
+    spacing = np.concatenate([density * (b - a) for a, b in pairwise(cuts)])
     # A node that rounds onto an end weighs nothing, but the slope may be singular there.
     on_end = np.array([one in (ends[0], ends[-1]) for one in x])
     x, spacing = (

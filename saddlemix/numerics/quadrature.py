@@ -1,7 +1,7 @@
 """Gaussian means over a curved part of a convex function's graph.
 
-The field x_weight·x + g_weight·slope(x) is normal, with the given centre and deviation. Each `level` doubles
-the nodes and reaches further into the tails, so comparing two levels measures both errors.
+The field x_weight·x + g_weight·slope(x) is normal, with the given centre and deviation. Each `level` has more
+nodes and reaches further into the tails, so comparing two levels measures both errors.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,7 +13,9 @@ from scipy.special import expit
 
 from saddlemix.arrays import Array
 
-FINEST_LEVEL = 6
+FINEST_LEVEL = 8
+_GROWTH = 1.6  # of the number of nodes, from one level to the next
+_NODES_PER_UNIT = 9
 _MOST_NODES = 8192
 _MOST_VALUES = 500_000
 
@@ -51,7 +53,7 @@ def line_nodes(
     The rule runs over the optimiser, so no node needs a root. It is the trapezoid rule in a variable that is
     linear at the sharpest bend and logarithmic far from it, so its cost grows as the log of the deviation.
     """
-    field = _Field(slopes, x_weight, g_weight)
+    field = Field(slopes, x_weight, g_weight)
     bend, width = min(bends, key=lambda bend: abs(bend[1]), default=(0.0, 1.0))
     # A narrower Gaussian would fall between neighbouring floats. This one differs from it by 1e-12.
     deviation = np.maximum(deviation, 1e-6 * np.abs(centre))
@@ -60,24 +62,25 @@ def line_nodes(
     origin, scale = np.minimum(np.maximum(bend, ends[0]), ends[1]), 2 * abs(width)
     first, last = np.arcsinh((ends - origin) / scale)
     span = last - first
-    count = int(np.fmax.reduce(span, axis=None, initial=4.0).clip(max=40) * 6) << level
+    count = int(np.fmax.reduce(span, axis=None, initial=3.0).clip(max=40) * _NODES_PER_UNIT * _GROWTH**level)
     while True:
-        t = first + np.multiply.outer(np.arange(count) / (count - 1), span)
-        half = np.expm1(t)  # sinh and cosh from one exponential
-        growth = half + 1
-        sinh = 0.5 * (half + half / growth)
-        x = origin + scale * sinh
+        t = np.multiply.outer(np.arange(count) / (count - 1), span)
+        t += first
+        rise = np.expm1(t, out=t)  # sinh and cosh from one exponential
+        fall = rise / (rise + 1)
+        x = (rise + fall) * (0.5 * scale) + origin
         g, curvature = slopes(x)
-        stiffness = x_weight + g_weight * curvature
-        xi = (x_weight * x + g_weight * g - centre) / deviation
-        weight = np.exp(-0.5 * xi * xi) * stiffness * (growth - sinh)
+        stiffness = curvature * g_weight + x_weight
+        xi = g * (g_weight / deviation) + x * (x_weight / deviation) - centre / deviation
+        weight = np.exp(xi * xi * -0.5) * stiffness * (rise - fall + 2)
         total = weight.sum(0)
-        mass = total * span * scale / (deviation * ((count - 1) * np.sqrt(2 * np.pi)))
+        mass = total * span * scale / (deviation * ((count - 1) * np.sqrt(8 * np.pi)))
         unresolved = np.abs(mass - 1) > 1e-4
         if count >= _MOST_NODES or x.size > _MOST_VALUES or not unresolved.any():
-            weight /= np.where(unresolved, np.nan, total)
-            return Nodes(weight, xi, x, g, 1 / stiffness, curvature / stiffness)
-        count *= 2
+            weight *= np.where(unresolved, np.nan, 1 / total)
+            response = np.reciprocal(stiffness, out=stiffness)
+            return Nodes(weight, xi, x, g, response, curvature * response)
+        count += count // 2
 
 
 def interval_nodes(
@@ -98,7 +101,7 @@ def interval_nodes(
     nearest = np.clip(0, lower, upper)
     reach = np.hypot(nearest, _reach(level))
     lower, upper = np.maximum(lower, -reach), np.minimum(upper, reach)
-    t, step = np.linspace(-3, 3, 64 << level, retstep=True)
+    t, step = np.linspace(-3, 3, int(64 * _GROWTH**level), retstep=True)
     share = expit(np.pi * np.sinh(t))
     xi = lower + np.multiply.outer(share, upper - lower)
     spacing = np.multiply.outer(np.pi * step * np.cosh(t) * share * share[::-1], upper - lower)
@@ -106,7 +109,7 @@ def interval_nodes(
 
     target = centre + deviation * xi
     inside = float(np.clip(0, *ends) if np.isinf(ends).any() else np.mean(ends))
-    x = _Field(slopes, x_weight, g_weight).invert(target, *ends, inside, 1e-14 * (deviation + np.abs(target)))
+    x = Field(slopes, x_weight, g_weight).invert(target, *ends, inside, 1e-14 * (deviation + np.abs(target)))
     g, curvature = slopes(x)
     # Where the slope is steep, the field tells it more accurately than x does.
     g = np.where(g_weight * curvature > x_weight, (target - x_weight * x) / g_weight, g)
@@ -114,11 +117,11 @@ def interval_nodes(
 
 
 def _reach(level: int) -> float:
-    return 6.3 * 1.25**level
+    return 6.5 * 1.2**level
 
 
 @dataclass(frozen=True)
-class _Field:
+class Field:
     slopes: Slopes
     x_weight: Number
     g_weight: Number

@@ -10,6 +10,7 @@ from saddlemix.arrays import Array
 
 _FAR = 8.0  # beyond this edge, the variance of a tail would lose four digits to cancellation
 _NARROW = 0.5  # likewise for an interval over which the log-density changes by less than this
+_PEAK, _ROOT_HALF = (2 / pi) ** 0.5, 0.5**0.5
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(8)
 
 
@@ -47,7 +48,8 @@ class Truncated(NamedTuple):
 
 def above(edge: Array) -> Truncated:
     """The standard normal beyond `edge`."""
-    mean = sqrt(2 / pi) / erfcx(edge * sqrt(0.5))
+    edge = np.atleast_1d(edge)  # a constant, where the field is centred on a knot
+    mean = _PEAK / erfcx(edge * _ROOT_HALF)
     shift = mean - np.maximum(edge, 0)
     variance = 1 - mean * (mean - edge)
     far = edge > _FAR
@@ -90,7 +92,7 @@ def log_mass(lower: Array | float, upper: Array | float, width: Array | float) -
     whole = log_ndtr(-near)
     # The log of the share that lies beyond the far edge is minus the integral of the hazard rate.
     thin = width < 1e-4 * np.maximum(near, 1)
-    beyond = np.where(thin, -width * sqrt(2 / pi) / erfcx((near + far) / sqrt(8)), log_ndtr(-far) - whole)
+    beyond = np.where(thin, -width * _PEAK / erfcx((near + far) / sqrt(8)), log_ndtr(-far) - whole)
     logarithm: Array = whole + log(-np.expm1(beyond))
     return logarithm
 
