@@ -40,8 +40,12 @@ class Matrix(MatrixNode):
     def name(self) -> str:
         return str(self.args[0])
 
-    def _sympystr(self, _: Any) -> str:
-        return self.name + (f"[{', '.join(map(str, self.args[1:]))}]" if self.args[1:] else "")
+    def _sympystr(self, printer: Any) -> str:
+        return self.name + (f"[{', '.join(map(printer._print, self.args[1:]))}]" if self.args[1:] else "")
+
+    def _latex(self, printer: Any) -> str:
+        letter = rf"\boldsymbol{{{printer._print(sp.Symbol(self.name))}}}"
+        return letter + (f"_{{{' '.join(map(printer._print, self.args[1:]))}}}" if self.args[1:] else "")
 
 
 class SymmetricMatrix(Matrix):
@@ -55,6 +59,12 @@ class Transposed(MatrixNode):
 
     def flipped(self) -> sp.Expr:
         return self.args[0]
+
+    def _sympystr(self, printer: Any) -> str:
+        return f"{printer._print(self.args[0])}.T"
+
+    def _latex(self, printer: Any) -> str:
+        return rf"{printer._print(self.args[0])}^{{\top}}"
 
 
 class KroneckerProduct(MatrixNode):
@@ -74,9 +84,21 @@ class Contracted(MatrixNode):
 class MatrixTotal(Total):
     is_commutative = False
 
+    def _sympystr(self, printer: Any) -> str:
+        return f"sum_{printer._print(self.index)}({printer._print(self.body)})"
+
+    def _latex(self, printer: Any) -> str:
+        return rf"\Big(\sum_{{{printer._print(self.index)}}} {printer._print(self.body)}\Big)"
+
 
 class Tr(sp.Expr):
     is_commutative = True
+
+    def _sympystr(self, printer: Any) -> str:
+        return f"tr({printer._print(self.args[0])})"
+
+    def _latex(self, printer: Any) -> str:
+        return rf"\operatorname{{tr}}({printer._print(self.args[0])})"
 
 
 def is_symbol(node: sp.Expr) -> bool:
@@ -207,7 +229,7 @@ def differential(
 def gradient(expr: sp.Expr, variable: sp.Expr) -> sp.Expr:
     """G such that the number `expr` changes by tr(Gᵀ d variable). It is symmetric if the variable is.
 
-    The variable's index must not appear in `expr`.
+    No sum in `expr` may run over the variable's own index.
     """
     name = name_of(variable)
 
@@ -219,7 +241,8 @@ def gradient(expr: sp.Expr, variable: sp.Expr) -> sp.Expr:
         if not varies(node):
             return sp.S.Zero
         if is_symbol(node):
-            return sp.Mul(*map(Kronecker, _indices(node), _indices(variable))) * weight
+            pairs = zip(node.args[1:], variable.args[1:], strict=True)
+            return sp.Mul(*(Kronecker(*pair) for pair in pairs if pair[0] != pair[1])) * weight
         if isinstance(node, Total):
             copies = map(node.index.copy_number, count(4))
             clash = node.index in indices_of(weight)
@@ -293,10 +316,6 @@ def _rebuilt(node: sp.Expr, *args: sp.Expr) -> sp.Expr:
     if isinstance(node, MatrixNode):
         return node.rebuilt(*args)
     return summed(*args) if isinstance(node, Total) else tr(*args) if isinstance(node, Tr) else node.func(*args)
-
-
-def _indices(symbol: sp.Expr) -> tuple[sp.Expr, ...]:
-    return tuple(symbol.args[1:])
 
 
 def _reindexed(expr: sp.Expr, old: Index, new: Index) -> sp.Expr:

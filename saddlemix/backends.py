@@ -1,12 +1,23 @@
 """Which generated solver serves a problem."""
 
 from saddlemix import two_class
+from saddlemix.arrays import real_number
 from saddlemix.errors import InputError
 from saddlemix.limits import Solver
 from saddlemix.problem import Problem
 
+LEAST_ACCURACY = 1e-9
 
-def solver_for(problem: Problem) -> Solver:
+
+def checked_accuracy(accuracy: float) -> float:
+    if not real_number("accuracy", accuracy) >= LEAST_ACCURACY:
+        raise InputError(f"accuracy must be at least {LEAST_ACCURACY:g}, such as 1e-6, not {accuracy:g}.")
+    return float(accuracy)
+
+
+def solver_for(problem: Problem, accuracy: float | None = None) -> Solver:
     if problem.outputs > 1:
-        raise InputError('More than one output needs solver="general".')
+        from saddlemix.many_class.solver import Backend
+
+        return Solver(problem, Backend(accuracy))
     return Solver(problem, two_class)

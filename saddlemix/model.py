@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from saddlemix.arrays import Array, non_negative
-from saddlemix.backends import solver_for
+from saddlemix.backends import checked_accuracy, solver_for
 from saddlemix.errors import ConvergenceError, InputError, unknown_name
 from saddlemix.limits import Solver
 from saddlemix.mixture import Mixture
@@ -71,11 +71,13 @@ class Model:
         solver: Literal["generated", "general"] = "generated",
         on_failure: OnFailure = "raise",
         digits: int | None = None,
+        accuracy: float | None = None,
     ) -> Solution:
         """The observables at each point of `alpha` and `lam`, which broadcast.
 
         `lam=0`, `lam=inf` and `alpha=inf` are the limits. A point that cannot be solved raises `ConvergenceError`,
         or is NaN with `on_failure="nan"`. With `digits`, the observables are mpmath numbers of that precision.
+        `accuracy` is the absolute error to reach where a result rests on sampling, as it can with many classes.
         """
         _check_choice("solver", solver, ("generated", "general"))
         _check_choice("on_failure", on_failure, ("raise", "nan"))
@@ -91,7 +93,8 @@ class Model:
             _refuse_limits('solver="general"', alphas, lams)
             flat = general.solve(self.problem, alphas.flatten(), lams.flatten())
         else:
-            flat = self._solver.solve(alphas.flatten(), lams.flatten())
+            chosen = self._solver if accuracy is None else solver_for(self.problem, checked_accuracy(accuracy))
+            flat = chosen.solve(alphas.flatten(), lams.flatten())
         _raise_on_failure(flat, on_failure)
         return (flat if digits is None else polish.polished(self.problem, flat, digits)).reshaped(alphas.shape)
 
@@ -114,6 +117,12 @@ class Model:
         """
         from saddlemix.specialise import describe, describe_limits
 
+        if self.problem.outputs > 1:
+            from saddlemix.specialise import describe_matrices
+
+            if (alpha, lam) != (None, None):
+                raise InputError("The equations of a limit need one output. Leave out alpha and lam.")
+            return describe_matrices.equations_of(self.problem)
         if (alpha, lam) == (None, None):
             return describe.equations_of(self.problem)
         if alpha == np.inf and lam is None:

@@ -10,6 +10,7 @@ from saddlemix.formula import Entry, Formula, Role, Shape
 from saddlemix.halves import module_name
 from saddlemix.specialise.catalogue import LOSSES, PENALTIES
 from saddlemix.specialise.derivation import source
+from saddlemix.specialise.matrix_modules import matrix_files
 from saddlemix.specialise.modules import BANNER
 from saddlemix.specialise.reading import read, shape
 from saddlemix.specialise.structures import STRUCTURES
@@ -33,7 +34,7 @@ def generated_files() -> dict[str, str]:
             else:
                 shared[name] = owner
     files["__init__.py"] = _index(shapes, shared)
-    return files
+    return files | matrix_files()
 
 
 def changes(folder: Path) -> dict[str, str | None]:

@@ -1,0 +1,18 @@
+"""The generated solver for many outputs.
+
+| Module       | Job                                                                         |
+|--------------|-----------------------------------------------------------------------------|
+| `solver`     | from a problem to a solution                                                |
+| `outright`   | the square loss with ridge and Σ = ΔI, which needs no iteration             |
+| `setups`     | picks the two halves: exchangeable classes if it can, and matrices if not   |
+| `saddle`     | joins any two halves for Newton's method                                    |
+| `refinement` | refines the quadrature, and estimates the error that is left                |
+| `averages`   | takes the Gaussian means that generated modules ask for                     |
+| `samplers`   | the optimum at a node, for the cross-entropy and for penalties              |
+| `modules`    | names and finds the generated modules                                       |
+"""
+
+from saddlemix.many_class.outright import is_outright, solve_outright
+from saddlemix.many_class.solver import solve
+
+__all__ = ["is_outright", "solve", "solve_outright"]

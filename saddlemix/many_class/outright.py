@@ -1,0 +1,78 @@
+"""The square loss with ridge and Σ = ΔI, for any number of outputs, from its solved equations."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from saddlemix.arrays import Array, Indices
+from saddlemix.many_class.modules import OutrightModule, generated, outright_name
+from saddlemix.many_class.samplers import wrong_pick
+from saddlemix.many_class.setups import is_exchangeable, simplest_moments, training_data
+from saddlemix.moments import BlockMoments, DenseMoments
+from saddlemix.problem import Problem
+from saddlemix.reduction import reduced
+from saddlemix.solution import OBSERVABLES, Solution
+
+_CHUNK_VALUES = 1_000_000
+
+
+def is_outright(problem: Problem) -> bool:
+    """Whether the equations have a closed solution: the square loss, ridge, Σ = ΔI and no class weights."""
+    moments, weights = problem.mixture.moments, problem.class_weights
+    return bool(
+        (problem.loss.name, problem.penalty.name) == ("square", "ridge")
+        and not isinstance(moments, DenseMoments)
+        and np.ptp(moments.variances) == np.ptp(problem.mixture.scales.values) == 0
+        and (weights is None or (weights == 1).all())
+    )
+
+
+def outright_data(problem: Problem) -> tuple[dict[str, Any], Array]:
+    """The inputs of the solved equations, and each cluster's loadings on the basis of the means."""
+    moments = simplest_moments(problem)
+    assert isinstance(moments, BlockMoments)
+    reduction = reduced(moments)
+    data = training_data(problem, reduction)
+    return {name: data[name] for name in ("U", "rho", "y")} | {
+        "Delta": moments.variances[0, 0] * problem.mixture.scales.values[0],
+        "Theta": np.tensordot(moments.fractions, reduction.coordinates["Theta"], 1),
+    }, reduction.U
+
+
+def solve_outright(problem: Problem, alpha: Array, lam: Array) -> Solution:
+    """The solution at flat arrays of points, with no iteration. It serves one output too."""
+    module: OutrightModule = generated(outright_name(problem.fit_bias))
+    mixture, outputs, solution = problem.mixture, problem.outputs, Solution.blank(problem, alpha, lam)
+    data, loadings = outright_data(problem)
+    scores = np.array([[-1.0], [1.0]]) if outputs == 1 else np.eye(outputs)
+    # One of exchangeable clusters stands for all.
+    alike = not mixture.label_noise and is_exchangeable(problem, simplest_moments(problem))
+    tested = slice(1 if alike else None)
+    data["wrong"] = _wrong_at(tested, problem.training.class_index, scores)
+    tests = {"U": loadings[..., None], "wrong": _wrong_at(tested, mixture.class_index, scores)}
+    scale, width = mixture.scales.values[0], max(_CHUNK_VALUES // (len(data["rho"]) * outputs**2), 1)
+    for start in range(0, len(alpha), width):
+        points = np.arange(start, min(start + width, len(alpha)))
+        with np.errstate(all="ignore"):  # what overflows is not recorded
+            found = module.solution(
+                data | {"alpha": alpha[points, None, None, None], "lam": lam[points, None, None, None]}
+            )
+            errors = module.site_observables({**found, **tests})["error"][..., 0, 0].T[:, None]
+        values = {name: np.ravel(found[name]) + np.zeros(len(points)) for name in OBSERVABLES[1:]}
+        by_scale = np.broadcast_to(errors, (len(loadings), len(mixture.scales.values), len(points)))
+        values["test_error"], values["class_errors"] = problem.test_errors(by_scale)
+        values |= {
+            "m": loadings @ found["m"][:, 0].mT,
+            "Q": found["Q"] / scale,
+            "V": found["V"] * np.eye(outputs) / scale,
+        }
+        values["bias"] = found["b"][:, 0, :, 0] if problem.fit_bias else np.zeros((len(points), outputs))
+        known = np.isfinite(sum(values[name] for name in OBSERVABLES))
+        solution.fill(points[known], {name: value[known] for name, value in values.items()})
+    return solution
+
+
+def _wrong_at(sites: slice, labels: Indices, scores: Array) -> Callable[[Array, Array], Array]:
+    wrong = wrong_pick(labels[sites], scores)
+    return lambda mean, covariance: wrong(mean[:, sites], covariance)

@@ -1,0 +1,96 @@
+"""Find each root with a coarse quadrature, then follow it through finer ones until its observables stay put."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from saddlemix.arrays import Array, Indices
+from saddlemix.many_class.saddle import MatrixSaddle
+from saddlemix.numerics.newton import find_roots
+from saddlemix.solution import OBSERVABLES
+
+DEFAULT_ACCURACY = 1e-4
+_CHEAP = 100_000  # the cost of a level up to which every observable is held to the default, not just the test error
+_MOST_STEPS = 12
+_BASES = 3  # a quadrature can be too coarse to have a root at all
+
+
+class Refined(NamedTuple):
+    """A row for each point. Those that failed are NaN."""
+
+    unknowns: Array
+    observables: Array  # in the order of OBSERVABLES
+    accuracy: Array
+
+
+def refined_roots(
+    system: MatrixSaddle, points: Indices, test_error: Callable[[Array], Array], accuracy: float | None
+) -> Refined:
+    shapes = (system.layout.ends[-1],), (len(OBSERVABLES),), ()
+    result = Refined(*(np.full((len(points), *shape), np.nan) for shape in shapes))
+    rows = np.arange(len(points))
+    for base in range(max(min(_BASES, system.levels - 1), 1)):
+        roots = find_roots(coarse := replace(system, base=base), points[rows])
+        found, rows = rows[roots.converged], rows[~roots.converged]
+        if found.size:
+            parts = _refined(coarse, points[found], roots.unknowns[roots.converged], test_error, accuracy)
+            for whole, part in zip(result, parts, strict=True):
+                whole[found] = part
+        if not rows.size:
+            break
+    return result
+
+
+def _refined(
+    system: MatrixSaddle, points: Indices, unknowns: Array, test_error: Callable[[Array], Array], accuracy: float | None
+) -> Refined:
+    if not system.levels:
+        unknowns, values = _polished(system, points, unknowns, 0, np.inf, test_error)
+        return Refined(unknowns, values, 0 * values.sum(axis=1))
+    target = accuracy or DEFAULT_ACCURACY
+    values, errors = np.full((len(points), len(OBSERVABLES)), np.nan), np.full(len(points), np.nan)
+    values[:, 0] = test_error(unknowns)
+    last_change, rows = np.zeros(len(points)), np.arange(len(points))
+    for level in range(system.base + 1, system.levels + 1):
+        before = values[rows]
+        unknowns[rows], values[rows] = _polished(system, points[rows], unknowns[rows], level, target, test_error)
+        changes = np.abs(values[rows] - before)
+        # Two levels can agree by luck, so the change before theirs counts too, at the rate at which errors fall.
+        last_change[rows], changes[:, 0] = changes[:, 0], np.maximum(changes[:, 0], last_change[rows] / 8)
+        worst = changes.max(axis=1)
+        costly = level == system.levels or system.loss.cost(level + 1) + system.penalty.cost(level + 1) > _CHEAP
+        done = np.isfinite(worst) & ((changes[:, 0] if costly and accuracy is None else worst) < target)
+        errors[rows[done]] = worst[done]
+        rows = rows[~done & np.isfinite(unknowns[rows]).all(axis=1)]
+        if not rows.size:
+            break
+    return Refined(unknowns, values, errors)
+
+
+def _polished(
+    system: MatrixSaddle,
+    points: Indices,
+    start: Array,
+    level: int,
+    tolerance: float,
+    test_error: Callable[[Array], Array],
+) -> tuple[Array, Array]:
+    """The root at this level and its observables. The Jacobian comes from a cheaper level while that serves."""
+    unknowns, values = start.copy(), np.full((len(points), len(OBSERVABLES)), np.nan)
+    rows = np.arange(len(points))
+    for coarser in (max(min(level - 1, 2), 0), level, level):
+        correct, own = system.corrector(unknowns[rows], points[rows], coarser), np.arange(len(rows))
+        for _ in range(_MOST_STEPS // 3):
+            step, unknowns[rows], found = correct(unknowns[rows], own, level)
+            settled = np.abs(step).max(axis=1) < tolerance
+            for column, name in enumerate(OBSERVABLES[1:], start=1):
+                values[rows[settled], column] = np.broadcast_to(np.ravel(found[name]), len(rows))[settled]
+            rows, own = rows[~settled], own[~settled]
+            if not rows.size:
+                break
+        if not rows.size:
+            break
+    values[:, 0] = test_error(unknowns)
+    return unknowns, values

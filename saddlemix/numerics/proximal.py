@@ -1,0 +1,142 @@
+"""The proximal of a penalty on several coupled weights, at many nodes: arrays are (case, entry, node)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from saddlemix.arrays import Array, Mask
+from saddlemix.numerics.quadrature import Field
+from saddlemix.numerics.stacks import solve_at_nodes
+
+_MOST_STEPS = 200
+_TOLERANCE = 1e-9
+_RIDGE = 1e-10  # a shift of all weights together may cost nothing
+
+
+class Segment(NamedTuple):
+    """An interval on which a convex function is smooth."""
+
+    lower: float
+    upper: float
+    lower_slope: float
+    upper_slope: float
+    value: Callable[[Any], Any]
+    slopes: Callable[[Any], tuple[Any, Any]]  # the slope and the curvature
+    straight: bool  # whether it is at most quadratic
+
+
+class Local(NamedTuple):
+    """The function near some weights. One that is not `free` sits on a knot, and has no slope or curvature."""
+
+    free: Mask
+    slope: Array
+    curvature: Array
+    lower: Array
+    upper: Array
+
+
+@dataclass(frozen=True)
+class Separable:
+    """Σ r(x_i), for the convex r with these segments."""
+
+    segments: tuple[Segment, ...]
+
+    def value(self, x: Array) -> Array:
+        result = np.zeros_like(x)
+        for segment in self.segments:
+            result = np.where(x >= segment.lower, segment.value(x), result)
+        return result.sum(axis=1, keepdims=True)
+
+    def near(self, x: Array) -> Local:
+        local = Local(np.zeros(x.shape, dtype=bool), *np.zeros((2, *x.shape)), x.copy(), x.copy())
+        for segment in self.segments:
+            inside = (x > segment.lower) & (x < segment.upper)
+            for array, value in zip(local, (True, *segment.slopes(x), segment.lower, segment.upper), strict=True):
+                np.copyto(array, value, where=inside)
+        return local
+
+    def scalar(self, field: Array, a: Array, lam: Array) -> Array:
+        """The x that minimises a·x²/2 − field·x + λ·r(x), entry by entry."""
+        result = np.full_like(field, self.segments[0].lower)
+        for lower, upper, lower_slope, upper_slope, _, slopes, straight in self.segments:
+            if straight:
+                rate, curvature = slopes(0.0)
+                x = np.clip((field - lam * rate) / (a + lam * curvature), lower, upper)
+            else:
+                below, above = field <= a * lower + lam * lower_slope, field >= a * upper + lam * upper_slope
+                start = float(np.clip(0, lower + 1, upper - 1) if upper - lower > 2 else (lower + upper) / 2)
+                tolerance = np.where(below | above, np.inf, 1e-13 * (np.abs(field) + lam))
+                x = Field(slopes, a, lam).invert(field, lower, upper, start, tolerance)
+                x = np.where(below, lower, np.where(above, upper, x))
+            result = np.where(x <= lower, result, x)
+        return result
+
+    def coupled(self, field: Array, matrix: Array, lam: Array) -> Array:
+        """The x that minimises xᵀ·matrix·x/2 − fieldᵀx + λ·Σ r(x_i).
+
+        A sweep of exact coordinate steps picks the segments, and a Newton step moves within them.
+        """
+        result = np.zeros_like(field)
+        x, active = result.copy(), np.arange(field.shape[2])
+        diagonal = np.einsum("caa->ca", matrix)[..., None]
+        for _ in range(_MOST_STEPS):
+            before = x.copy()
+            for i in range(x.shape[1]):
+                own = slice(i, i + 1)
+                pull = field[:, own] - matrix[:, own] @ x + diagonal[:, own] * x[:, own]
+                x[:, own] = self.scalar(pull, diagonal[:, own], lam)
+            unsettled = np.abs(x - before) > _TOLERANCE * np.abs(x).max(axis=1, keepdims=True)
+            result[..., active] = np.where(unsettled, np.nan, x)
+            going = np.flatnonzero(unsettled.any(axis=(0, 1)))
+            if not len(going):
+                break
+            active, field = active[going], field[..., going]
+            x = self._descended(x[..., going], field, matrix, lam)
+        return result
+
+    def centred(self, field: Array, a: Array, lam: Array) -> Array:
+        """`coupled` for the matrix a·(I − 11ᵀ/size), at a cost of O(size): one shift makes the slopes sum to 0."""
+        scale = np.abs(field).max(axis=1, keepdims=True)
+        shift, low, high = np.zeros_like(scale), np.full_like(scale, -np.inf), np.full_like(scale, np.inf)
+        for turn in range(_MOST_STEPS):
+            x = self.scalar(field + shift, a, lam)
+            excess = shift - a * x.mean(axis=1, keepdims=True)
+            unsettled = np.abs(excess) > 1e-13 * (scale + np.abs(shift))
+            if not unsettled.any():
+                break
+            low, high = np.where(excess < 0, shift, low), np.where(excess < 0, high, shift)
+            proposal = shift - excess / self.stiffness(x, a, lam).mean(axis=1, keepdims=True)
+            bisected = np.where(np.isfinite(high - low), (low + high) / 2, shift - np.sign(excess) * scale * 2.0**turn)
+            shift = np.where(unsettled, np.where((low < proposal) & (proposal < high), proposal, bisected), shift)
+        return np.where(unsettled, np.nan, x)
+
+    def stiffness(self, x: Array, a: Array, lam: Array) -> Array:
+        """The share of a change in the field that `scalar` puts into λ·slope, rather than into a·x."""
+        local = self.near(x)
+        return np.where(local.free, lam * local.curvature / (a + lam * local.curvature), 1.0)
+
+    def response(self, local: Local, matrix: Array, lam: Array, pushes: Array) -> Array:
+        """How the free weights move under `pushes` (case, entry, push, node) on the field."""
+        free = local.free
+        hessian = matrix[..., None] * (free[:, :, None] & free[:, None])
+        ridge = _RIDGE * np.einsum("caa->ca", matrix)[..., None]
+        np.einsum("caan->can", hessian)[...] += np.where(free, lam * local.curvature + ridge, 1)
+        return solve_at_nodes(hessian, pushes * free[:, :, None])
+
+    def _descended(self, x: Array, field: Array, matrix: Array, lam: Array) -> Array:
+        local, force = self.near(x), field - matrix @ x
+        step = self.response(local, matrix, lam, (force - lam * local.slope)[:, :, None])[:, :, 0]
+        limits = (np.where(step > 0, local.upper, local.lower) - x) / step
+        step *= np.where(step == 0, 1, limits).min(axis=1, keepdims=True, initial=1)
+        if not all(segment.straight for segment in self.segments):
+            height = self.value(x)
+            for _ in range(30):
+                rise = (step * (matrix @ step / 2 - force)).sum(axis=1, keepdims=True)
+                rise += lam * (self.value(np.clip(x + step, local.lower, local.upper)) - height)
+                worse = ~(rise <= 1e-13 * lam * (1 + np.abs(height)))
+                if not worse.any():
+                    break
+                step = np.where(worse, step / 4, step)
+        return np.clip(x + step, local.lower, local.upper)

@@ -1,0 +1,137 @@
+"""Write the modules for many outputs. Each serves every number of classes."""
+
+import re
+from functools import lru_cache
+from textwrap import indent
+from typing import cast
+
+import sympy as sp
+
+from saddlemix.derive import free_energy as spec
+from saddlemix.derive.functions import Parameter
+from saddlemix.derive.indices import Total, indices_of, name_of
+from saddlemix.derive.matrix_envelope import Steps, changed
+from saddlemix.derive.matrix_stationarity import MatrixHalf, loss_half, penalty_half
+from saddlemix.derive.outright import outright
+from saddlemix.derive.pieces import Graph, slope
+from saddlemix.derive.terms import FreeEnergy
+from saddlemix.formula import Formula, Role
+from saddlemix.many_class.modules import GraphModule, graph_name, half_name, outright_name
+from saddlemix.specialise.catalogue import PENALTIES
+from saddlemix.specialise.derivation import load
+from saddlemix.specialise.matrix_printer import HELPERS, function_source
+from saddlemix.specialise.matrix_structures import MATRIX_STRUCTURES, QUADRATICS, isotropic
+from saddlemix.specialise.modules import BANNER
+from saddlemix.specialise.printer import parameter_name, python
+from saddlemix.specialise.reading import read
+from saddlemix.specialise.structures import without_bias
+
+_IMPORTS = {
+    "operator": ("itemgetter",),
+    "numpy": ("cosh", "exp", "inf", "log", "sinh", "sqrt", "tanh"),
+    "saddlemix.halves": ("Given",),
+    "saddlemix.numerics.proximal": ("Segment",),
+    "saddlemix.numerics.special": ("log_cosh", "sigmoid", "softplus"),
+    "saddlemix.numerics.stacks": HELPERS,
+}
+_FUNCTIONS: dict[Role, tuple[str | None, ...]] = {"loss": ("square", None), "penalty": ("ridge", None)}
+
+
+def matrix_files(energy: FreeEnergy = spec.FREE_ENERGY) -> dict[str, str]:
+    """The text of each file, by name."""
+    files = {outright_name(bias): outright_source(energy, bias) for bias in (True, False)}
+    for structure, rule in MATRIX_STRUCTURES.items():
+        specialised = rule(energy)
+        for role, functions in _FUNCTIONS.items():
+            for function in functions:
+                if (name := half_name(role, function, structure)) not in files:
+                    files[name] = half_source(specialised, role, function, structure)
+    for name, entry in PENALTIES.items():
+        if name not in QUADRATICS:
+            files[graph_name(name)] = graph_source(
+                read(Formula("penalty", name, entry.definition, entry.defaults)).graph
+            )
+    return {f"{name}.py": text for name, text in files.items()}
+
+
+def half_of(energy: FreeEnergy, role: Role, function: str | None) -> MatrixHalf:
+    """The half for the quadratic of this name, or for any convex function."""
+    return (loss_half if role == "loss" else penalty_half)(energy, None if function is None else QUADRATICS[function])
+
+
+def half_source(energy: FreeEnergy, role: Role, function: str | None, structure: str) -> str:
+    """A module that meets `saddlemix.many_class.modules.MatrixModule`."""
+    half = half_of(energy, role, function)
+    whole, at_sites = _by_site(half.observables)
+    results, setting = list(half.equations), half.means.setting
+    # The free energy is wanted at the order parameters that were given, not at those that come back.
+    observed = {symbol: value for symbol, value in half.steps.items() if symbol not in half.equations}
+    new = {sp.Symbol(f"new_{name_of(symbol)}"): value for symbol, value in half.equations.items()}
+    functions = [
+        function_source("equations", observed | new, [*new, *whole], setting),
+        function_source("linearised", half.linearised, [*results, *map(changed, results)], setting),
+        *([function_source("site_observables", observed, at_sites)] if at_sites else []),
+    ]
+    what = f"the {function} {role}" if function else f"any convex {role}"
+    where = "exchangeable classes" if structure == "exchangeable" else "many outputs"
+    kind = f", on a mixture of kind {structure}" if role == "penalty" and structure != "exchangeable" else ""
+    return _module(f"The equations of {what} for {where}{kind}. dX is the differential of X.", functions)
+
+
+def solved_outright(energy: FreeEnergy, fit_bias: bool) -> tuple[MatrixHalf, MatrixHalf, Steps, Steps]:
+    """The two halves for the square loss with ridge and Σ = ΔI, their solution, and the other steps."""
+    specialised = isotropic(energy if fit_bias else without_bias(energy))
+    loss, penalty = half_of(specialised, "loss", "square"), half_of(specialised, "penalty", "ridge")
+    return loss, penalty, *outright(loss, penalty, Total(spec.rho, spec.k))
+
+
+def outright_source(energy: FreeEnergy, fit_bias: bool) -> str:
+    """A module that meets `saddlemix.many_class.modules.OutrightModule`."""
+    loss, penalty, solution, steps = solved_outright(energy, fit_bias)
+    whole, at_sites = _by_site(loss.observables | penalty.observables)
+    functions = [
+        function_source("solution", solution | steps, [*solution, *whole]),
+        function_source("site_observables", steps, at_sites),
+    ]
+    bias = "with" if fit_bias else "without"
+    return _module(f"The square loss with ridge and Σ = ΔI, {bias} a bias, solved outright.", functions)
+
+
+def graph_source(graph: Graph) -> str:
+    """A module that meets `saddlemix.many_class.modules.GraphModule`."""
+    pieces = [segment for segment in graph.segments if not segment.is_kink]
+    parts = [part for piece in pieces for part in (piece.lower, piece.upper, piece.value)]
+    parameters = sorted(set().union(*(part.atoms(Parameter) for part in parts)), key=str)
+    lines = [*(f"{parameter_name(symbol)} = params[{symbol.name!a}]" for symbol in parameters), "return ("]
+    for piece in pieces:
+        ends = ", ".join(map(python, (piece.lower, piece.upper, piece.lower_slope, piece.upper_slope)))
+        rate = slope(piece.value)
+        functions = f"lambda x: {python(piece.value)}, lambda x: ({python(rate)}, {python(slope(rate))})"
+        lines.append(f"    Segment({ends}, {functions}, straight={piece.is_straight}),")
+    body = "def segments(params: Given) -> tuple[Segment, ...]:\n" + indent("\n".join([*lines, ")"]), "    ")
+    return _module("A penalty's pieces, from left to right, for its proximal with many outputs.", [body])
+
+
+def derived_graph(formula: Formula) -> GraphModule:
+    """The module for a user's penalty."""
+    return _derived_graph(read(formula).graph)
+
+
+@lru_cache(maxsize=256)
+def _derived_graph(graph: Graph) -> GraphModule:
+    return cast(GraphModule, load(graph_source(graph), "penalty"))
+
+
+def _by_site(observables: Steps) -> tuple[list[sp.Expr], list[sp.Expr]]:
+    return [s for s in observables if not indices_of(s)], [s for s in observables if indices_of(s)]
+
+
+def _module(title: str, functions: list[str]) -> str:
+    body = "\n\n\n".join(functions)
+    used = set(re.findall(r"\w+", re.sub(r"params\[.*\]", "", body)))
+    groups: dict[str, list[str]] = {}
+    for module, names in _IMPORTS.items():
+        if wanted := sorted(used & set(names)):
+            groups.setdefault(module.split(".")[0], []).append(f"from {module} import {', '.join(wanted)}")
+    imports = "\n\n".join("\n".join(lines) for lines in groups.values())
+    return f'{BANNER}\n"""{title}"""\n\n{imports}\n\n\n{body}\n'
