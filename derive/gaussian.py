@@ -173,10 +173,12 @@ def _quadrature(best: Optimum, segment: Segment, steps: Steps, number: int) -> A
     rate = slope(segment.value)
     (slopes,) = steps.unpack(f"slopes_{number}", Slopes(rate, slope(rate)))
     setting = slopes, best.x_weight, best.g_weight, best.envelope.mean - best.offset, best.deviation
+    turns = sp.Tuple(*(sp.Tuple(*bend) for bend in bends(segment.value)))
     if segment.lower.is_infinite and segment.upper.is_infinite:
-        rule = line_nodes(*setting, sp.Tuple(*(sp.Tuple(*bend) for bend in bends(segment.value))), level)
+        rule = line_nodes(*setting, turns, level)
     else:
-        rule = interval_nodes(*setting, sp.Tuple(segment.lower, segment.upper), sp.Tuple(*edges(best, segment)), level)
+        ends = sp.Tuple(segment.lower, segment.upper)
+        rule = interval_nodes(*setting, ends, sp.Tuple(*edges(best, segment)), turns, level)
     names = " ".join(f"{name}_{number}" for name in ("weight", "xi", "x", "g", "dx", "dg"))
     weight, *nodes = steps.unpack(names, rule)
     at_nodes = dict(zip((xi, x, g, x_response, g_response), nodes, strict=True))

@@ -38,7 +38,7 @@ def library(mp: Any) -> dict[str, Any]:
         return nodes(slopes, setting, [-mp.inf, *sorted({mp.mpf(bend) for bend, _ in bends}), mp.inf], level)
 
     def interval_nodes(slopes: Slopes, *arguments: Any) -> tuple[Any, ...]:
-        *setting, ends, _, level = arguments
+        *setting, ends, _, _, level = arguments
         return nodes(slopes, setting, [mp.mpf(end) for end in ends], level)
 
     return {

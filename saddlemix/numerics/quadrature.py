@@ -6,6 +6,7 @@ nodes and reaches further into the tails, so comparing two levels measures both 
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -45,7 +46,7 @@ def line_nodes(
     g_weight: Number,
     centre: Number,
     deviation: Array,
-    bends: Sequence[tuple[float, float]],
+    bends: Sequence[tuple[Number, Number]],
     level: int,
 ) -> Nodes:
     """Nodes for a function that is smooth everywhere, and has `bends` of these centres and widths.
@@ -54,7 +55,7 @@ def line_nodes(
     linear at the sharpest bend and logarithmic far from it, so its cost grows as the log of the deviation.
     """
     field = Field(slopes, x_weight, g_weight)
-    bend, width = min(bends, key=lambda bend: abs(bend[1]), default=(0.0, 1.0))
+    bend, width = min(bends, key=lambda bend: np.max(np.abs(bend[1])), default=(0.0, 1.0))
     # A narrower Gaussian would fall between neighbouring floats. This one differs from it by 1e-12.
     deviation = np.maximum(deviation, 1e-6 * np.abs(centre))
     reach = _reach(level) * deviation
@@ -89,14 +90,33 @@ def interval_nodes(
     g_weight: Number,
     centre: Number,
     deviation: Array,
-    ends: tuple[float, float],
+    ends: tuple[Number, Number],
     edges: tuple[Number, Number],
+    bends: Sequence[tuple[Number, Number]],
     level: int,
 ) -> Nodes:
     """Nodes for a piece between `ends`, which are at the values `edges` of ξ.
 
-    The curvature may be infinite at an end, so this is the tanh-sinh rule in ξ, where integrands are bounded.
+    The rule resolves sharp features only at its ends, so the piece is cut at the centres of its `bends`.
     """
+    cuts = sorted({float(bend) for bend, _ in bends if ends[0] < bend < ends[1]})
+    scores = [(x_weight * cut + g_weight * slopes(np.array(cut))[0] - centre) / deviation for cut in cuts]
+    spans = zip(pairwise([ends[0], *cuts, ends[1]]), pairwise([edges[0], *scores, edges[1]]), strict=True)
+    parts = [_tanh_sinh(slopes, x_weight, g_weight, centre, deviation, *span, level) for span in spans]
+    return Nodes(*map(np.concatenate, zip(*(np.broadcast_arrays(*part) for part in parts), strict=True)))
+
+
+def _tanh_sinh(
+    slopes: Slopes,
+    x_weight: Number,
+    g_weight: Number,
+    centre: Number,
+    deviation: Array,
+    ends: tuple[Number, Number],
+    edges: tuple[Number, Number],
+    level: int,
+) -> Nodes:
+    """The curvature may be infinite at an end, so the rule runs over ξ, in which integrands are bounded."""
     lower, upper, _ = np.broadcast_arrays(*edges, deviation)
     nearest = np.clip(0, lower, upper)
     reach = np.hypot(nearest, _reach(level))
@@ -108,7 +128,7 @@ def interval_nodes(
     weight = spacing * np.exp(-0.5 * xi * xi) / np.sqrt(2 * np.pi)
 
     target = centre + deviation * xi
-    inside = float(np.clip(0, *ends) if np.isinf(ends).any() else np.mean(ends))
+    inside = np.where(np.isinf(ends[1] - ends[0]), np.clip(0, *ends), (ends[0] + ends[1]) / 2)
     x = Field(slopes, x_weight, g_weight).invert(target, *ends, inside, 1e-14 * (deviation + np.abs(target)))
     g, curvature = slopes(x)
     # Where the slope is steep, the field tells it more accurately than x does.
@@ -126,9 +146,9 @@ class Field:
     x_weight: Number
     g_weight: Number
 
-    def invert(self, target: Array, lower: float, upper: float, start: float, tolerance: Array) -> Array:
+    def invert(self, target: Array, lower: Number, upper: Number, start: Number, tolerance: Array) -> Array:
         """Where the field reaches `target`: Newton's method, or bisection of the exponent where it is slow."""
-        x = np.full_like(target, start)
+        x = np.zeros_like(target) + start
         low: Number = lower
         high: Number = upper
         allowed: Number = np.inf
