@@ -50,7 +50,14 @@ def _signal_and_weights(mixture: Mixture) -> tuple[Array, Array]:
         raise _not_covered("has unequal variances")
     if not np.allclose(moments.grams, moments.grams[0], rtol=1e-12, atol=0):
         raise _not_covered("has blocks with different Gram matrices")
-    variance = moments.variances[used][0, 0]
+    if mixture.label_noise:
+        raise _not_covered("has label noise")
+    scales = mixture.scales.values[mixture.scales.weights > 0]
+    if not _constant(scales):
+        raise _not_covered("has random scales")
+    if not np.allclose(mixture.test_weights, mixture.weights, rtol=0, atol=1e-12):
+        raise _not_covered("has test weights of its own")
+    variance = moments.variances[used][0, 0] * scales[0]
     if variance == 0:
         raise _not_covered("has no noise")
     return moments.grams[0][np.ix_(used, used)] / variance, mixture.weights[used]
@@ -59,7 +66,7 @@ def _signal_and_weights(mixture: Mixture) -> tuple[Array, Array]:
 def _not_covered(reason: str) -> InputError:
     return InputError(
         f"The Bayes error is not known for this mixture: it {reason}. "
-        "Use Mixture.isotropic with one positive variance and one cluster a class."
+        "Use a plain Mixture.isotropic with one positive variance and one cluster a class."
     )
 
 

@@ -60,6 +60,9 @@ def test_agrees_with_the_posterior_rule_at_finite_size():
         (Mixture.sparse(0.3, 1), 1, "different Gram"),
         (Mixture.orthogonal(3, 1, labels=[0, 0, 1]), 1, "several clusters"),
         (Mixture.diagonal([[1], [-1]], 1), 1, "explicit means"),
+        (Mixture.opposite(1).with_label_noise(0.1), 1, "label noise"),
+        (Mixture.opposite(1).with_scale([1, 2]), 1, "random scales"),
+        (Mixture.opposite(1).with_test_weights([0.9, 0.1]), 1, "test weights"),
         ("opposite", 1, "must be a Mixture"),
         (Mixture.opposite(1), -1, "alpha"),
         (Mixture.opposite(1), np.nan, "alpha"),
@@ -68,3 +71,7 @@ def test_agrees_with_the_posterior_rule_at_finite_size():
 def test_refusals(mixture, alpha, message):
     with pytest.raises(InputError, match=message):
         bayes_error(mixture, alpha)
+
+
+def test_one_scale_is_a_larger_variance():
+    assert bayes_error(Mixture.opposite(0.5).with_scale(3), 2) == pytest.approx(bayes_error(Mixture.opposite(1.5), 2))

@@ -7,11 +7,12 @@ import pytest
 from cases import load, mixture_of
 from distributed import Client, LocalCluster, get_task_stream
 from matplotlib.figure import Figure
+from scipy import stats
 from sklearn.linear_model import Lasso
 
 import saddlemix as sm
 from saddlemix import fits
-from saddlemix.fits.population import Population
+from saddlemix.fits.population import Population, draw_scales
 from saddlemix.fits.risk import Fit, Risk
 from saddlemix.fits.solvers import minimise
 from saddlemix.solution import OBSERVABLES
@@ -26,11 +27,21 @@ def simulate(mixture, loss, penalty="ridge", alpha=2.0, lam=0.2, **options):
     return fits.simulate(sm.Model(mixture, loss, penalty).problem, *points, **{"d": 40, "seeds": 2, **options})
 
 
-def small_risk(loss, penalty, mixture=UNEVEN, lam=0.3, fit_bias=True):
-    problem, rng = sm.Model(mixture, loss, penalty, fit_bias=fit_bias).problem, np.random.default_rng(0)
+def small_risk(loss, penalty, mixture=UNEVEN, lam=0.3, **options):
+    problem, rng = sm.Model(mixture, loss, penalty, **options).problem, np.random.default_rng(0)
     counts = np.round(100 * mixture.weights).astype(int)
     x = Population.draw(mixture.moments, 25, rng).sample(counts, rng)
     return Risk(problem, x, problem.targets.repeat(counts, 0), lam)
+
+
+def assert_fits_agree(model, solvers):
+    found = model.simulate(2, 0.2, d=300, seeds=24)
+    assert found.stderr.test_error < 0.004
+    for solver in solvers:
+        theory = model.solve(2, 0.2, solver=solver)
+        for name in (*OBSERVABLES, "m", "Q", "bias", "class_errors"):
+            gap = np.abs(getattr(found, name) - getattr(theory, name))
+            assert np.all(gap <= 4 * getattr(found.stderr, name) + 1e-12), name
 
 
 LOSSES = {
@@ -54,10 +65,11 @@ PENALTIES = {
 @pytest.mark.parametrize("penalty", PENALTIES)
 @pytest.mark.parametrize("loss", LOSSES)
 def test_the_minimum_is_that_of_a_conic_program(loss, penalty):
-    risk = small_risk(loss, penalty, fit_bias=penalty != "elastic_net")
+    plus, minus = (1, 1) if penalty == "lasso" else (0.7, 2)
+    risk = small_risk(loss, penalty, fit_bias=penalty != "elastic_net", class_weight={1: plus, -1: minus})
     w, b = cp.Variable(25), cp.Variable()
     z = cp.multiply(risk.y[:, 0], risk.x @ w + b * risk.problem.fit_bias)
-    cost = cp.sum(LOSSES[loss](z)) + risk.lam * cp.sum(PENALTIES[penalty](w))
+    cost = np.where(risk.y[:, 0] > 0, plus, minus) @ LOSSES[loss](z) + risk.lam * cp.sum(PENALTIES[penalty](w))
     expected = cp.Problem(cp.Minimize(cost)).solve(cp.CLARABEL)
     found = minimise(risk)
     assert found.risk == pytest.approx(expected, rel=1e-6)
@@ -125,12 +137,29 @@ def test_the_hinge_can_hold_every_weight_at_zero():
     ids=["isotropic", "blocks", "dense", "diagonal", "three classes"],
 )
 def test_fits_agree_with_the_theory(mixture, loss, penalty):
-    theory = sm.Model(mixture, loss, penalty).solve(2, 0.2, solver="general")
-    found = simulate(mixture, loss, penalty, d=300, seeds=24)
-    assert found.stderr.test_error < 0.004
-    for name in (*OBSERVABLES, "m", "Q", "bias", "class_errors"):
-        gap = np.abs(getattr(found, name) - getattr(theory, name))
-        assert np.all(gap <= 4 * getattr(found.stderr, name) + 1e-12), name
+    assert_fits_agree(sm.Model(mixture, loss, penalty), ["general"])
+
+
+@pytest.mark.parametrize(
+    ("mixture", "loss", "class_weight"),
+    [
+        (UNEVEN.with_scale(stats.invgamma(1.5, scale=1.5)), "logistic", None),
+        (UNEVEN.with_scale(stats.Uniform(a=0.2, b=3)).with_label_noise(0.15), "squared_hinge", "balanced"),
+        (UNEVEN.with_scale([0, 1, 4], [0.2, 0.6, 0.2]).with_test_weights([0.1, 0.9]), "square", {1: 0.5}),
+        (THREE.with_label_noise(0.2).with_scale([0.5, 2]).with_test_weights([0.7, 0, 0.3]), "square", {2: 3}),
+    ],
+    ids=["Student-t", "noise", "listed scales", "three classes"],
+)
+def test_fits_agree_with_the_theory_on_kinds_of_samples(mixture, loss, class_weight):
+    model = sm.Model(mixture, loss, class_weight=class_weight)
+    assert_fits_agree(model, ["general", "generated"] if model.problem.outputs == 1 else ["general"])
+
+
+def test_scales_are_drawn_from_the_distribution_and_not_from_its_quadrature():
+    law = stats.invgamma(1.5, scale=1.5)
+    drawn = draw_scales(UNEVEN.with_scale(law).scales, 1000, np.random.default_rng(0))
+    assert len(set(drawn)) == 1000
+    assert stats.kstest(drawn, law.cdf).statistic < 2e-3
 
 
 def test_shapes_seeds_and_tiling():

@@ -26,7 +26,7 @@ def assert_same(one, other, tolerance, names=OBSERVABLES):
         np.testing.assert_allclose(getattr(one, name), getattr(other, name), 0, tolerance, err_msg=name)
 
 
-@each(load("cases"))
+@each(load("cases") + load("extensions"))
 def test_reference_case(case):
     assert_meets(model_of(case).solve(case["alpha"], case["lam"], solver="general"), case)
 

@@ -8,6 +8,7 @@ from numpy.random import Generator
 from saddlemix.arrays import Array, Indices
 from saddlemix.general.numerics import square_root
 from saddlemix.moments import BlockMoments, DiagonalMoments, Moments
+from saddlemix.samples import Scales, quantile_functions
 
 
 def apportion(shares: Array, total: int) -> Indices:
@@ -15,6 +16,14 @@ def apportion(shares: Array, total: int) -> Indices:
     counts = np.floor(shares * total).astype(np.intp)
     counts[np.argsort(counts - shares * total, kind="stable")[: total - counts.sum()]] += 1
     return counts
+
+
+def draw_scales(scales: Scales, count: int, rng: Generator) -> Array:
+    """One draw from each of `count` equally likely strata, in random order."""
+    levels = (rng.permutation(count) + rng.random(count)) / count
+    if scales.distribution is not None:
+        return np.asarray(quantile_functions(scales.distribution)[0](levels), dtype=float)
+    return scales.values[np.searchsorted(scales.weights.cumsum()[:-1], levels)]
 
 
 def tiled_dimension(moments: Moments, d: int) -> int:
@@ -40,11 +49,11 @@ class Population:
             return cls(means, np.tile(np.sqrt(moments.variances), tiles))
         return cls(means, square_root(moments.covariances))
 
-    def sample(self, counts: Indices, rng: Generator) -> Array:
-        """x/√d for `counts` samples of each cluster in turn."""
+    def sample(self, counts: Indices, rng: Generator, scales: Array | float = 1.0) -> Array:
+        """x/√d for `counts` samples of each cluster in turn, each with its scale on the covariance."""
         d = self.means.shape[1]
-        parts = [self.means[k] + self._colour(k, rng.normal(size=(n, d))) for k, n in enumerate(counts)]
-        return np.asarray(np.vstack(parts) / np.sqrt(d))
+        noise = np.vstack([self._colour(k, rng.normal(size=(n, d))) for k, n in enumerate(counts)])
+        return np.asarray((self.means.repeat(counts, axis=0) + np.sqrt(scales).reshape(-1, 1) * noise) / np.sqrt(d))
 
     def overlaps(self, weights: Array) -> tuple[Array, Array]:
         """m_k = W μ_k/√d and Q_k = W Σ_k Wᵀ/d, for weights of shape (d, L)."""

@@ -64,10 +64,11 @@ def _step(
             inside = np.minimum(z - part.origin - part.low, part.origin + part.high - z)
             clearance = np.maximum(clearance, inside)
     kept = clearance <= np.sort(clearance)[:room].max()
-    pull = np.where(kept, 0, sign * slopes)
+    kappa = risk.kappa[:, 0]
+    pull = np.where(kept, 0, kappa * sign * slopes)
 
-    margins, loss_model = _model(loss, z[kept])
-    split, penalty_model = _model(risk.penalty, w)
+    margins, loss_model = _model(loss, z[kept], kappa[kept])
+    split, penalty_model = _model(risk.penalty, w, 1.0)
     weights, bias = cp.Variable(len(w)), cp.Variable()
     link = (sign[kept, None] * risk.x[kept]) @ weights + sign[kept] * bias - target[kept] == margins
     constraints = [link, weights == split] + ([] if risk.problem.fit_bias else [bias == 0])
@@ -79,12 +80,12 @@ def _step(
         return None
     if weights.value is None or bias.value is None:
         return None
-    slopes[kept] = unit * np.asarray(link.dual_value)
+    slopes[kept] = unit * np.asarray(link.dual_value) / kappa[kept]
     return np.asarray(weights.value), np.asarray(bias.value), slopes
 
 
-def _model(function: Convex, around: Array) -> tuple[cp.Expression, cp.Expression]:
-    """x as a sum of bounded variables, and the second-order expansion of Σ function(x) in them."""
+def _model(function: Convex, around: Array, weight: Array | float) -> tuple[cp.Expression, cp.Expression]:
+    """x as a sum of bounded variables, and the second-order expansion of Σ weight·function(x) in them."""
     x: cp.Expression = cp.Constant(np.full(len(around), anchor(function)))
     model: cp.Expression = cp.Constant(0)
     for part in parts(function):
@@ -92,9 +93,9 @@ def _model(function: Convex, around: Array) -> tuple[cp.Expression, cp.Expressio
         at = (around - part.origin).clip(part.low + inset, part.high - inset)
         slope, curvature = part.piece.slope(part.origin + at), part.piece.curvature(part.origin + at).clip(0)
         share = cp.Variable(len(around), bounds=[part.low, part.high])
-        x, model = x + share, model + (slope - curvature * at) @ share
+        x, model = x + share, model + (weight * (slope - curvature * at)) @ share
         if curvature.any():
-            model += curvature / 2 @ share**2
+            model += weight * curvature / 2 @ share**2
     return x, model
 
 

@@ -1,4 +1,4 @@
-"""The empirical risk Σ ℓ(y, W x + b) + λ r(W), and the test that a point is its minimum."""
+"""The empirical risk Σ κ_y ℓ(y, W x + b) + λ r(W), and the test that a point is its minimum."""
 
 from dataclasses import dataclass
 
@@ -33,6 +33,9 @@ class Minimum:
 class Risk:
     def __init__(self, problem: Problem, x: Array, y: Array, lam: float) -> None:
         self.problem, self.x, self.y, self.lam = problem, x, y, lam
+        classes = (y[:, 0] > 0).astype(int) if problem.outputs == 1 else y.argmax(axis=1)
+        weights = np.ones(len(y)) if problem.class_weights is None else problem.class_weights[classes]
+        self.kappa: Array = weights[:, None]
         self.penalty = convex(problem.penalty.expression())
         self.margin_loss = convex(problem.loss.expression()) if problem.outputs == 1 else None
         self.kinked_loss = self.margin_loss if self.margin_loss and not self.margin_loss.is_smooth else None
@@ -44,11 +47,13 @@ class Risk:
         """The summed loss of the outputs h, and its gradient."""
         if self.margin_loss is not None:
             value, slope = self.margin_loss.evaluate(self.y * h)
-            return value.sum(), self.y * slope
-        if self.problem.loss.name == "square":
-            return ((h - self.y) ** 2).sum() / 2, h - self.y
-        log_p = log_softmax(h, axis=1)
-        return -(self.y * log_p).sum(), np.exp(log_p) - self.y
+            gradient = self.y * slope
+        elif self.problem.loss.name == "square":
+            value, gradient = (h - self.y) ** 2 / 2, h - self.y
+        else:
+            log_p = log_softmax(h, axis=1)
+            value, gradient = -self.y * log_p, np.exp(log_p) - self.y
+        return (self.kappa * value).sum(), self.kappa * gradient
 
     def value(self, fit: Fit) -> float:
         return float(self.loss(self.outputs(fit))[0] + self.lam * self.penalty.evaluate(fit.weights)[0].sum())
@@ -58,7 +63,7 @@ class Risk:
         h = self.outputs(fit)
         loss, gradient = self.loss(h)
         if fit.slopes is not None:
-            gradient = self.y * fit.slopes
+            gradient = self.kappa * self.y * fit.slopes
         # The natural sizes of a force and of an output make the residuals relative.
         force, reach, gain = (
             rms(gradient) + self._least_force(),
@@ -76,10 +81,11 @@ class Risk:
         weights = np.where(on_joint, weights, fit.weights)
 
         if self.margin_loss is not None and fit.slopes is not None:
-            margins = self.margin_loss.prox(self.y * h + fit.slopes * reach / force, 1, reach / force)
+            step = self.kappa * reach / force
+            margins = self.margin_loss.prox(self.y * h + fit.slopes * step, 1, step)
             residuals.append(rms(margins.x - self.y * h) / reach)
             # Along the tangent, the loss is finite at a constraint and the risk right to second order.
-            loss = (margins.value + margins.slope * (self.y * h - margins.x)).sum()
+            loss = (self.kappa * (margins.value + margins.slope * (self.y * h - margins.x))).sum()
             h = self.y * margins.x
         if not np.max(residuals) < TOLERANCE:
             return None

@@ -9,9 +9,9 @@ from rich.console import Console
 from rich.progress import track
 from threadpoolctl import threadpool_limits
 
-from saddlemix.arrays import Array
+from saddlemix.arrays import Array, Indices, whole_number
 from saddlemix.errors import ConvergenceError, InputError
-from saddlemix.fits.population import Population, apportion, tiled_dimension
+from saddlemix.fits.population import Population, apportion, draw_scales, tiled_dimension
 from saddlemix.fits.risk import Risk
 from saddlemix.fits.simulation import Measurements, Simulation
 from saddlemix.fits.solvers import bytes_per_entry, minimise
@@ -38,12 +38,10 @@ def simulate(
     A fit depends on `seed`, its number and its point alone. `n_jobs` is joblib's, so the fits run wherever
     `joblib.parallel_config` says.
     """
-    for name, value, least in (("d", d, 1), ("seeds", seeds, 2), ("seed", seed, 0)):
-        if not isinstance(value, int | np.integer) or value < least:
-            raise InputError(f"{name} must be a whole number, at least {least}, not {value!r}.")
+    d, seeds, seed = whole_number("d", d, 1), whole_number("seeds", seeds, 2), whole_number("seed", seed, 0)
     if n_jobs is not None and (not isinstance(n_jobs, int | np.integer) or n_jobs == 0):
         raise InputError(f"n_jobs must be a number of workers, or -1 for all cores, not {n_jobs!r}.")
-    d, seeds = tiled_dimension(problem.mixture.moments, int(d)), int(seeds)
+    d = tiled_dimension(problem.mixture.moments, d)
     _check_points(problem, alpha, lam, d, seeds, n_jobs)
 
     points = zip(np.ravel(alpha), np.ravel(lam), strict=True)
@@ -88,16 +86,24 @@ def _check_points(problem: Problem, alpha: Array, lam: Array, d: int, seeds: int
     if isinstance(mixture.moments, BlockMoments) and not apportion(mixture.moments.fractions, d).all():
         raise InputError(f"d = {d} leaves a block of the mixture with no coordinate. Raise d.")
     for value in np.unique(alpha):
-        if not np.bincount(mixture.class_index, apportion(mixture.weights, round(value * d))).all():
+        if not _counts(problem, round(value * d)).sum(axis=0).all():
             raise InputError(f"alpha = {value:g} at d = {d} leaves a class with no sample. Raise d or alpha.")
+
+
+def _counts(problem: Problem, total: int) -> Indices:
+    """The number of samples by cluster and by the class of their label."""
+    shares = problem.mixture.label_shares
+    return apportion(shares.ravel(), total).reshape(shares.shape)
 
 
 def _measure(problem: Problem, alpha: float, lam: float, d: int, seed: tuple[int, int]) -> Measurements:
     mixture, rng = problem.mixture, np.random.default_rng(seed)
     with threadpool_limits(1):  # the same rounding wherever the fit runs
         population = Population.draw(mixture.moments, d, rng)
-        counts = apportion(mixture.weights, round(alpha * d))
-        fit = minimise(Risk(problem, population.sample(counts, rng), problem.targets.repeat(counts, 0), lam))
+        counts = _counts(problem, round(alpha * d))
+        x = population.sample(counts.sum(axis=1), rng, draw_scales(mixture.scales, counts.sum(), rng.spawn(1)[0]))
+        labels = np.indices(counts.shape)[1].repeat(counts.ravel())
+        fit = minimise(Risk(problem, x, problem.encoded(labels), lam))
         if fit is None:
             raise ConvergenceError(
                 f"Fit {seed[1]} at alpha = {alpha:g}, lam = {lam:g} and d = {d} did not reach a minimum of "

@@ -63,13 +63,13 @@ def _fits(risk: Risk) -> Iterator[Fit]:
 def _scikit_learn(risk: Risk) -> Fit:
     problem, outputs = risk.problem, risk.y.shape[1]
     if problem.loss.name == "square":
-        model = Ridge(alpha=risk.lam, fit_intercept=problem.fit_bias).fit(risk.x, risk.y)
+        model = Ridge(alpha=risk.lam, fit_intercept=problem.fit_bias).fit(risk.x, risk.y, risk.kappa[:, 0])
         return Fit(model.coef_.reshape(outputs, -1).T, model.intercept_ + np.zeros(outputs))
     # With two outputs, scikit-learn fits their difference, which bears half the penalty.
     spread = np.array([[-0.5, 0.5]]) if outputs == 2 else np.eye(outputs)
     model = LogisticRegression(
         C=(2 if outputs == 2 else 1) / risk.lam, fit_intercept=problem.fit_bias, solver="newton-cg", tol=1e-13
-    ).fit(risk.x, risk.y[:, 0] if outputs == 1 else risk.y.argmax(1))
+    ).fit(risk.x, risk.y[:, 0] if outputs == 1 else risk.y.argmax(1), risk.kappa[:, 0])
     return Fit(model.coef_.T @ spread, model.intercept_ @ spread)
 
 
@@ -110,10 +110,12 @@ def _split(function: Convex) -> list[Term]:
     return [Term(partial(smooth, part.piece), part.origin, part.low, part.high) for part in parts(function)]
 
 
-def _envelope(function: Convex, sign: Array | float, slopes: Array, width: float, x: Array) -> tuple[float, Array]:
-    """Σ function(sign·x), smoothed over `width` in such a way that a minimum with these slopes stays put."""
+def _envelope(
+    function: Convex, sign: Array | float, weight: Array | float, slopes: Array, width: float, x: Array
+) -> tuple[float, Array]:
+    """Σ weight·function(sign·x), smoothed over `width` in such a way that a minimum with these slopes stays put."""
     nearest = function.prox(sign * x + width * slopes, 1, width)
-    return (nearest.value + width * nearest.slope**2 / 2).sum(), sign * nearest.slope
+    return (weight * (nearest.value + width * nearest.slope**2 / 2)).sum(), weight * sign * nearest.slope
 
 
 def _multipliers(risk: Risk, fit: Fit, rounds: int, steps: int) -> Iterator[Fit]:
@@ -121,15 +123,15 @@ def _multipliers(risk: Risk, fit: Fit, rounds: int, steps: int) -> Iterator[Fit]
     kinked = risk.kinked_loss
     slopes, weight_slopes, width = np.zeros_like(risk.y), np.zeros_like(fit.weights), 0.5
     for _ in range(rounds):
-        loss: Smooth = partial(_envelope, kinked, risk.y, slopes, width) if kinked else risk.loss
+        loss: Smooth = partial(_envelope, kinked, risk.y, risk.kappa, slopes, width) if kinked else risk.loss
         weight_width = width * risk.lam / (risk.x**2).sum(0).mean()
-        penalty = partial(_envelope, risk.penalty, 1.0, weight_slopes, weight_width)
+        penalty = partial(_envelope, risk.penalty, 1.0, 1.0, weight_slopes, weight_width)
         whole = [Term(penalty, anchor(risk.penalty), -np.inf, np.inf)]
         fit = _quasi_newton(
             risk, loss, _split(risk.penalty) if risk.penalty.is_piecewise_quadratic else whole, fit, steps
         )
 
-        slopes, weights = risk.y * (gradient := loss(risk.outputs(fit))[1]), fit.weights
+        slopes, weights = risk.y * (gradient := loss(risk.outputs(fit))[1] / risk.kappa), fit.weights
         if not risk.penalty.is_piecewise_quadratic:
             nearest = risk.penalty.prox(weights + weight_width * weight_slopes, 1, weight_width)
             weights, weight_slopes = nearest.x, nearest.slope

@@ -12,7 +12,7 @@ from scipy.special import log_softmax
 
 from saddlemix.arrays import Array, Indices
 from saddlemix.general.convex import Convex, convex
-from saddlemix.general.numerics import minimise_rows, smooth_rule, sobol_rule, square_root
+from saddlemix.general.numerics import SOBOL_ACCURACY, minimise_rows, smooth_rule, sobol_rule, square_root
 from saddlemix.orthant import pick_probability
 from saddlemix.problem import Problem
 
@@ -40,6 +40,7 @@ class Nodes:
 
 class Loss(Protocol):
     basis: Array  # (L, R), orthonormal
+    accuracy: float
 
     def nodes(self, cases: Cases) -> Nodes: ...
 
@@ -54,6 +55,8 @@ def loss_of(problem: Problem) -> Loss:
 
 class MarginLoss:
     """Any convex function of z = y·h."""
+
+    accuracy = 0.0
 
     def __init__(self, function: Convex) -> None:
         self.function, self.basis = function, np.eye(1)
@@ -76,6 +79,8 @@ class MarginLoss:
 class Square:
     """‖y − h‖²/2. Here h is affine in ω, so 2L nodes are exact, and h is Gaussian."""
 
+    accuracy = 0.0
+
     def __init__(self, outputs: int) -> None:
         self.basis = np.eye(outputs)
 
@@ -94,6 +99,8 @@ class Square:
 
 class CrossEntropy:
     """log Σ e^h − y·h, on the subspace where h sums to zero."""
+
+    accuracy = SOBOL_ACCURACY
 
     def __init__(self, outputs: int) -> None:
         self.basis: Array = helmert(outputs).T

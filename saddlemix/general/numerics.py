@@ -10,6 +10,7 @@ from scipy.stats import qmc
 from saddlemix.arrays import Array, Indices
 
 TOLERANCE = 1e-9
+SOBOL_ACCURACY = 1e-4  # the typical error of an observable that rests on `sobol_rule`
 MAX_STEPS = 120
 
 

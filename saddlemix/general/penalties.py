@@ -10,7 +10,7 @@ import numpy as np
 from saddlemix.arrays import Array, Indices
 from saddlemix.errors import InputError
 from saddlemix.general.convex import Convex, Proximal
-from saddlemix.general.numerics import matrix_function, minimise_rows, sobol_rule, square_root
+from saddlemix.general.numerics import SOBOL_ACCURACY, matrix_function, minimise_rows, sobol_rule, square_root
 
 SAMPLES = 2**13
 MAX_SAMPLED_ENTRIES = 2500  # J·n²: each sample holds a matrix for each group
@@ -39,6 +39,7 @@ class Penalty:
             and left.curvature(np.zeros(1))[0] > 0
         )
         self.moments = self._linear if quadratic else self._quadrature if size == 1 else self._sampled
+        self.accuracy = 0.0 if quadratic or size == 1 else SOBOL_ACCURACY
         entries = groups * size**2
         limit = MAX_ENTRIES if quadratic else MAX_ENTRIES // 1000 if size == 1 else MAX_SAMPLED_ENTRIES
         if entries > limit:

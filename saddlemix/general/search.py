@@ -13,7 +13,7 @@ LIFT = 1e-4  # of the trace, added to each eigenvalue so that a singular matrix 
 
 def fixed_point(theorem: Theorem, alpha: float, lam: float) -> tuple[Overlaps, Array] | None:
     """The overlaps and the bias, from a cold start."""
-    clusters, size = len(theorem.rho), theorem.loss.basis.shape[1]
+    clusters, size = len(theorem.members), theorem.loss.basis.shape[1]
 
     def unpack(x: Array) -> tuple[Overlaps, Array]:
         bias, m, logs = np.split(x, [size, size + clusters * size])
@@ -26,7 +26,7 @@ def fixed_point(theorem: Theorem, alpha: float, lam: float) -> tuple[Overlaps, A
             loss = theorem.loss_side(at, bias, alpha)
             push = np.zeros(size)
             if theorem.problem.fit_bias:  # Newton's step toward Σ m̂_k = 0
-                push = np.linalg.solve(loss.hats.V.sum(0) + TINY * np.eye(size), loss.pull) / (1 + _scale(at.Q))
+                push = np.linalg.solve(loss.stiffness + TINY * np.eye(size), loss.pull) / (1 + _scale(at.Q))
             change = _pack(theorem.penalty_side(loss.hats, lam).overlaps) - x[size:]
         except np.linalg.LinAlgError:
             return np.full_like(x, np.nan)
@@ -40,7 +40,7 @@ def fixed_point(theorem: Theorem, alpha: float, lam: float) -> tuple[Overlaps, A
     at, bias = unpack(found)
     if max(np.abs(at.m).max(), at.Q.max(), at.V.max()) > RUNAWAY:
         return None
-    if theorem.problem.fit_bias and theorem.loss_side(at, bias, alpha).hats.V.sum(0).trace() < 1e20 * TINY:
+    if theorem.problem.fit_bias and theorem.loss_side(at, bias, alpha).stiffness.trace() < 1e20 * TINY:
         return None  # the risk is flat in the bias to working precision
     # A bias of rounding error would decide the class errors where W is exponentially small.
     return at, np.where(np.abs(bias) < 1e-13, 0, bias)

@@ -1,4 +1,8 @@
-"""Theorem 1 of Loureiro et al. (2021), written out by hand, with the bias condition Σ ρ_k E f_k = 0."""
+"""Theorem 1 of Loureiro et al. (2021), written out by hand, with the bias condition Σ ρ_k E f_k = 0.
+
+A cluster's samples may be of several kinds, by their label and the scale s of their covariance. A kind sees sQ_k
+and sV_k, and its loss has a weight κ. The proximal of κℓ at V is that of ℓ at κV, with κ times the force.
+"""
 
 from dataclasses import dataclass
 
@@ -11,6 +15,8 @@ from saddlemix.general.penalties import Penalty
 from saddlemix.moments import BlockMoments, DiagonalMoments, Moments
 from saddlemix.orthant import pick_probability
 from saddlemix.problem import Problem
+
+LEAST_SCALE = 1e-20  # stands for 0, by which the proximal would divide
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,7 @@ class Overlaps:
 class LossSide:
     hats: Overlaps
     pull: Array  # Σ m̂_k, which vanishes at the right bias
+    stiffness: Array  # −∂pull/∂bias
     train_loss: float
 
 
@@ -60,7 +67,8 @@ def _groups(moments: Moments) -> Groups:
 
 class Theorem:
     def __init__(self, problem: Problem) -> None:
-        self.problem, self.rho = problem, problem.mixture.weights
+        self.problem, self.kinds = problem, problem.training
+        self.members = np.arange(len(problem.mixture.weights))[:, None] == self.kinds.cluster
         self.loss, self.groups = loss_of(problem), _groups(problem.mixture.moments)
         count, _, size = self.groups.means.shape
         self.penalty = Penalty(convex(problem.penalty.expression()), count, problem.outputs * size)
@@ -68,18 +76,21 @@ class Theorem:
     def loss_side(self, at: Overlaps, bias: Array, alpha: float) -> LossSide:
         """m̂_k = αρ_k E f_k,   Q̂_k = αρ_k E f_k f_kᵀ,   V̂_k = −αρ_k E ∂f_k/∂ω."""
         nodes = self.loss.nodes(self._cases(at, bias))
-        f, starts = nodes.f, np.searchsorted(nodes.case, np.arange(len(self.rho)))
+        rho, kappa, scale = self.kinds.share, self.kinds.weight, self.kinds.scale
+        f, starts = kappa[nodes.case, None] * nodes.f, np.searchsorted(nodes.case, np.arange(len(rho)))
 
-        def average(values: Array) -> Array:
-            return np.asarray(alpha * self.rho * np.add.reduceat(nodes.weight * values.T, starts, axis=-1)).T
+        def average(values: Array, factor: Array | float = 1.0) -> Array:
+            by_kind = alpha * rho * factor * np.add.reduceat(nodes.weight * values.T, starts, axis=-1)
+            return np.asarray(by_kind @ self.members.T).T
 
-        hats = Overlaps(average(f), average(f[:, :, None] * f[:, None, :]), average(nodes.stiffness))
+        squares = f[:, :, None] * f[:, None, :]
+        hats = Overlaps(average(f), average(squares, scale), average(nodes.stiffness, scale * kappa))
         # Typical values apart: on a straight stretch of the loss they cancel, and faint tails set the bias.
-        typical = f[[np.argmax(nodes.weight * (nodes.case == k)) for k in range(len(self.rho))]]
-        balance = self.rho @ typical
-        balance[np.abs(balance) < 1e-15 * (self.rho @ np.abs(typical))] = 0
+        typical = f[starts + [np.argmax(weights) for weights in np.split(nodes.weight, starts[1:])]]
+        balance = rho @ typical
+        balance[np.abs(balance) < 1e-15 * (rho @ np.abs(typical))] = 0
         pull = alpha * balance + average(f - typical[nodes.case]).sum(0)
-        return LossSide(hats, pull, average(nodes.loss).sum() / alpha)
+        return LossSide(hats, pull, average(nodes.stiffness, kappa).sum(0), average(nodes.loss, kappa).sum() / alpha)
 
     def penalty_side(self, hats: Overlaps, lam: float) -> PenaltySide:
         """m_k = E W μ_k/√d,   Q_k = E W Σ_k Wᵀ/d,   V_k = E tr(Σ_k ∂W/∂B)/d.
@@ -117,7 +128,7 @@ class Theorem:
         test_error, class_errors = population_errors(self.problem, m + basis @ bias, Q)
         return {
             "test_error": test_error,
-            "train_error": self.rho @ self.loss.train_errors(self._cases(at, bias)),
+            "train_error": self.kinds.share @ self.loss.train_errors(self._cases(at, bias)),
             "train_loss": loss.train_loss,
             "free_energy": alpha * loss.train_loss + lam * penalty.penalty,
             "nonzero_fraction": penalty.nonzero_fraction,
@@ -126,15 +137,21 @@ class Theorem:
             "V": V,
             "bias": basis @ bias,
             "class_errors": class_errors,
+            "accuracy": max(self.loss.accuracy, self.penalty.accuracy),
         }
 
     def _cases(self, at: Overlaps, bias: Array) -> Cases:
-        return Cases(self.problem.targets, at.m + bias, at.Q, at.V)
+        kinds = self.kinds
+        k, scale = kinds.cluster, np.maximum(kinds.scale, LEAST_SCALE)[:, None, None]
+        V = kinds.weight[:, None, None] * scale * at.V[k]
+        return Cases(self.problem.encoded(kinds.class_index), at.m[k] + bias, scale * at.Q[k], V)
 
 
 def population_errors(problem: Problem, centre: Array, Q: Array) -> tuple[float, Array]:
-    """The chance that ω ~ N(centre_k, Q_k) picks a wrong class: overall, and for each class."""
-    rho, index = problem.mixture.weights, problem.mixture.class_index
+    """The chance that ω ~ N(centre_k, s·Q_k) picks a wrong class: on the test set, and for each class."""
+    mixture = problem.mixture
     scores = np.array([[-1.0], [1.0]]) if problem.outputs == 1 else np.eye(problem.outputs)
-    errors = rho * (1 - pick_probability(centre @ scores.T, scores @ Q @ scores.T, index))
-    return errors.sum(), np.bincount(index, errors) / np.bincount(index, rho)
+    covariances = (scores @ Q @ scores.T)[:, None] * mixture.scales.values[:, None, None]
+    right = pick_probability((centre @ scores.T)[:, None], covariances, mixture.class_index[:, None])
+    total, by_class = problem.test_errors(1 - right[..., None])
+    return total[0], by_class[0]

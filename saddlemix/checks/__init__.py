@@ -1,0 +1,40 @@
+"""The cross-checks of one model at one point.
+
+A check is a function of a `Case` that yields a `Comparison` for each thing that it compares, and a `Skipped` for
+each that does not apply. To add one, write it and list it in `CHECKS`.
+"""
+
+from collections.abc import Callable, Iterator
+
+from saddlemix.checks import identities, invariances, witnesses
+from saddlemix.checks.case import Case
+from saddlemix.checks.report import Finding, Report, Skipped
+from saddlemix.errors import ConvergenceError, InputError
+
+__all__ = ["CHECKS", "Case", "Report", "run"]
+
+Check = Callable[[Case], Iterator[Finding]]
+
+CHECKS: dict[str, Check] = {
+    "general solver": witnesses.general_solver,
+    "Bayes bound": witnesses.bayes_bound,
+    "real fits": witnesses.real_fits,
+    "free energy": identities.free_energy,
+    "growing lam": identities.growing_lam,
+    "permuted clusters": invariances.permuted_clusters,
+    "split cluster": invariances.split_cluster,
+    "swapped labels": invariances.swapped_labels,
+    "rescaled data": invariances.rescaled_data,
+}
+
+
+def run(case: Case) -> Report:
+    findings = tuple((name, finding) for name, check in CHECKS.items() for finding in _findings(check, case))
+    return Report(f"{case.model!r} at alpha={case.alpha:g}, lam={case.lam:g}", findings)
+
+
+def _findings(check: Check, case: Case) -> Iterator[Finding]:
+    try:
+        yield from check(case)
+    except (InputError, ConvergenceError) as refusal:  # the case is beyond a witness, which says why
+        yield Skipped(str(refusal))

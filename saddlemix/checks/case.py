@@ -1,0 +1,71 @@
+"""A model at the point where it is checked, and the comparison of two of its solutions."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from saddlemix.arrays import real_number, whole_number
+from saddlemix.checks.report import Comparison, Finding, Skipped
+from saddlemix.errors import InputError
+from saddlemix.model import Model
+from saddlemix.problem import Problem
+from saddlemix.solution import OBSERVABLES, Solution
+
+AGREEMENT = 1e-6
+SAFETY = 10  # on a solution's own estimate of its error
+
+
+@dataclass(frozen=True)
+class Case:
+    model: Model
+    alpha: float
+    lam: float
+    d: int  # of real fits
+    seeds: int
+    solution: Solution
+
+    @classmethod
+    def of(cls, model: Model, alpha: float, lam: float, *, d: int, seeds: int) -> Self:
+        point = {"alpha": real_number("alpha", alpha), "lam": real_number("lam", lam)}
+        for name, value in point.items():
+            if not 0 < value < np.inf:
+                raise InputError(f"{name} must be one positive, finite number to check at, not {value:g}.")
+        d, seeds = whole_number("d", d, 1), whole_number("seeds", seeds, 0)
+        if seeds == 1:
+            raise InputError("seeds must be at least 2, for a standard error, or 0 to skip the fits.")
+        return cls(model, point["alpha"], point["lam"], d, seeds, model.solve(point["alpha"], point["lam"]))
+
+    @property
+    def problem(self) -> Problem:
+        return self.model.problem
+
+    def varied(self, alpha: ArrayLike | None = None, lam: ArrayLike | None = None, **changes: Any) -> Solution:
+        """The solution at other points, or with `changes` to the fields of the problem."""
+        model = Model.__new__(Model)  # a copy would keep what the model has cached
+        model.problem = replace(self.problem, **changes)
+        return model.solve(self.alpha if alpha is None else alpha, self.lam if lam is None else lam)
+
+    def undetermined(self) -> dict[str, str]:
+        """The observables that differ between minimisers of the risk, with the reason."""
+        problem = self.problem
+        if problem.loss.name == "cross_entropy" and problem.outputs % 2 == 0 and self.solution.nonzero_fraction < 1:
+            return {"nonzero_fraction": "With cross-entropy and an even number of classes, it need not be unique."}
+        return {}
+
+    def agreement(self, other: Solution, names: tuple[str, ...] = OBSERVABLES) -> Iterator[Finding]:
+        """Comparisons with a solution that should have the same observables."""
+        undetermined = self.undetermined()
+        for name in names:
+            value = float(getattr(self.solution, name))
+            if name in undetermined:
+                yield Skipped(undetermined[name], name)
+            else:
+                yield Comparison(name, value, float(getattr(other, name)), tolerance(value, self.solution, other))
+
+
+def tolerance(value: float, *solutions: Solution, exact: float = AGREEMENT) -> float:
+    """How far a number of the size of `value` may be off, if it comes from these solutions."""
+    return (exact + SAFETY * sum(float(np.max(solution.accuracy)) for solution in solutions)) * max(1, abs(value))

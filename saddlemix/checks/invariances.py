@@ -1,0 +1,83 @@
+"""Other ways to state the same problem, which must give the same observables."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from saddlemix.arrays import Array, Indices
+from saddlemix.checks.case import Case
+from saddlemix.checks.report import Finding, Skipped
+from saddlemix.general.convex import convex
+from saddlemix.mixture import Mixture
+from saddlemix.moments import BlockMoments, DiagonalMoments, Moments
+
+COMPARED = ("test_error", "free_energy")
+STRETCH = 1.7
+
+
+def permuted_clusters(case: Case) -> Iterator[Finding]:
+    mixture = case.problem.mixture
+    order = np.roll(np.arange(len(mixture.weights)), 1)
+    yield from case.agreement(case.varied(mixture=_picked(mixture, order, np.ones(len(order)))), COMPARED)
+
+
+def split_cluster(case: Case) -> Iterator[Finding]:
+    """The first cluster becomes two copies, of unequal weight."""
+    mixture = case.problem.mixture
+    count = len(mixture.weights)
+    parts = _picked(mixture, np.arange(count + 1) % count, np.array([0.3, *np.ones(count - 1), 0.7]))
+    yield from case.agreement(case.varied(mixture=parts), COMPARED)
+
+
+def swapped_labels(case: Case) -> Iterator[Finding]:
+    """With one output the data change sign too, so that W need not, and the penalty need not be even."""
+    mixture, weights = case.problem.mixture, case.problem.class_weights
+    swapped = replace(
+        mixture,
+        class_index=len(mixture.classes) - 1 - mixture.class_index,
+        moments=_scaled(mixture.moments, -1 if case.problem.outputs == 1 else 1),
+    )
+    other = case.varied(mixture=swapped, class_weights=None if weights is None else weights[::-1])
+    yield from case.agreement(other, COMPARED)
+
+
+def rescaled_data(case: Case) -> Iterator[Finding]:
+    """If r(sw) = g·r(w), then data that are s times as large need g times the λ."""
+    penalty, probes = convex(case.problem.penalty.expression()), np.outer([-1, 1], np.geomspace(1e-6, 1e6, 99))
+    before, after = penalty.evaluate(probes)[0], penalty.evaluate(STRETCH * probes)[0]
+    telling = np.isfinite(before) & (before != 0)
+    gain = np.median(after[telling] / before[telling]) if telling.any() else 1.0
+    if not (np.isfinite(gain) and np.allclose(after, gain * before, rtol=1e-10, atol=0)):
+        yield Skipped("The penalty is not homogeneous.")
+        return
+    mixture = case.problem.mixture
+    larger = replace(mixture, moments=_scaled(mixture.moments, STRETCH))
+    yield from case.agreement(case.varied(lam=gain * case.lam, mixture=larger), COMPARED)
+
+
+def _picked(mixture: Mixture, clusters: Indices, shares: Array) -> Mixture:
+    """The mixture of these clusters, each with a share of its weight."""
+    moments = mixture.moments
+    if isinstance(moments, BlockMoments):
+        moments = replace(
+            moments, variances=moments.variances[clusters], grams=moments.grams[:, *np.ix_(*[clusters] * 2)]
+        )
+    else:
+        moments = replace(moments, **{name: array[clusters] for name, array in vars(moments).items()})
+    return replace(
+        mixture,
+        moments=moments,
+        weights=mixture.weights[clusters] * shares,
+        test_weights=mixture.test_weights[clusters] * shares,
+        class_index=mixture.class_index[clusters],
+    )
+
+
+def _scaled(moments: Moments, factor: float) -> Moments:
+    """The moments of factor·x."""
+    if isinstance(moments, BlockMoments):
+        return replace(moments, variances=factor**2 * moments.variances, grams=factor**2 * moments.grams)
+    if isinstance(moments, DiagonalMoments):
+        return replace(moments, means=factor * moments.means, variances=factor**2 * moments.variances)
+    return replace(moments, means=factor * moments.means, covariances=factor**2 * moments.covariances)

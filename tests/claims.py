@@ -1,0 +1,124 @@
+"""What must hold of every model. The property tests draw the models, and the planted errors must break these."""
+
+import mpmath as mp
+import numpy as np
+import pytest
+from oracle import DIGITS, Displayed, loss_envelope, penalty_envelope
+from strategies import log_uniform
+
+from saddlemix.lookup import half_module
+from saddlemix.reduction import reduced
+from saddlemix.solution import OBSERVABLES
+from saddlemix.two_class import sample_data
+
+EVERYTHING = (*OBSERVABLES, "class_errors", "m", "Q", "V", "bias")
+QUADRATURE_LEVEL = 3
+
+
+def assert_same(one, other, names=OBSERVABLES, tolerance=1e-7):
+    for name in names:
+        np.testing.assert_allclose(getattr(one, name), getattr(other, name), tolerance, tolerance, err_msg=name)
+
+
+def solvers_agree(model, alpha, lam, general=None):
+    general = general or model.solve(alpha, lam, solver="general")
+    assert_same(model.solve(alpha, lam), general, EVERYTHING, 1e-6)
+
+
+def free_energy_is_the_risk(model, alpha, lam):
+    """f = α·train_loss + λr/d, where r/d = ∂f/∂λ by the envelope theorem."""
+    found = model.solve(alpha, lam * np.exp(1e-4 * np.array([-1, 0, 1])))
+    penalty = (found.free_energy[2] - found.free_energy[0]) / 2e-4
+    assert alpha * found.train_loss[1] + penalty == pytest.approx(found.free_energy[1], rel=1e-6, abs=1e-7)
+
+
+def evaluated(formula, structure, given):
+    """A generated half's module and equations at one point."""
+    module = half_module(formula, structure)
+    arrays = {name: np.asarray(value, dtype=float)[..., None] for name, value in given.items()}
+    with np.errstate(all="ignore"):
+        equations = module.equations(arrays, formula.params, QUADRATURE_LEVEL)
+        return module, equations, module.observables(arrays, formula.params, QUADRATURE_LEVEL)
+
+
+def loss_half_is_stationarity(problem, rng):
+    """∂(α Σ ρ κ Ψ_ℓ) by m, Q, V and b is −m̂, V̂/2, −Q̂/2 and the bias condition."""
+    data, expression = sample_data(problem, reduced(problem.mixture.moments)), problem.loss.expression()
+    some = rng.permutation(len(data["rho"]))[:3]  # mpmath is slow, and the equations hold for any weights
+    data = {name: value[some] for name, value in data.items()} | {"alpha": 1.7}
+    data["C"] = data["C"] / data["C"].sum(axis=1, keepdims=True) * log_uniform(rng, 0.5, 2, (len(some), 1))
+    at = {"m": rng.normal(size=data["U"].shape[1]), "b": np.array(rng.normal())}
+    at |= {name: log_uniform(rng, 0.1, 2, data["C"].shape[1]) for name in "QV"}
+
+    def term(m, Q, V, b):
+        margins, variances, steps = data["y"] * (data["U"] @ m + b), data["C"] @ Q, data["kappa"] * (data["C"] @ V)
+        envelopes = [loss_envelope(expression, *site) for site in zip(margins, variances, steps, strict=True)]
+        return data["alpha"] * (data["rho"] * data["kappa"]) @ np.array(envelopes)
+
+    forces = {"m_hat": ("m", -1), "Q_hat": ("V", -1 / 2), "V_hat": ("Q", 1 / 2), "b_condition": ("b", 1)}
+    _assert_derivatives(term, at, forces, *evaluated(problem.loss, "blocks", data | at), rng)
+
+
+def penalty_half_is_stationarity(problem, rng):
+    """∂(−Ψ_r) by m̂, Q̂ and V̂ is −m, −V/2 and Q/2."""
+    reduction, expression = reduced(problem.mixture.moments), problem.penalty.expression()
+    data = {name: value[:3] for name, value in reduction.coordinates.items()}
+    lam, means, covariances = log_uniform(rng, 0.05, 2), reduction.U.shape[1], reduction.C.shape[1]
+    at = {"m_hat": rng.normal(size=means)}
+    at |= {name: log_uniform(rng, 0.1, 2, covariances) for name in ("Q_hat", "V_hat")}
+
+    def term(m_hat, Q_hat, V_hat):
+        variances, curvatures = data["Delta"] @ Q_hat, data["Delta"] @ V_hat
+        if reduction.structure == "blocks":
+            centres, variances = 0 * variances, variances + data["Theta"] @ m_hat @ m_hat
+        else:
+            centres = data["mu"] @ m_hat
+        sites = zip(centres, variances, curvatures, strict=True)
+        return -data["p"] @ np.array([penalty_envelope(expression, *site, lam) for site in sites])
+
+    partners = {"m": np.zeros(means), "Q": np.zeros(covariances), "V": np.zeros(covariances)}  # no coupling term
+    forces = {"m": ("m_hat", -1), "Q": ("V_hat", 1 / 2), "V": ("Q_hat", -1 / 2)}
+    half = evaluated(problem.penalty, reduction.structure, data | at | partners | {"lam": lam})
+    _assert_derivatives(term, at, forces, *half, rng)
+
+
+def _assert_derivatives(term, at, forces, module, equations, observables, rng):
+    """Compare the value, and the derivatives along two random directions, which every entry contributes to."""
+    first, second = ({name: value * rng.normal(size=value.shape) for name, value in at.items()} for _ in range(2))
+    with mp.workdps(DIGITS):
+        step = mp.mpf("1e-6")
+
+        def moved(s, t):
+            return term(**{n: at[n] + first[n].astype(object) * s * step + second[n] * t * step for n in at})
+
+        (a, b), (c, d) = [[moved(s, t) for t in (1, -1)] for s in (1, -1)]
+        expected = (a + b + c + d) / 4, (a + b - c - d) / (4 * step), (a - b - c + d) / (4 * step**2)
+
+    gradient, hessian = [], []
+    for result, value, blocks in zip(module.RESULTS, equations.values, equations.jacobian, strict=True):
+        variable, factor = forces[result]
+        along = factor * first[variable]
+        gradient.append((along * value[..., 0]).sum())
+        for name, block in zip(module.VARIABLES, blocks, strict=True):
+            hessian.append((np.multiply.outer(along, second[name]) * np.atleast_1d(block)[..., 0]).sum())
+    found = {"free energy": observables["free_energy"], "gradient": gradient, "Jacobian": hessian}
+    for (name, parts), exact in zip(found.items(), expected, strict=True):
+        assert np.sum(parts) == pytest.approx(float(exact), rel=0, abs=1e-8 * np.abs(parts).sum() + 1e-11), name
+
+
+def displayed_equations_hold(model, alpha, lam, solution):
+    equations, samples = model.equations(), model.problem.training
+    shown = Displayed(equations, alpha=alpha, lam=lam, b=solution.bias[0])
+    loadings = {"m": equations.values.get("U", equations.values["y"])}
+    loadings |= dict.fromkeys("QV", equations.values.get("C", np.ones(len(samples.share))))
+    for name, loading in loadings.items():
+        by_kind = getattr(solution, name).ravel()[samples.cluster] * (1 if name == "m" else samples.scale)
+        shared = shown.sides[name].lhs.is_Symbol
+        shown.values[name] = by_kind @ loading / (loading @ loading) if shared else by_kind
+
+    expected = {name: shown.values[name] for name in loadings} | {"f": solution.free_energy}
+    expected |= {name: getattr(solution, name) for name in OBSERVABLES if name != "free_energy"}
+    assert ("0" in shown.sides) == model.problem.fit_bias
+    with mp.workdps(DIGITS):
+        for name, value in (expected | ({"0": 0} if model.problem.fit_bias else {})).items():
+            np.testing.assert_allclose(shown.right_side(name).astype(float), value, 1e-6, 1e-7, err_msg=name)
