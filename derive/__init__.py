@@ -11,3 +11,24 @@
 
 `indices` holds the calculus of sums over indices, and `functions` the special functions.
 """
+
+from saddlemix.derive.free_energy import FREE_ENERGY
+from saddlemix.derive.functions import normal_tail
+from saddlemix.derive.indices import Index, Total, entry, total
+from saddlemix.derive.terms import Convex, Envelope, FreeEnergy, Mean, NonZero, Term, Wrong
+
+__all__ = [
+    "FREE_ENERGY",
+    "Convex",
+    "Envelope",
+    "FreeEnergy",
+    "Index",
+    "Mean",
+    "NonZero",
+    "Term",
+    "Total",
+    "Wrong",
+    "entry",
+    "normal_tail",
+    "total",
+]

@@ -12,7 +12,7 @@ import sympy as sp
 from saddlemix.derive.envelope import Optimum, g, g_response, height, x_response, xi
 from saddlemix.derive.functions import normal_tail
 from saddlemix.derive.pieces import Graph, Segment, bends, coefficients, slope, x
-from saddlemix.derive.terms import Mean, NonZero, Wrong
+from saddlemix.derive.terms import Below, Mean, NonZero, Wrong
 
 # Calls to the functions of these names in saddlemix.numerics.
 above, between, log_mass = sp.symbols("above between log_mass", cls=sp.Function)
@@ -89,8 +89,10 @@ def segment_slopes(best: Optimum, graph: Graph, steps: Steps) -> list[tuple[sp.E
 
 
 def observe(observable: sp.Expr, best: Optimum, graph: Graph, mean: Averager) -> sp.Expr:
-    """The value of a `Mean`, `Wrong` or `NonZero`. The optimiser rises with the field, so chances are tails."""
-    (subject,) = observable.args
+    """The value of a `Mean`, `Wrong`, `NonZero` or `Below`. Chances are tails, as the optimiser rises with the field."""
+    subject, *place = observable.args
+    if isinstance(observable, Below):
+        return normal_tail(-best.edge(*place))
     if isinstance(observable, Mean):
         return mean(best.on_graph(subject))
     if subject == best.envelope.field:

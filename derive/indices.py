@@ -96,11 +96,15 @@ def derivative(expr: sp.Expr, variable: sp.Expr, rules: Rules | None = None) -> 
 
     `rules` gives, for a symbol that stands for a function, the pairs (partial derivative, argument).
     """
-    known = rules or {}
+    known = {name_of(symbol): symbol for symbol in rules or {}}
 
     def walk(node: sp.Expr) -> sp.Expr:
-        if node in known:
-            return sp.Add(*(_distributed(partial, walk(argument)) for partial, argument in known[node]))
+        if isinstance(node, sp.Indexed | sp.Symbol) and (generic := known.get(name_of(node))) is not None:
+            sites = dict(zip(indices_of(generic), indices_of(node), strict=True))
+            pairs = [
+                (partial.xreplace(sites), argument.xreplace(sites)) for partial, argument in (rules or {})[generic]
+            ]
+            return sp.Add(*(_distributed(partial, walk(argument)) for partial, argument in pairs))
         if isinstance(node, sp.Indexed):
             same = isinstance(variable, sp.Indexed) and node.base == variable.base
             return sp.Mul(*map(Kronecker, node.indices, variable.indices)) if same else sp.S.Zero

@@ -12,7 +12,7 @@ from itertools import combinations_with_replacement
 import sympy as sp
 
 from saddlemix.derive.indices import Rules, derivative, entry, indices_of, name_of
-from saddlemix.derive.terms import FreeEnergy, Mean, NonZero, Term, Wrong
+from saddlemix.derive.terms import Below, FreeEnergy, Mean, NonZero, Term, Wrong
 
 # Copies 0 and 1 of an index are for sums, and these for the rows and columns of a Jacobian.
 ROW, COLUMN = 2, 3
@@ -99,7 +99,9 @@ def _half(
     names = [name_of(result) for result in results]
     equations.sort(key=lambda equation: names.index(equation.name) if equation.name in names else len(names))
 
-    nodes = sorted({n for value in term.observables.values() for n in value.atoms(Mean, Wrong, NonZero)}, key=str)
+    nodes = sorted(
+        {n for value in term.observables.values() for n in value.atoms(Mean, Wrong, NonZero, Below)}, key=str
+    )
     symbols = {node: _at_site(term, _label(node, term)) for node in nodes}
     observables = {name: value.xreplace(symbols) for name, value in term.observables.items()}
     return Half(

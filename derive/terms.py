@@ -6,7 +6,8 @@ from typing import Self
 
 import sympy as sp
 
-from saddlemix.derive.indices import Index, total
+from saddlemix.derive.indices import Index, name_of, total
+from saddlemix.errors import unknown_name
 
 Rewrite = Callable[[sp.Expr], sp.Expr]
 
@@ -47,6 +48,10 @@ class NonZero(sp.Function):
     """The chance that an entry of an envelope's optimiser is not 0."""
 
 
+class Below(sp.Function):
+    """Below(x, at, slope): the chance that the optimiser x is at most `at`, where the function has that right slope."""
+
+
 @dataclass(frozen=True)
 class Envelope:
     """E opt_x objective(x, field), for a Gaussian field.
@@ -60,6 +65,9 @@ class Envelope:
     field: sp.Symbol
     mean: sp.Expr
     variance: sp.Symbol
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "mean", sp.S(self.mean))
 
 
 @dataclass(frozen=True)
@@ -85,6 +93,17 @@ class Term:
             observables={name: rule(value) for name, value in self.observables.items()},
         )
 
+    def with_arguments(self, **changes: Rewrite) -> Self:
+        """The term with some arguments, by name, replaced by a function of what they were."""
+        known = {symbol.name: symbol for symbol in self.arguments}
+        for name in changes.keys() - known.keys():
+            raise unknown_name(f"argument of the {self.name} term:", name, known)
+        changed = {known[name]: change(self.arguments[known[name]]) for name, change in changes.items()}
+        return replace(self, arguments={**self.arguments, **changed})
+
+    def observing(self, **observables: sp.Expr) -> Self:
+        return replace(self, observables={**self.observables, **observables})
+
     def summed(self, value: sp.Expr) -> sp.Expr:
         return total(self.weight * value, self.site)
 
@@ -95,7 +114,9 @@ class FreeEnergy:
 
     The coupling is bilinear in the order parameters and their conjugates. The loss term depends on order
     parameters only, and the penalty term on conjugates only. An order parameter that is missing from the
-    coupling, such as the bias, gives a condition. Those declared `positive` are solved for in logarithms.
+    coupling, such as the bias, gives a condition; those come last. The first conjugates belong to the first order
+    parameters, in the order m̂, Q̂, V̂ to m, Q, V. Order parameters declared `positive` are solved for in logarithms,
+    and the first of them is a variance. The conjugates in their places must be positive too.
     """
 
     order_parameters: tuple[sp.Expr, ...]
@@ -104,6 +125,20 @@ class FreeEnergy:
     coupling: sp.Expr
     loss: Term
     penalty: Term
+
+    def with_pair(self, parameter: sp.Expr, conjugate: sp.Expr, coupling: sp.Expr, *, positive: bool) -> Self:
+        """The free energy with one more order parameter and its conjugate, and the term that couples them."""
+        paired = len(self.conjugates)
+        return replace(
+            self,
+            order_parameters=(*self.order_parameters[:paired], parameter, *self.order_parameters[paired:]),
+            conjugates=(*self.conjugates, conjugate),
+            positive=self.positive | {name_of(parameter)} if positive else self.positive,
+            coupling=self.coupling + coupling,
+        )
+
+    def with_terms(self, *, loss: Term | None = None, penalty: Term | None = None) -> Self:
+        return replace(self, loss=loss or self.loss, penalty=penalty or self.penalty)
 
     def rewritten(self, rule: Rewrite) -> Self:
         return replace(

@@ -15,6 +15,7 @@ from saddlemix.numerics.special import above, normal_tail
 VARIABLES = ("m", "Q", "V", "b")
 RESULTS = ("m_hat", "Q_hat", "V_hat", "b_condition")
 POSITIVE = ("Q", "V")
+AXES = {"C": "kg", "Q": "g", "U": "ki", "V": "g", "kappa": "k", "m": "i", "rho": "k", "y": "k"}
 EXACT = True
 
 

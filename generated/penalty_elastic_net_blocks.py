@@ -15,6 +15,7 @@ from saddlemix.numerics.special import above, normal_tail
 VARIABLES = ("m_hat", "Q_hat", "V_hat")
 RESULTS = ("m", "Q", "V")
 POSITIVE = ()
+AXES = {"Delta": "jg", "Q": "g", "Q_hat": "g", "Theta": "jii", "V": "g", "V_hat": "g", "m": "i", "m_hat": "i", "p": "j"}
 EXACT = True
 
 

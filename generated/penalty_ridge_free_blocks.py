@@ -13,6 +13,7 @@ from saddlemix.halves import Given, Linearised
 VARIABLES = ("m_hat", "Q_hat", "V_hat")
 RESULTS = ("m", "Q", "V")
 POSITIVE = ()
+AXES = {"Delta": "jg", "Q": "g", "Q_hat": "g", "Theta": "jii", "V": "g", "V_hat": "g", "m": "i", "m_hat": "i", "p": "j"}
 EXACT = True
 
 

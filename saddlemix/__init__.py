@@ -1,14 +1,15 @@
 """Exact learning curves of linear classifiers on high-dimensional Gaussian mixtures."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 from saddlemix.errors import ConvergenceError, InputError
+from saddlemix.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from saddlemix.bayes import bayes_error
     from saddlemix.mixture import Block, Mixture
     from saddlemix.model import Model
+    from saddlemix.own import solve_modules
     from saddlemix.separability import separability_threshold
     from saddlemix.solution import Solution
 
@@ -21,6 +22,7 @@ __all__ = [
     "Solution",
     "bayes_error",
     "separability_threshold",
+    "solve_modules",
 ]
 
 # Loaded on first use, so that `saddlemix --help` imports no numerical library.
@@ -31,13 +33,11 @@ _HOMES = {
     "Solution": "solution",
     "bayes_error": "bayes",
     "separability_threshold": "separability",
+    "solve_modules": "own",
 }
 
 
-def __getattr__(name: str) -> object:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'saddlemix' has no attribute {name!r}")
-    return getattr(import_module(f"saddlemix.{_HOMES[name]}"), name)
+__getattr__ = lazy_exports(__name__, _HOMES)
 
 
 def __dir__() -> list[str]:

@@ -29,6 +29,7 @@ class HalfModule(Protocol):
     VARIABLES: tuple[str, ...]
     RESULTS: tuple[str, ...]  # the other half's variables, then the conditions that must vanish
     POSITIVE: tuple[str, ...]
+    AXES: Mapping[str, str]  # the letters of each array's indices
     EXACT: bool  # whether it is free of quadrature, so that `level` changes nothing
 
     @property

@@ -4,16 +4,16 @@ Each limit is an ordinary problem for another loss or penalty, which `saddlemix.
 module picks the branch, and marks what diverges.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 
-from saddlemix.arrays import Array, Mask
+from saddlemix.arrays import Array, Indices, Mask
 from saddlemix.errors import InputError
-from saddlemix.formula import Formula, Variant
+from saddlemix.formula import Variant
 from saddlemix.lookup import shape
 from saddlemix.problem import Problem
 from saddlemix.solution import Solution
@@ -23,6 +23,8 @@ from saddlemix.solution import Solution
 _HAIR = 1e-22
 _AT_THRESHOLD = 1e-11  # relative; the threshold itself is known ten times better
 _BESIDE_THRESHOLD = 1e-8
+
+Completion = Callable[[Solution], Solution]
 
 
 class Backend(Protocol):
@@ -46,72 +48,61 @@ class Solver:
         return solver_for, (self.problem,)
 
     def solve(self, alpha: Array, lam: Array, near: Solution | None = None) -> Solution:
-        strong, endless = np.isinf(lam), np.isinf(alpha)
-        ordinary = (lam > 0) & ~strong & ~endless
-        if ordinary.all():
+        if alpha.size and (np.isfinite(alpha + lam) & (lam > 0)).all():
             return self.backend.solve(self.problem, alpha, lam, near)
+        solution = Solution.blank(self.problem, alpha, lam)
+        for points, finite, completed in self.regimes(alpha, lam):
+            solution.absorb(points, completed(finite))
+        return solution
+
+    def regimes(self, alpha: Array, lam: Array) -> Iterator[tuple[Indices, Solution, Completion]]:
+        """The points of each regime, the finite solution that stands for them, and what turns it into theirs."""
+        strong, endless = np.isinf(lam), np.isinf(alpha)
         if (strong & endless).any():
             raise InputError("alpha=inf and lam=inf cannot be taken together: the result depends on their order.")
-        solution = Solution.blank(self.problem, alpha, lam)
-        parts: list[tuple[Mask, Callable[[Array], Solution]]] = [
-            (ordinary, lambda alphas: self.backend.solve(self.problem, alphas, lam[ordinary])),
-            ((lam == 0) & ~endless, self._without_penalty),
-            (strong, self._with_infinite_penalty),
-            (endless, self._on_population),
+        free, ordinary = (lam == 0) & ~endless, (lam > 0) & ~strong & ~endless
+        gap = np.where(free, self.threshold / alpha - 1, np.nan) if free.any() else np.full(len(alpha), np.nan)
+        regimes: list[tuple[Mask, Callable[[Array], Solution], Completion]] = [
+            (ordinary, lambda alphas: self._at(self.problem, alphas, lam[ordinary]), lambda found: found),
+            (gap > _AT_THRESHOLD, self._constrained, self._completed_fit),
+            (gap < -_AT_THRESHOLD, self._unregularised, lambda found: found),
+            (np.abs(gap) <= _AT_THRESHOLD, self._beside_threshold, self._at_threshold),
+            (strong, self._strongly_penalised, self._with_infinite_penalty),
+            (endless, lambda alphas: self._unregularised(np.full(len(alphas), 1 / _HAIR)), _on_population),
         ]
-        for chosen, method in parts:
+        for chosen, method, completion in regimes:
             if chosen.any():
-                solution.absorb(np.flatnonzero(chosen), method(alpha[chosen]))
-        return solution
+                yield np.flatnonzero(chosen), method(alpha[chosen]), completion
 
     @cached_property
     def threshold(self) -> float:
         """The α below which the data can be fitted at λ = 0, or NaN if it was not found."""
-        loss, penalty = shape(self.problem.loss), shape(self.problem.penalty)
-        if "fitted" not in loss.variants:
+        losses, penalty = [shape(loss) for loss in self.problem.losses], shape(self.problem.penalty)
+        if len(losses) > 1 and any(loss.minimisers is None for loss in losses):
+            raise InputError("lam=0 with a loss for each class needs both to attain their minimum. Use a small lam.")
+        if "fitted" not in losses[0].variants:
             raise InputError(
                 "lam=0 needs a loss that attains its minimum or has an exponential tail, and this one does neither. "
                 "Use a small positive lam."
             )
-        if loss.minimisers is not None and loss.minimisers[0] <= 0 <= loss.minimisers[1]:
-            return np.inf  # W = 0 fits any data
+        if (negative := losses[0].minimisers) and (positive := losses[-1].minimisers):
+            lowest, highest = max(-negative[1], positive[0]), min(-negative[0], positive[1])
+            if lowest <= highest and (self.problem.fit_bias or lowest <= 0 <= highest):
+                return np.inf  # a constant fits any data
         ridge: Variant = "ridge_on_cone" if self._margins_diverge else "ridge_on_domain"
         if ridge not in penalty.variants:
             return 0.0  # bounded weights cannot follow a tail
-        return self.backend.threshold(self._varied("fitted", ridge))
+        return self.backend.threshold(self.problem.varied("fitted", ridge))
 
     @property
     def _margins_diverge(self) -> bool:
         return shape(self.problem.loss).minimisers is None
 
-    def _varied(self, loss: Variant | None, penalty: Variant | None) -> Problem:
-        def varied(formula: Formula, variant: Variant | None) -> Formula:
-            return replace(formula, variant=variant)
-
-        return replace(
-            self.problem, loss=varied(self.problem.loss, loss), penalty=varied(self.problem.penalty, penalty)
-        )
-
     def _at(self, problem: Problem, alpha: Array, lam: Array | float = 1.0) -> Solution:
         return self.backend.solve(problem, alpha, lam + np.zeros(len(alpha)))
 
-    def _without_penalty(self, alpha: Array) -> Solution:
-        solution = Solution.blank(self.problem, alpha, 0 * alpha)
-        parts: list[tuple[Mask, Callable[[Array], Solution]]] = [
-            (alpha < self.threshold * (1 - _AT_THRESHOLD), self._fitted),
-            (alpha > self.threshold * (1 + _AT_THRESHOLD), self._unregularised),
-            (np.abs(alpha - self.threshold) <= _AT_THRESHOLD * alpha, self._at_threshold),
-        ]
-        for chosen, method in parts:
-            if chosen.any():
-                solution.absorb(np.flatnonzero(chosen), method(alpha[chosen]))
-        return solution
-
     def _unregularised(self, alpha: Array) -> Solution:
-        return self._at(self._varied(None, "free"), alpha)
-
-    def _fitted(self, alpha: Array) -> Solution:
-        return self._completed_fit(self._constrained(alpha))
+        return self._at(self.problem.varied(None, "free"), alpha)
 
     def _constrained(self, alpha: Array) -> Solution:
         if self._margins_diverge and "far" not in shape(self.problem.penalty).variants:
@@ -119,18 +110,24 @@ class Solver:
                 "lam=0 on separable data needs a penalty that grows as one power of |w| on both sides. "
                 "Use a small positive lam."
             )
-        return self._at(self._varied("fitted", "far" if self._margins_diverge else None), alpha)
+        return self._at(self.problem.varied("fitted", "far" if self._margins_diverge else None), alpha)
 
     def _completed_fit(self, found: Solution) -> Solution:
         samples = self.problem.training
-        least = np.full(len(found.alpha), shape(self.problem.loss).least * (samples.share @ samples.weight))
+        by_class = np.resize([shape(loss).least for loss in self.problem.losses], len(self.problem.mixture.classes))
+        least = np.full(len(found.alpha), by_class[samples.class_index] @ (samples.share * samples.weight))
         diverging = ("V", "m", "Q", "bias") if self._margins_diverge else ("V",)
         changes = {name: _infinite(getattr(found, name), found) for name in diverging}
         return _changed(found, {"train_loss": least, "free_energy": found.alpha * least, **changes})
 
-    def _at_threshold(self, alpha: Array) -> Solution:
+    def _beside_threshold(self, alpha: Array) -> Solution:
+        return self._constrained(alpha * (1 - _BESIDE_THRESHOLD))
+
+    def _at_threshold(self, close: Solution) -> Solution:
         """Extrapolate from the fitted side, where everything is a series in the root of the distance."""
-        close, far = (self._constrained(alpha * (1 - factor * _BESIDE_THRESHOLD)) for factor in (1, 4))
+        alpha = close.alpha / (1 - _BESIDE_THRESHOLD)
+        far = self._constrained(alpha * (1 - 4 * _BESIDE_THRESHOLD))
+        close.blank_out(np.flatnonzero(~far.converged))
         changes = {}
         for name in ("test_error", "train_error", "class_errors", "nonzero_fraction", "m", "Q", "bias"):
             here, there = getattr(close, name), getattr(far, name)
@@ -138,27 +135,33 @@ class Solver:
             changes[name] = np.where(grows, np.copysign(np.inf, here), 2 * here - there)
         return self._completed_fit(_changed(replace(close, alpha=alpha), changes))
 
-    def _with_infinite_penalty(self, alpha: Array) -> Solution:
+    def _strongly_penalised(self, alpha: Array) -> Solution:
         penalty = shape(self.problem.penalty)
         if penalty.minimisers is None:
             raise InputError("lam=inf needs a penalty that attains its minimum. Use a large finite lam.")
         if "stiff" in penalty.variants:
-            found = self._at(self._varied(None, "stiff"), alpha)
-        else:
-            exponent = penalty.degree_at_zero - 1 or 1
-            found = self._at(self.problem, alpha, alpha * _HAIR**-exponent)
-            # A flat bias is set by tails, which rounding hides once W is smaller than this.
-            if (flat := np.flatnonzero(~found.converged)).size:
-                found.absorb(flat, self._at(self.problem, alpha[flat], alpha[flat] * 1e8**exponent))
-            vanishing = {name: 0 * getattr(found, name) for name in ("m", "Q", "V")}
-            found = _changed(found, {**vanishing, "bias": np.where(np.abs(found.bias) < 1e-6, 0, found.bias)})
-        cost = np.copysign(np.inf, penalty.least) if penalty.least else 0
-        return _changed(found, {"free_energy": alpha * found.train_loss + cost})
+            return self._at(self.problem.varied(None, "stiff"), alpha)
+        exponent = penalty.degree_at_zero - 1 or 1
+        found = self._at(self.problem, alpha, alpha * _HAIR**-exponent)
+        # A flat bias is set by tails, which rounding hides once W is smaller than this.
+        if (flat := np.flatnonzero(~found.converged)).size:
+            found.lam[flat] = alpha[flat] * 1e8**exponent
+            found.absorb(flat, self._at(self.problem, alpha[flat], found.lam[flat]))
+        return found
 
-    def _on_population(self, alpha: Array) -> Solution:
-        found = self._at(self._varied(None, "free"), np.full(len(alpha), 1 / _HAIR))
-        risk = np.where(found.train_loss == 0, 0, np.copysign(np.inf, found.train_loss))
-        return _changed(found, {"V": 0 * found.V, "free_energy": risk})
+    def _with_infinite_penalty(self, found: Solution) -> Solution:
+        penalty = shape(self.problem.penalty)
+        cost = np.copysign(np.inf, penalty.least) if penalty.least else 0
+        changes = {"free_energy": found.alpha * found.train_loss + cost}
+        if "stiff" not in penalty.variants:
+            changes |= {name: np.zeros_like(getattr(found, name)) for name in ("m", "Q", "V")}
+            changes["bias"] = np.where(np.abs(found.bias) < 1e-6, 0, found.bias)
+        return _changed(found, changes)
+
+
+def _on_population(found: Solution) -> Solution:
+    risk = np.where(found.train_loss == 0, 0, np.copysign(np.inf, found.train_loss))
+    return _changed(found, {"V": 0 * found.V, "free_energy": risk})
 
 
 def _changed(solution: Solution, changes: Mapping[str, Array]) -> Solution:

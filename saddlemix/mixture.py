@@ -18,11 +18,17 @@ OPPOSITE = np.array([[1.0, -1.0], [-1.0, 1.0]])
 
 @dataclass(frozen=True)
 class Block:
-    """A share of the coordinates, with its noise variance and the covariance of √d·(μ_1i … μ_Ki) in it."""
+    """A share of the coordinates, with its noise variance and the law of √d·(μ_1i … μ_Ki) in it.
+
+    That vector is normal with the covariance `gram`, or one of the rows of `entries`, drawn with `chances` (equal
+    by default), or the sum of both. Entries of ±1 for two opposite clusters are `entries=[[1, -1], [-1, 1]]`.
+    """
 
     fraction: float
     variance: ArrayLike
-    gram: ArrayLike
+    gram: ArrayLike | None = None
+    entries: ArrayLike | None = None
+    chances: ArrayLike | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -92,15 +98,16 @@ class Mixture:
             raise InputError("blocks must be a non-empty list of Block(fraction, variance, gram).")
         places = [f"blocks[{j}]." if len(blocks) > 1 else "" for j in range(len(blocks))]
         fractions = shares("The blocks' fractions", [block.fraction for block in blocks], len(blocks))
-        grams = [_gram(f"{place}gram", block.gram) for place, block in zip(places, blocks, strict=True)]
-        count = len(grams[0])
-        if any(len(gram) != count for gram in grams):
+        parts = [_block_moments(*each) for each in zip(blocks, fractions, places, strict=True)]
+        if len({len(part.variances) for part in parts}) > 1:
             raise InputError("Every block's gram must have the same size: one row for each cluster.")
-        variances = [
-            _per_cluster(f"{place}variance", block.variance, count) for place, block in zip(places, blocks, strict=True)
-        ]
-        used = fractions > 0
-        moments = BlockMoments(fractions[used], np.array(variances)[used].T, np.array(grams)[used])
+        fractions, grams, offsets = (
+            np.concatenate([getattr(part, name) for part in parts]) for name in ("fractions", "grams", "offsets")
+        )
+        used, variances = fractions > 0, np.hstack([part.variances for part in parts])
+        moments = BlockMoments(
+            fractions[used], variances[:, used], grams[used], offsets[used] if offsets.any() else None
+        )
         return cls._labelled(moments, moments.variances, weights, labels)
 
     @classmethod
@@ -227,6 +234,26 @@ def _gram(name: str, value: ArrayLike) -> Array:
     if matrix.ndim == 2:
         _check_cluster_count(len(matrix))
     return positive_semidefinite(name, matrix)
+
+
+def _block_moments(block: Block, fraction: float, place: str) -> BlockMoments:
+    """A block as one for each of its entries."""
+    if block.gram is None and block.entries is None:
+        raise InputError(f"{place}gram is missing. Give it, or the entries of the means.")
+    gram = None if block.gram is None else _gram(f"{place}gram", block.gram)
+    if block.entries is None:
+        if block.chances is not None:
+            raise InputError(f"{place}chances need entries.")
+        entries = np.zeros((1, 0 if gram is None else len(gram)))
+    else:
+        entries = np.atleast_2d(real_array(f"{place}entries", block.entries))
+        if entries.ndim > 2 or not entries.size or (gram is not None and entries.shape[1] != len(gram)):
+            raise InputError(f"{place}entries must be a list of rows, each with a number for every cluster.")
+        _check_cluster_count(entries.shape[1])
+    rows, count = entries.shape
+    variances = _per_cluster(f"{place}variance", block.variance, count)[:, None].repeat(rows, axis=1)
+    grams = np.zeros((rows, count, count)) + (0 if gram is None else gram)
+    return BlockMoments(fraction * _shares_or_equal(f"{place}chances", block.chances, rows), variances, grams, entries)
 
 
 def _means(value: ArrayLike) -> Array:

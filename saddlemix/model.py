@@ -3,17 +3,17 @@
 from collections.abc import Mapping
 from functools import cached_property
 from math import prod
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from saddlemix.arrays import Array, non_negative
+from saddlemix.arrays import Array, non_negative, real_array
 from saddlemix.backends import checked_accuracy, solver_for
 from saddlemix.errors import ConvergenceError, InputError, unknown_name
 from saddlemix.limits import Solver
 from saddlemix.mixture import Mixture
-from saddlemix.naming import formulas
+from saddlemix.naming import formulas, losses_by_class
 from saddlemix.problem import ClassWeight, Problem, class_weights
 from saddlemix.solution import Solution
 
@@ -33,12 +33,13 @@ class Model:
 
     `loss` and `penalty` are each a built-in name, or a string or SymPy expression in the margin `z` or in one
     weight `w`. Other symbols take their values from `params`. `class_weight` is as in scikit-learn.
+    With two classes, `loss` may map each label to a loss of its own.
     """
 
     def __init__(
         self,
         mixture: Mixture,
-        loss: "str | Expr",
+        loss: "str | Expr | Mapping[Any, str | Expr]",
         penalty: "str | Expr" = "ridge",
         *,
         params: Mapping[str, float] | None = None,
@@ -49,15 +50,14 @@ class Model:
             raise InputError("mixture must be a Mixture, such as Mixture.opposite(variance=0.5).")
         if not isinstance(fit_bias, bool | np.bool_):
             raise InputError(f"fit_bias must be True or False, not {fit_bias!r}.")
-        loss_formula, penalty_formula = formulas(loss, penalty, params)
-        if len(mixture.classes) > 2 and loss_formula.name not in ("square", "cross_entropy"):
+        *losses, penalty_formula = formulas(losses_by_class(mixture, loss), penalty, params)
+        if len(mixture.classes) > 2 and losses[0].name not in ("square", "cross_entropy"):
             raise InputError(
                 f"The loss is a function of the margin, which needs two classes, but the mixture has "
                 f'{len(mixture.classes)}. Use "square" or "cross_entropy", or give the clusters two labels.'
             )
-        self.problem = Problem(
-            mixture, loss_formula, penalty_formula, bool(fit_bias), class_weights(mixture, class_weight)
-        )
+        weights = class_weights(mixture, class_weight)
+        self.problem = Problem(mixture, losses[0], penalty_formula, bool(fit_bias), weights, *losses[1:])
 
     @property
     def mixture(self) -> Mixture:
@@ -97,6 +97,26 @@ class Model:
             flat = chosen.solve(alphas.flatten(), lams.flatten())
         _raise_on_failure(flat, on_failure)
         return (flat if digits is None else polish.polished(self.problem, flat, digits)).reshaped(alphas.shape)
+
+    def sweep(
+        self, values: Mapping[str, ArrayLike], alpha: ArrayLike, lam: ArrayLike, *, on_failure: OnFailure = "raise"
+    ) -> Solution:
+        """As `solve`, while other quantities vary too. Their `values`, by name, broadcast with `alpha` and `lam`.
+
+        A name is that of a parameter, or `variance`, `variance[k]`, `variance_factor`, `signal`, `weights[k]`,
+        `blocks[j].variance`, `blocks[j].fraction`, `label_noise` or `class_weight[label]`.
+        """
+        from saddlemix.sweeps import sweep
+
+        _check_choice("on_failure", on_failure, ("raise", "nan"))
+        if not isinstance(values, Mapping):
+            raise InputError('values must map names to arrays, as in {"variance": [0.5, 1, 2]}.')
+        swept = {name: real_array(name, value) for name, value in values.items()}
+        alphas, lams = self._points(alpha, lam, swept)
+        columns = {name: np.broadcast_to(value, alphas.shape).flatten() for name, value in swept.items()}
+        flat = sweep(self.problem, columns, alphas.flatten(), lams.flatten())
+        _raise_on_failure(flat, on_failure)
+        return flat.reshaped(alphas.shape)
 
     def optimal_lam(self, alpha: ArrayLike, *, on_failure: OnFailure = "raise") -> Solution:
         """The solution at the λ with the least test error, for each `alpha`. That λ may be 0 or inf."""
@@ -162,19 +182,21 @@ class Model:
     def _solver(self) -> Solver:
         return solver_for(self.problem)
 
-    def _points(self, alpha: ArrayLike, lam: ArrayLike) -> tuple[Array, Array]:
+    def _points(
+        self, alpha: ArrayLike, lam: ArrayLike, swept: Mapping[str, Array] | None = None
+    ) -> tuple[Array, Array]:
         alphas, lams = non_negative("alpha", alpha, allow_inf=True), non_negative("lam", lam, allow_inf=True)
-        if not alphas.size or not lams.size:
-            raise InputError(f"{'lam' if alphas.size else 'alpha'} is empty. Give at least one value.")
+        arrays = [("alpha", alphas), ("lam", lams), *(swept or {}).items()]
+        for name, array in arrays:
+            if not array.size:
+                raise InputError(f"{name} is empty. Give at least one value.")
         if not alphas.all():
             raise InputError("alpha must be positive: with no samples there is nothing to fit.")
         try:
-            shape = np.broadcast_shapes(alphas.shape, lams.shape)
+            shape = np.broadcast_shapes(*(array.shape for _, array in arrays))
         except ValueError:
-            raise InputError(
-                f"alpha, of shape {alphas.shape}, and lam, of shape {lams.shape}, do not broadcast. "
-                "For a grid, pass alpha[:, None]."
-            ) from None
+            shapes = ", ".join(f"{name} {array.shape}" for name, array in arrays)
+            raise InputError(f"These shapes do not broadcast: {shapes}. For a grid, pass one as x[:, None].") from None
         outputs = self.problem.outputs
         size = 8 * prod(shape) * (12 + len(self.mixture.weights) * outputs * (1 + 2 * outputs))
         if size > MAX_RESULT_BYTES:
@@ -193,8 +215,10 @@ def _raise_on_failure(flat: Solution, on_failure: OnFailure) -> None:
     if on_failure == "raise" and not flat.converged.all():
         failed = np.flatnonzero(~flat.converged)
         others = f" and at {len(failed) - 1} other points" if len(failed) > 1 else ""
+        place = {**flat.swept, "alpha": flat.alpha, "lam": flat.lam}
+        point = ", ".join(f"{name}={values[failed[0]]:g}" for name, values in place.items())
         raise ConvergenceError(
-            f"No solution was found at alpha={flat.alpha[failed[0]]:g}, lam={flat.lam[failed[0]]:g}{others}. "
+            f"No solution was found at {point}{others}. "
             'Try less extreme values, or keep the other points with on_failure="nan".'
         )
 

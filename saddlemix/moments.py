@@ -7,11 +7,17 @@ from saddlemix.arrays import Array
 
 @dataclass(frozen=True, eq=False)
 class BlockMoments:
-    """J blocks of coordinates. In block j, √d·(μ_1i … μ_Ki) is drawn from N(0, grams[j])."""
+    """J blocks of coordinates. In block j, √d·(μ_1i … μ_Ki) is drawn from N(offsets[j], grams[j])."""
 
     fractions: Array  # (J,), all positive
     variances: Array  # (K, J)
     grams: Array  # (J, K, K)
+    offsets: Array | None = None  # (J, K), or None if all are 0
+
+    @property
+    def second_moments(self) -> Array:
+        """Each block's Gram matrix, with its offset: all that a ridge sees of the means."""
+        return self.grams if self.offsets is None else self.grams + self.offsets[:, :, None] * self.offsets[:, None]
 
 
 @dataclass(frozen=True, eq=False)

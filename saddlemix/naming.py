@@ -1,14 +1,17 @@
 """Turn what a user passes as a loss and a penalty into checked formulas."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from saddlemix.arrays import real_number
+import numpy as np
+
+from saddlemix.arrays import Array, Mask, real_number
 from saddlemix.errors import InputError, unknown_name
 from saddlemix.formula import VARIABLES, Entry, Formula, Role
 from saddlemix.generated import CATALOGUE
+from saddlemix.mixture import Mixture
 
 if TYPE_CHECKING:
     from sympy import Expr
@@ -18,19 +21,42 @@ MAX_PARAMS = 16
 _VECTOR_LOSSES = {"cross_entropy": Entry("log(1 + exp(-z))")}
 
 
-def formulas(loss: "str | Expr", penalty: "str | Expr", params: Mapping[str, float] | None) -> list[Formula]:
-    """The loss and the penalty, each with the parameters that it uses."""
+def formulas(
+    losses: "Sequence[str | Expr]", penalty: "str | Expr", params: Mapping[str, float] | None
+) -> list[Formula]:
+    """The losses and then the penalty, each with the parameters that it uses."""
     if not isinstance(params, Mapping | None):
         raise InputError('params must map names to numbers, as in {"t": 1.0}.')
     values = {str(name): real_number(f"params[{str(name)!r}]", value) for name, value in (params or {}).items()}
     if len(values) > MAX_PARAMS:
         raise InputError(f"params has more than {MAX_PARAMS} entries, which is the limit.")
-    pair = [_formula("loss", loss, values), _formula("penalty", penalty, values)]
-    used = [name for formula in pair for name in formula.params]
+    found = [*(_formula("loss", loss, values) for loss in losses), _formula("penalty", penalty, values)]
+    used = [name for formula in found for name in formula.params]
     for name in values:
         if name not in used:
             raise unknown_name("parameter of the loss or penalty:", name, used)
-    return pair
+    return found
+
+
+def losses_by_class(mixture: Mixture, loss: "str | Expr | Mapping[Any, str | Expr]") -> "list[str | Expr]":
+    """The one loss, or those of the classes y = −1 and y = +1."""
+    if not isinstance(loss, Mapping):
+        return [loss]
+    by_number = {mixture.class_number(label, "loss"): definition for label, definition in loss.items()}
+    if len(mixture.classes) > 2 or len(by_number) != 2 or any(one in _VECTOR_LOSSES for one in map(str, loss.values())):
+        raise InputError("A loss for each class needs two classes, and a function of the margin for each label.")
+    return [by_number[0], by_number[1]]
+
+
+def check_values(formula: Formula, varying: Mapping[str, Array]) -> Mask:
+    """Check a formula, and tell at which of these values of its parameters the same derivation holds."""
+    if formula.name is None:
+        from saddlemix.specialise.reading import holds_for
+
+        return holds_for(formula, varying)
+    for extreme in (np.min, np.max):
+        _settings(CATALOGUE[formula.role][formula.name], {n: float(extreme(v)) for n, v in varying.items()})
+    return np.ones(len(next(iter(varying.values()))), dtype=bool)
 
 
 def _formula(role: Role, definition: "str | Expr", values: Mapping[str, float]) -> Formula:

@@ -8,10 +8,11 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 
 from saddlemix.arrays import Array
-from saddlemix.errors import InputError, unknown_name
-from saddlemix.solution import OBSERVABLES, Solution
+from saddlemix.errors import InputError
+from saddlemix.solution import Solution, observable_of
 
 AXIS_LABELS = {"alpha": r"$\alpha = n/d$", "lam": r"$\lambda$"}
+_SYMBOLS = {"alpha": r"$\alpha$", "lam": r"$\lambda$"}
 _LINE_STYLES = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)))
 _MOST_LABELLED = 8
 
@@ -19,37 +20,65 @@ _MOST_LABELLED = 8
 def plot_solution(solution: Solution, observables: Sequence[str], ax: Axes | None, style: Mapping[str, Any]) -> Axes:
     """One line for each observable, and for each value of the other variable if the points make a grid."""
     names = list(observables) or ["test_error", "train_error"]
-    for name in names:
-        if name not in OBSERVABLES:
-            raise unknown_name("observable", name, OBSERVABLES)
     flat = solution.reshaped((solution.alpha.size,))
-    along, across = ("alpha", "lam") if _distinct(flat.alpha) >= _distinct(flat.lam) else ("lam", "alpha")
-    x, other = getattr(flat, along), getattr(flat, across)
-    if _distinct(x) < 2:
-        raise InputError("A curve needs at least two values of alpha or of lam.")
+    columns = {name: observable_of(flat, name) for name in names}
+    (along, x), *others = _varying(flat)
+    # A quantity that changes with every point, as the optimal λ does, does not make more curves.
+    others = [(name, values) for name, values in others if len(x) >= _distinct(x) * _distinct(values)]
+    if len(others) > 1:
+        raise InputError("A plot takes two quantities that vary, and this solution has more. Solve a slice of it.")
+    across, other = others[0] if others else ("", np.zeros(len(x)))
     levels = np.unique(other)
-    # Where the other variable changes with every point, as the optimal λ does, there is one curve.
-    is_grid = len(x) == _distinct(x) * len(levels)
-    groups = [other == level for level in levels] if is_grid else [np.ones(len(x), dtype=bool)]
 
     axes = pyplot_axes() if ax is None else ax
-    labelled = set(np.linspace(0, len(groups) - 1, _MOST_LABELLED).round().astype(int))
-    for number, group in enumerate(groups):
-        order = np.flatnonzero(group)[np.argsort(x[group])]
-        for place, name in enumerate(names):
+    labelled = set(np.linspace(0, len(levels) - 1, _MOST_LABELLED).round().astype(int))
+    for number, level in enumerate(levels):
+        order = np.flatnonzero(other == level)[np.argsort(x[other == level])]
+        for place, (name, column) in enumerate(columns.items()):
             look: dict[str, Any] = {"label": name.replace("_", " "), "linestyle": _LINE_STYLES[place % 5]}
-            if len(groups) > 1:
-                look["color"] = colormaps["viridis"](0.85 * number / (len(groups) - 1))
-                value = f"{AXIS_LABELS[across].split(' ')[0].rstrip('$')} = {levels[number]:.3g}$"
+            if len(levels) > 1:
+                look["color"] = colormaps["viridis"](0.85 * number / (len(levels) - 1))
+                value = f"{_SYMBOLS.get(across, _label(across))} = {level:.3g}"
                 shown = number in labelled and (number == 0 or place == 0)
                 look["label"] = (f"{look['label']}, {value}" if len(names) > 1 else value) if shown else None
-            axes.plot(x[order], getattr(flat, name)[order], **(look | dict(style)))
-    axes.set_xlabel(AXIS_LABELS[along])
+            axes.plot(x[order], column[order], **(look | dict(style)))
+    axes.set(xlabel=_label(along), xscale=_scale(x))
     axes.set_ylabel(names[0].replace("_", " ") if len(names) == 1 else "error" if not observables else "")
-    if _is_geometric(np.unique(x[np.isfinite(x) & (x > 0)])):
-        axes.set_xscale("log")
     axes.legend(frameon=False)
     return axes
+
+
+def plot_phase_diagram(solution: Solution, observable: str, ax: Axes | None, style: Mapping[str, Any]) -> Axes:
+    flat = solution.reshaped((solution.alpha.size,))
+    values, varying = observable_of(flat, observable), _varying(flat)
+    if len(varying) != 2 or _distinct(varying[0][1]) * _distinct(varying[1][1]) != len(values):
+        raise InputError("A phase diagram needs a full grid of exactly two quantities, as from alpha[:, None] and lam.")
+    varying.sort(key=lambda pair: pair[0] != "alpha")
+    (across, x), (upward, y) = varying
+    (xs, columns), (ys, rows) = (np.unique(column, return_inverse=True) for column in (x, y))
+    grid = np.empty((len(ys), len(xs)))
+    grid[rows, columns] = values
+    axes = pyplot_axes() if ax is None else ax
+    axes.set(xlabel=_label(across), ylabel=_label(upward), xscale=_scale(x), yscale=_scale(y))
+    grid, xs, ys = grid[np.isfinite(ys)][:, np.isfinite(xs)], xs[np.isfinite(xs)], ys[np.isfinite(ys)]
+    mesh = axes.pcolormesh(xs, ys, grid, **{"shading": "gouraud", "rasterized": True, **style})
+    if min(grid.shape) > 1 and np.nanmin(grid) < np.nanmax(grid):
+        axes.contour(xs, ys, grid, colors="white", linewidths=0.5)
+    axes.figure.colorbar(mesh, ax=axes, label=observable.replace("_", " "))
+    return axes
+
+
+def _varying(flat: Solution) -> list[tuple[str, Array]]:
+    """The quantities that vary, the one with the most values first."""
+    quantities = [("alpha", flat.alpha), *flat.swept.items(), ("lam", flat.lam)]
+    varying = sorted((pair for pair in quantities if _distinct(pair[1]) > 1), key=lambda pair: -_distinct(pair[1]))
+    if not varying:
+        raise InputError("A plot needs at least two values of alpha or of lam.")
+    return varying
+
+
+def _label(name: str) -> str:
+    return AXIS_LABELS.get(name, name.replace("$", r"\$"))
 
 
 def pyplot_axes() -> Axes:
@@ -62,5 +91,7 @@ def _distinct(values: Array) -> int:
     return len(np.unique(values))
 
 
-def _is_geometric(x: Array) -> bool:
-    return bool(len(x) > 2 and x[-1] > 20 * x[0] and np.median(x) < 0.2 * x[-1])
+def _scale(values: Array) -> str:
+    x = np.unique(values[np.isfinite(values) & (values > 0)])
+    geometric = len(x) > 2 and values.min() >= 0 and x[-1] > 20 * x[0] and np.median(x) < 0.2 * x[-1]
+    return "log" if geometric else "linear"

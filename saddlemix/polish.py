@@ -10,13 +10,14 @@ from typing import Any
 import mpmath
 import numpy as np
 
+from saddlemix.class_losses import ClassLosses
 from saddlemix.errors import ConvergenceError, InputError
 from saddlemix.formula import Formula
 from saddlemix.halves import Linearised
 from saddlemix.moments import BlockMoments
 from saddlemix.numerics.precise import library
 from saddlemix.problem import Problem
-from saddlemix.saddle import Layout, stacked
+from saddlemix.saddle import Layout, Side, stacked
 from saddlemix.solution import OBSERVABLES, Solution
 from saddlemix.specialise.derivation import source
 
@@ -41,8 +42,8 @@ def polished(problem: Problem, rough: Solution, digits: int) -> Solution:
     shown.dps = digits
     for point in np.flatnonzero(rough.converged):
         found = _Polisher(problem, rough.taken(np.array([point])), digits).run()
-        for name, value in found.items():
-            arrays[name][point] = np.frompyfunc(shown.mpf, 1, 1)(np.reshape(value, arrays[name].shape[1:]))
+        for name in names:
+            arrays[name][point] = np.frompyfunc(shown.mpf, 1, 1)(np.reshape(found[name], arrays[name].shape[1:]))
     return replace(rough, **arrays)
 
 
@@ -93,7 +94,9 @@ class _Polisher:
         self.mp.dps = self.digits + guard
         problem, mixture, samples = self.problem, self.problem.mixture, self.problem.training
         assert isinstance(mixture.moments, BlockMoments)
-        self.loss, self.penalty = self._module(problem.loss), self._module(problem.penalty)
+        sides = [Side(self._module(formula), {}) for formula in problem.losses]
+        self.loss = sides[0].module if len(sides) == 1 else ClassLosses(sides)
+        self.penalty = self._module(problem.penalty)
         members = np.eye(len(mixture.weights))[samples.cluster]
         constants = {
             "U": members,
@@ -104,13 +107,14 @@ class _Polisher:
             "p": mixture.moments.fractions,
             "Delta": mixture.moments.variances.T,
             "Theta": mixture.moments.grams,
+            "mu": 0 * mixture.moments.variances.T if mixture.moments.offsets is None else mixture.moments.offsets,
             "alpha": self.rough.alpha[0],
             "lam": self.rough.lam[0],
             "b": 0.0,
         }
         self.data = {name: self._exact(np.asarray(value)[..., None]) for name, value in constants.items()}
         self.params = {
-            name: self._exact(value) for f in (problem.loss, problem.penalty) for name, value in f.params.items()
+            name: self._exact(value) for f in (*problem.losses, problem.penalty) for name, value in f.params.items()
         }
 
     def _exact(self, values: Any) -> Any:
@@ -124,7 +128,7 @@ class _Polisher:
         return np.frompyfunc(meant, 1, 1)(values)
 
     def _module(self, formula: Formula) -> Any:
-        tree = ast.parse(source(formula, "blocks"))
+        tree = ast.parse(source(formula, "shifted"))
         tree.body = [node for node in tree.body if not isinstance(node, ast.ImportFrom)]
         for node in ast.walk(tree):
             if isinstance(node, ast.Constant) and isinstance(node.value, float):
@@ -173,5 +177,6 @@ class _Polisher:
         }
         given |= {name: self._exact(value[..., None]) for name, value in tests.items()}
         errors = self.loss.site_observables(given, self.params, level)["error"].reshape(-1, len(scales), 1)
-        found["test_error"], found["class_errors"] = self.problem.test_errors(errors, self._exact)
+        shares = {name: self._exact(value) for name, value in self.problem.test_shares.items()}
+        found["test_error"], found["class_errors"] = self.problem.test_errors(errors, shares)
         return found | {"m": given["m"], "Q": given["Q"], "V": given["V"], "bias": given["b"]}

@@ -1,14 +1,15 @@
 """What every solver is given: a mixture, a loss, a penalty, and whether there is a bias."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
 from saddlemix.arrays import Array, Indices, real_number
 from saddlemix.errors import InputError
-from saddlemix.formula import Formula
+from saddlemix.formula import Formula, Variant
 from saddlemix.mixture import Mixture
 from saddlemix.samples import Samples, sample_kinds
 
@@ -22,6 +23,19 @@ class Problem:
     penalty: Formula
     fit_bias: bool
     class_weights: Array | None = None  # on the loss, for each of the mixture's classes
+    positive_loss: Formula | None = None  # where the class y = +1 has a loss of its own; `loss` is then that of −1
+
+    @property
+    def losses(self) -> tuple[Formula, ...]:
+        """The one loss, or one for each of two classes."""
+        return (self.loss,) if self.positive_loss is None else (self.loss, self.positive_loss)
+
+    def with_formulas(self, loss: Callable[[Formula], Formula], penalty: Callable[[Formula], Formula]) -> "Problem":
+        positive = None if self.positive_loss is None else loss(self.positive_loss)
+        return replace(self, loss=loss(self.loss), positive_loss=positive, penalty=penalty(self.penalty))
+
+    def varied(self, loss: Variant | None, penalty: Variant | None) -> "Problem":
+        return self.with_formulas(partial(replace, variant=loss), partial(replace, variant=penalty))
 
     @property
     def outputs(self) -> int:
@@ -44,18 +58,29 @@ class Problem:
         weights = np.ones(len(self.mixture.classes)) if self.class_weights is None else self.class_weights
         return sample_kinds(self.mixture.label_shares, self.mixture.scales, weights)
 
-    def test_errors(self, by_scale: Array, number: Callable[[Array], Array] = np.asarray) -> tuple[Array, Array]:
+    def test_errors(self, by_scale: Array, given: Mapping[str, Array] | None = None) -> tuple[Array, Array]:
         """The test error (n,) and class errors (n, classes), from each cluster's error at each scale (K, S, n).
 
-        A class's error mixes its clusters by their test weights, or by their own if it has none in the test set.
-        `number` converts the weights, for sums beyond double precision.
+        `given` stands in for `test_shares`, where those vary by point or are beyond double precision.
         """
+        shares = self.test_shares if given is None else given
+        by_cluster = (by_scale * shares["scale_shares"]).sum(axis=1)
+        members = (self.mixture.class_index == np.arange(len(self.mixture.classes))[:, None]).astype(int)
+        within = shares["class_shares"]
+        return (by_cluster * shares["test_shares"]).sum(axis=0), (
+            members @ (by_cluster * within) / (members @ within)
+        ).T
+
+    @property
+    def test_shares(self) -> dict[str, Array]:
+        """As columns. A class's error mixes its clusters by their test weights, or by their own if it has none."""
         mixture = self.mixture
-        by_cluster = (number(mixture.scales.weights) @ by_scale).T
-        members = mixture.class_index[:, None] == np.arange(len(mixture.classes))
-        tested = members * mixture.test_weights[:, None]
-        within = number(np.where(tested.any(axis=0), tested, members * mixture.weights[:, None]))
-        return by_cluster @ number(mixture.test_weights), by_cluster @ (within / within.sum(axis=0))
+        tested = np.bincount(mixture.class_index, mixture.test_weights)[mixture.class_index] > 0
+        return {
+            "scale_shares": mixture.scales.weights[:, None],
+            "test_shares": mixture.test_weights[:, None],
+            "class_shares": np.where(tested, mixture.test_weights, mixture.weights)[:, None],
+        }
 
 
 def class_weights(mixture: Mixture, class_weight: ClassWeight) -> Array | None:

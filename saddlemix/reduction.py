@@ -23,27 +23,31 @@ class Reduction:
     coordinates: dict[str, Array]
 
 
-def reduced(moments: BlockMoments | DiagonalMoments) -> Reduction:
-    C, profiles = _covariance_basis(moments.variances)
-    if isinstance(moments, BlockMoments):
-        U = _mean_basis(np.einsum("j,jkl->kl", moments.fractions, moments.grams))
-        return Reduction("blocks", U, C, {"p": moments.fractions, "Delta": profiles, "Theta": U.T @ moments.grams @ U})
-    U = _mean_basis(moments.means @ moments.means.T)
-    d = len(profiles)
-    return Reduction(
-        "diagonal", U, C, {"p": np.full(d, 1 / d), "Delta": profiles, "mu": np.sqrt(d) * moments.means.T @ U}
-    )
+def reduced(moments: BlockMoments | DiagonalMoments, U: Array | None = None, *, by_block: bool = False) -> Reduction:
+    """A sweep passes the basis `U` of the means, and may ask for a covariance for each block."""
+    C, profiles = _covariance_basis(moments.variances, by_block)
+    if isinstance(moments, DiagonalMoments):
+        U, d = mean_basis(moments.means @ moments.means.T) if U is None else U, len(profiles)
+        entries = np.sqrt(d) * moments.means.T @ U
+        return Reduction("diagonal", U, C, {"p": np.full(d, 1 / d), "Delta": profiles, "mu": entries})
+    U = mean_basis(np.einsum("j,jkl->kl", moments.fractions, moments.second_moments)) if U is None else U
+    coordinates = {"p": moments.fractions, "Delta": profiles, "Theta": U.T @ moments.grams @ U}
+    if moments.offsets is None:
+        return Reduction("blocks", U, C, coordinates)
+    return Reduction("shifted", U, C, coordinates | {"mu": moments.offsets @ U})
 
 
-def _mean_basis(gram: Array) -> Array:
+def mean_basis(gram: Array) -> Array:
     eigenvalues, vectors = np.linalg.eigh(gram)
     rank = max(1, int(np.count_nonzero(eigenvalues > 1e-14 * eigenvalues[-1])))
     return vectors[:, -rank:]
 
 
-def _covariance_basis(variances: Array) -> tuple[Array, Array]:
+def _covariance_basis(variances: Array, by_block: bool) -> tuple[Array, Array]:
     """Loadings (K, G) and profiles (J, G), none negative, so that every Q and V stays positive."""
     variances = np.maximum(variances, LEAST_VARIANCE * variances.max())
+    if by_block:
+        return variances, np.eye(variances.shape[1])
     sizes = variances.mean(axis=1)
     shapes = variances / sizes[:, None]
     leaders: list[int] = []

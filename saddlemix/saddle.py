@@ -21,6 +21,7 @@ from saddlemix.numerics.quadrature import FINEST_LEVEL
 LEAST_FLOOR = 1e-60
 # A spread below this share of the bias could not be told from rounding in it.
 RESOLUTION = 1e-12
+PARAMETER = "parameter "  # before its name, in the data, for one that varies by point
 _NUDGE = 1e-7
 _EASY = {"alpha": 0.5, "lam": 1.0}
 
@@ -28,6 +29,10 @@ _EASY = {"alpha": 0.5, "lam": 1.0}
 class Side(NamedTuple):
     module: HalfModule
     params: Given
+
+    def values(self, given: Given) -> Given:
+        """The parameters, with those that vary by point taken from `given`."""
+        return {name: given.get(PARAMETER + name, value) for name, value in self.params.items()}
 
 
 @dataclass(frozen=True)
@@ -127,7 +132,7 @@ class Saddle:
         old = unknowns.T.copy()
         given, floor = self._problem(points, None)
         given.update(self.unknowns.split(old))
-        of_loss = self.loss.module.observables(given, self.loss.params, level)
+        of_loss = self.loss.module.observables(given, self.loss.values(given), level)
         forces = np.empty((self.paired, len(points)))
         for name, rows in self.conjugates.rows.items():
             forces[rows] = of_loss[name]
@@ -142,8 +147,8 @@ class Saddle:
             old[: self.paired] = np.where(share > 1e-12, new, old[: self.paired])
             if self.paired < len(old):
                 doubt = self._sharpen(old, given, matrix[self.paired])
-            of_loss = self.loss.module.observables(given, self.loss.params, level)
-        of_penalty = self.penalty.module.observables(given, self.penalty.params, level)
+            of_loss = self.loss.module.observables(given, self.loss.values(given), level)
+        of_penalty = self.penalty.module.observables(given, self.penalty.values(given), level)
         extras = {"floored": share > 1e-6, "force": force, "doubt": doubt}
         return {
             **of_loss,
@@ -164,7 +169,7 @@ class Saddle:
             tiny = blurred & (np.abs(old).max(axis=0) < 1e-8) & (np.abs(old[paired] - linear) < 1e-13) & (doubt < 1e-12)
             old[paired, tiny], doubt[tiny] = linear[tiny], 0
             if tails := self.loss.module.tails:
-                doubt[np.isfinite(imbalance(tails(given, self.loss.params, 0)))] = 4e-16
+                doubt[np.isfinite(imbalance(tails(given, self.loss.values(given), 0)))] = 4e-16
         return doubt
 
     def _variance_floor(self, old: Array, floor: Array | float) -> Array:
@@ -175,7 +180,7 @@ class Saddle:
 
     def _force(self, given: Given) -> Array:
         """A bound on the terms of a condition, from their mean square, which is a conjugate."""
-        force: Array = np.sqrt(given["alpha"] * given[self.penalty.module.VARIABLES[1]].sum(axis=0))
+        force: Array = np.sqrt(given.get("alpha", 1) * given[self.penalty.module.VARIABLES[1]].sum(axis=0))
         return force
 
     def _problem(self, points: Indices, progress: Array | None) -> tuple[dict[str, Any], Array | float]:
@@ -184,14 +189,14 @@ class Saddle:
             return given, LEAST_FLOOR
         # First travel with the floor high, so that the path crosses no sharp transition. Then lower the floor.
         travelled, lowered = np.minimum(4 * progress, 1), np.maximum(4 * progress - 1, 0) / 3
-        for name, easy in _EASY.items():
-            given[name] = easy ** (1 - travelled) * given[name] ** travelled
+        for name in _EASY.keys() & given.keys():
+            given[name] = _EASY[name] ** (1 - travelled) * given[name] ** travelled
         return given, LEAST_FLOOR**lowered
 
     def _loss_half(self, old: Array, given: dict[str, Any], floor: Array | float, level: int) -> tuple[Array, Array]:
         """The conjugates and conditions, with their Jacobian. Adds the unknowns and conjugates to `given`."""
         given.update(self.unknowns.split(old))
-        equations = self.loss.module.equations(given, self.loss.params, level)
+        equations = self.loss.module.equations(given, self.loss.values(given), level)
         forces, jacobian = stacked(equations, self.unknowns, old.shape[1])
         self._adopt(forces, given, floor)
         return forces, jacobian
@@ -213,13 +218,13 @@ class Saddle:
         nudges = _NUDGE * np.eye(len(old), len(old) + 1, k=1)[..., None] * unit[:, None, points]
         nudged = (old[:, None, points] + nudges).reshape(len(old), -1)
         inputs = _at(given, np.tile(points, len(old) + 1)) | self.unknowns.split(nudged)
-        balance = imbalance(tails(inputs, self.loss.params, 0)).reshape(-1, len(points))
+        balance = imbalance(tails(inputs, self.loss.values(inputs), 0)).reshape(-1, len(points))
         flat = np.isfinite(balance).all(axis=0)
         value[points[flat]] = balance[0, flat]
         gradient[:, points[flat]] = (balance[1:, flat] - balance[0, flat]) / _NUDGE
 
     def _penalty_half(self, given: Given, level: int) -> tuple[Array, Array]:
-        equations = self.penalty.module.equations(given, self.penalty.params, level)
+        equations = self.penalty.module.equations(given, self.penalty.values(given), level)
         return stacked(equations, self.conjugates, given[self.penalty.module.VARIABLES[0]].shape[-1])
 
 

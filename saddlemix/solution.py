@@ -2,11 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from saddlemix.arrays import Array, Indices, Mask
+from saddlemix.errors import unknown_name
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -15,6 +18,15 @@ if TYPE_CHECKING:
     from saddlemix.problem import Problem
 
 OBSERVABLES = ("test_error", "train_error", "train_loss", "free_energy", "nonzero_fraction")
+SCALARS = (
+    *OBSERVABLES,
+    "balanced_error",
+    "auc",
+    "calibration_error",
+    "true_positive_rate",
+    "false_positive_rate",
+    "lam",
+)
 _RESULTS = (*OBSERVABLES, "converged", "m", "Q", "V", "bias", "class_errors", "accuracy")
 
 
@@ -42,6 +54,8 @@ class Solution:
     classes: tuple[Any, ...]
     # The estimated error from sampling or a coarse quadrature. It is 0 where that is below 1e-9.
     accuracy: Array = field(default_factory=lambda: np.zeros(0))
+    swept: Mapping[str, Array] = field(default_factory=dict)  # the values of what a sweep varied, by name
+    problem: "Problem | None" = None
 
     def __post_init__(self) -> None:
         if not self.accuracy.size:
@@ -55,7 +69,14 @@ class Solution:
         axes |= {"m": (clusters, outputs), "bias": (outputs,), "class_errors": (len(classes),)}
         axes |= dict.fromkeys("QV", (clusters, outputs, outputs))
         arrays = {name: np.full((count, *shape), np.nan) for name, shape in axes.items()}
-        return cls(alpha, lam, converged=np.zeros(count, dtype=bool), classes=tuple(classes.tolist()), **arrays)
+        return cls(
+            alpha,
+            lam,
+            converged=np.zeros(count, dtype=bool),
+            classes=tuple(classes.tolist()),
+            problem=problem,
+            **arrays,
+        )
 
     def fill(self, points: Indices, values: Mapping[str, Array]) -> None:
         """Record the observables of points that converged."""
@@ -79,18 +100,17 @@ class Solution:
     def reshaped(self, shape: tuple[int, ...]) -> Self:
         """The same points, arranged in `shape`."""
         arrays: dict[str, Any] = {
-            name: np.reshape(value, shape + value.shape[self.alpha.ndim :])[()]
-            for name, value in vars(self).items()
-            if isinstance(value, np.ndarray | np.generic)
+            name: np.reshape(getattr(self, name), shape + np.shape(getattr(self, name))[self.alpha.ndim :])[()]
+            for name in ("alpha", "lam", *_RESULTS)
         }
-        return replace(self, **arrays)
+        return replace(self, swept={name: np.reshape(value, shape)[()] for name, value in self.swept.items()}, **arrays)
 
     def to_frame(self) -> "DataFrame":
         """A table with a row for each point."""
         from pandas import DataFrame
 
         flat = self.reshaped((self.alpha.size,))
-        columns = {name: getattr(flat, name) for name in ("alpha", "lam", *OBSERVABLES)}
+        columns = {**flat.swept, **{name: getattr(flat, name) for name in ("alpha", "lam", *OBSERVABLES)}}
         for label, errors in zip(self.classes, flat.class_errors.T, strict=True):
             columns[f"class_error[{label}]"] = errors
         for output, bias in enumerate(flat.bias.T):
@@ -106,6 +126,78 @@ class Solution:
 
         return plot_solution(self, observables, ax, style)
 
+    def phase_diagram(self, observable: str = "test_error", *, ax: "Axes | None" = None, **style: Any) -> "Axes":
+        """Draw an observable in colour over a grid of two quantities. `style` goes to Matplotlib's `pcolormesh`."""
+        from saddlemix.plots import plot_phase_diagram
+
+        return plot_phase_diagram(self, observable, ax, style)
+
+    @property
+    def balanced_error(self) -> Array:
+        """The mean of the classes' test errors."""
+        mean: Array = self.class_errors.mean(axis=-1)
+        return mean
+
+    @cached_property
+    def confusion(self) -> Array:
+        """The chance that a test sample of one class (row) is put in another (column), in the order of `classes`."""
+        from saddlemix.measures import confusion
+
+        return confusion(self)
+
+    @cached_property
+    def auc(self) -> Array:
+        """The area under the ROC curve. With more classes, its mean over pairs, scored by their outputs' difference."""
+        from saddlemix.measures import auc
+
+        return auc(self)
+
+    def calibration(self, probability: ArrayLike) -> Array:
+        """The true chance of y = +1 among test samples to which the sigmoid of the output gives this probability."""
+        from saddlemix.measures import calibration
+
+        return calibration(self, probability)
+
+    @cached_property
+    def calibration_error(self) -> Array:
+        """The mean absolute difference between that true chance and the predicted one, over test samples."""
+        from saddlemix.measures import calibration_error
+
+        return calibration_error(self)
+
+    def margin_cdf(self, z: ArrayLike, *, train: bool = False) -> Array:
+        """The share of test samples, or training samples, with a margin of at most `z`, whose axes come last."""
+        from saddlemix.measures import margin_cdf
+
+        return margin_cdf(self, z, train)
+
+    def weight_cdf(self, w: ArrayLike) -> Array:
+        """The share of weights that are at most `w`, whose axes come last."""
+        from saddlemix.measures import weight_cdf
+
+        return weight_cdf(self, w)
+
+    @cached_property
+    def true_positive_rate(self) -> Array:
+        """The share of non-zero weights on the coordinates in which the clusters' means differ."""
+        from saddlemix.measures import support_rate
+
+        return support_rate(self, True)
+
+    @cached_property
+    def false_positive_rate(self) -> Array:
+        """The share of non-zero weights on the other coordinates."""
+        from saddlemix.measures import support_rate
+
+        return support_rate(self, False)
+
     def __repr__(self) -> str:
         errors = np.array2string(np.asarray(self.test_error), precision=5, threshold=6, edgeitems=2)
         return f"<Solution of shape {self.alpha.shape}, test_error={errors}>"
+
+
+def observable_of(solution: Solution, name: str) -> Array:
+    if name not in SCALARS:
+        raise unknown_name("observable", name, SCALARS)
+    values: Array = getattr(solution, name)
+    return values

@@ -4,8 +4,9 @@ from functools import partial
 
 import numpy as np
 
-from saddlemix.arrays import Array, Mask
+from saddlemix.arrays import Array, Indices, Mask
 from saddlemix.batches import solved
+from saddlemix.class_losses import ClassLosses
 from saddlemix.critical import critical_alpha
 from saddlemix.errors import InputError
 from saddlemix.halves import Given
@@ -20,17 +21,32 @@ from saddlemix.solution import OBSERVABLES, Solution
 def solve(problem: Problem, alpha: Array, lam: Array, near: Solution | None = None) -> Solution:
     """The solution at flat arrays of points, with NaN at any that failed. One at points `near` them saves time."""
     reduction = reduction_of(problem)
-    system = saddle_of(problem, reduction, alpha, lam)
-    solution = Solution.blank(problem, alpha, lam)
+    data = inputs(problem, reduction)
+    return solve_inputs(problem, reduction, data | {"alpha": alpha, "lam": lam}, near, mirrored=is_mirrored(data))
+
+
+def solve_inputs(
+    problem: Problem, reduction: Reduction, data: Given, near: Solution | None = None, *, mirrored: bool
+) -> Solution:
+    """As `solve`, from the equations' inputs, any of which may differ from point to point."""
+    system = _saddle(problem, reduction, data, mirrored)
+    solution = Solution.blank(problem, data["alpha"], data["lam"])
     nodes = [3 if side.module.EXACT else 60 for side in (system.loss, system.penalty)]
-    cost = nodes[0] * len(system.data["rho"]) + nodes[1] * len(system.data["p"]) + system.unknowns.size**2
+    cost = nodes[0] * len(data["rho"]) + nodes[1] * len(data["p"]) + system.unknowns.size**2
     with np.errstate(all="ignore"):  # trial steps may overflow; Newton's method rejects them
-        guess = None if near is None else _unknowns(near, system, reduction)
-        for points, found in solved(system, len(alpha), cost, guess):
-            values = _observables(found, system.loss, problem, reduction)
-            trusted = np.isfinite(values["free_energy"] + values["train_error"]) & _bias_is_resolved(found)
-            solution.fill(points[trusted], {name: value[trusted] for name, value in values.items()})
+        guess = None if near is None else unknowns_of(near, system, reduction)
+        for points, found in solved(system, len(solution.alpha), cost, guess):
+            record(solution, points, found, system.loss, problem, reduction)
     return solution
+
+
+def record(
+    solution: Solution, points: Indices, found: Given, loss: Side, problem: Problem, reduction: Reduction
+) -> None:
+    """Fill in those of these roots that can be trusted, from what `Saddle.observe` found."""
+    values = _observables(found, loss, problem, reduction)
+    trusted = np.isfinite(values["free_energy"] + values["train_error"]) & _bias_is_resolved(found)
+    solution.fill(points[trusted], {name: value[trusted] for name, value in values.items()})
 
 
 def threshold(problem: Problem) -> float:
@@ -48,7 +64,7 @@ def reduction_of(problem: Problem) -> Reduction:
     return reduced(problem.mixture.moments)
 
 
-def _unknowns(near: Solution, system: Saddle, reduction: Reduction) -> Array:
+def unknowns_of(near: Solution, system: Saddle, reduction: Reduction) -> Array:
     shared = np.linalg.pinv(reduction.C).T
     parts = [near.m[..., 0] @ reduction.U, near.Q[..., 0, 0] @ shared, near.V[..., 0, 0] @ shared, near.bias]
     unknowns = np.hstack(parts)[:, : system.unknowns.size]
@@ -72,41 +88,47 @@ def _positive(scales: Array) -> Array:
     return np.maximum(scales, LEAST_VARIANCE)
 
 
+def inputs(problem: Problem, reduction: Reduction) -> dict[str, Array]:
+    """All that the equations and the observables are given, but α and λ, each with an axis for the points."""
+    constants = sample_data(problem, reduction) | reduction.coordinates | {"cluster_C": reduction.C}
+    return {name: value[..., None] for name, value in constants.items()} | problem.test_shares
+
+
 def saddle_of(problem: Problem, reduction: Reduction, alpha: Array, lam: Array) -> Saddle:
-    samples = sample_data(problem, reduction)
-    data = {name: value[..., None] for name, value in (samples | reduction.coordinates).items()}
+    data = inputs(problem, reduction)
+    return _saddle(problem, reduction, data | {"alpha": alpha, "lam": lam}, is_mirrored(data))
+
+
+def _saddle(problem: Problem, reduction: Reduction, data: Given, mirrored: bool) -> Saddle:
     means, covariances = reduction.U.shape[1], reduction.C.shape[1]
     sizes: dict[str, int | None] = {"m": means, "Q": covariances, "V": covariances}
-    if problem.fit_bias and not is_mirrored(samples):
+    if problem.fit_bias and not (mirrored and problem.positive_loss is None):
         sizes["b"] = None
-    else:
-        data["b"] = np.zeros(1)
-    formulas = problem.loss, problem.penalty
-    loss, penalty = (Side(half_module(formula, reduction.structure), formula.params) for formula in formulas)
-    return Saddle(loss, penalty, sizes, data | {"alpha": alpha, "lam": lam})
+    *losses, penalty = (Side(half_module(f, reduction.structure), f.params) for f in (*problem.losses, problem.penalty))
+    loss = losses[0] if len(losses) == 1 else Side(ClassLosses(losses), {**losses[0].params, **losses[1].params})
+    return Saddle(loss, penalty, sizes, {**data, "b": np.zeros(1)})
 
 
-def is_mirrored(samples: dict[str, Array]) -> bool:
+def is_mirrored(data: Given) -> bool:
     """Whether (x, y) → (−x, −y) maps the training set's law to itself, so that the bias is 0."""
-    y = samples["y"]
-    logs = np.log(np.column_stack([samples["C"] + 1e-300, samples["rho"], samples["kappa"]]))
-    kinds = np.hstack([y[:, None] * samples["U"], logs]).round(12)
-    return bool(sorted(kinds[y > 0].tolist()) == sorted(kinds[y < 0].tolist()))
+    y, U, C, rho, kappa = (data[name].reshape(len(data["y"]), -1) for name in ("y", "U", "C", "rho", "kappa"))
+    kinds = np.hstack([y * U, np.log(np.hstack([C + 1e-300, rho, kappa]))]).round(12)
+    return bool(sorted(kinds[y[:, 0] > 0].tolist()) == sorted(kinds[y[:, 0] < 0].tolist()))
 
 
 def _observables(found: Given, loss: Side, problem: Problem, reduction: Reduction) -> dict[str, Array]:
-    count, scales = found["Q"].shape[-1], _positive(problem.mixture.scales.values)
+    count, scales, C = found["Q"].shape[-1], _positive(problem.mixture.scales.values), found["cluster_C"]
     values = {name: found[name] + np.zeros(count) for name in OBSERVABLES if name != "test_error"}
     values["m"] = (reduction.U @ found["m"]).T[..., None]
-    values["Q"], values["V"] = ((reduction.C @ found[name]).T[..., None, None] for name in "QV")
+    values["Q"], values["V"] = (np.einsum("kgn,gn->nk", C, found[name])[..., None, None] for name in "QV")
     values["bias"] = (found["b"] + np.zeros(count))[:, None]
     test_samples = {
         "U": reduction.U.repeat(len(scales), axis=0)[..., None],
-        "C": (reduction.C[:, None] * scales[:, None]).reshape(-1, reduction.C.shape[1], 1),
+        "C": (C[:, None] * scales[:, None, None]).reshape(-1, *C.shape[1:]),
         "y": problem.targets.repeat(len(scales), axis=0),
     }
-    errors = loss.module.site_observables({**found, **test_samples}, loss.params, 0)["error"]
-    values["test_error"], values["class_errors"] = problem.test_errors(errors.reshape(-1, len(scales), count))
+    errors = loss.module.site_observables({**found, **test_samples}, loss.values(found), 0)["error"]
+    values["test_error"], values["class_errors"] = problem.test_errors(errors.reshape(-1, len(scales), count), found)
     # Where the bias sits on a kink of the loss and the spread is lost in its rounding, W is exactly 0.
     pinned = found["floored"] & (found["V_hat"].sum(axis=0) * np.abs(found["b"]) > 1e5 * found["force"])
     for name in ("m", "Q", "V", "nonzero_fraction"):

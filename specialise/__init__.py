@@ -11,3 +11,17 @@
 
 A built-in case and a user's expression take the same path. `regenerate` commits the built-in output.
 """
+
+from typing import TYPE_CHECKING
+
+from saddlemix.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from saddlemix.specialise.equations import Equations
+    from saddlemix.specialise.mixtures import on_mixture
+    from saddlemix.specialise.theory import Theory
+
+__all__ = ["Equations", "Theory", "on_mixture"]
+
+# Loaded on first use, so that `regenerate` runs whatever state generated/ is in.
+__getattr__ = lazy_exports(__name__, {"Equations": "equations", "Theory": "theory", "on_mixture": "mixtures"})

@@ -4,9 +4,10 @@ Polynomial pieces up to degree two and the knots are checked exactly. Other piec
 points, on every scale around their ends and bends.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from math import isclose
+from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -45,6 +46,40 @@ def convex_graph(pieces: Sequence[Piece], values: Values, variable: str) -> Grap
     if len(pieces) == 1 and not evaluate(pieces[0].value.diff(x), {**values, x: np.arange(-9.0, 9)}).any():
         raise InputError(f"does not depend on {variable}.")
     return traced
+
+
+def is_graph_of(expression: sp.Expr, traced: Graph, own: Values, values: Mapping[sp.Symbol, Any]) -> Mask:
+    """For arrays of parameter values, where `traced`, found at its `own` values, is still the convex `expression`."""
+    function = sp.lambdify([x, *values], expression, "numpy", dummify=True)
+    shares = np.array([1e-9, 1e-3, 0.1, 0.3, 0.5, 0.7, 0.9, 1 - 1e-3, 1 - 1e-9])[:, None]
+    holds = np.ones(np.broadcast(0, *values.values()).shape, dtype=bool)
+
+    def at(expr: sp.Expr, points: Any = 0.0) -> Any:
+        return evaluate(expr, {**values, x: points})
+
+    with np.errstate(all="ignore"):
+        for before, segment in zip((None, *traced.segments), traced.segments, strict=False):
+            lower, upper = at(segment.lower), at(segment.upper)
+            for end in (segment.lower, segment.upper):  # the chance of an error depends on the side of 0
+                holds &= np.sign(at(end)) == np.sign(evaluate(end, own))
+            if before is not None:
+                holds &= np.isclose(at(before.value, lower), at(segment.value, lower), rtol=1e-11, atol=1e-11)
+            holds &= (lower <= upper) & (at(segment.lower_slope) <= at(segment.upper_slope) + 1e-11)
+            if not segment.is_kink:
+                left, right = np.arcsinh(np.maximum(lower, -1e6)), np.arcsinh(np.minimum(upper, 1e6))
+                points = np.sinh(left + shares * (right - left))
+                heights, true = at(segment.value, points), function(points, *values.values())
+                holds &= (
+                    np.isclose(heights, true, rtol=1e-11, atol=1e-11) | ~np.isfinite(true) & (np.abs(points) > 30)
+                ).all(axis=0)
+                holds &= ~np.any(at(slope(slope(segment.value)), points) + 0 * points < 0, axis=0)
+        for segment, end, side in ((traced.segments[0], "lower", -1), (traced.segments[-1], "upper", 1)):
+            place = at(getattr(segment, end))
+            if np.all(np.isinf(place)):  # it must not fall for ever
+                holds &= ~(side * at(slope(segment.value), side * 1e30) < -1e-29)
+            else:
+                holds &= np.isinf(function(place + side * 1e-9 * (1 + np.abs(place)), *values.values()))
+    return holds
 
 
 def _check_piece(piece: Piece, values: Values, variable: str) -> None:

@@ -1,7 +1,7 @@
 """The one path from a formula to its module, for built-in functions and users' expressions alike."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import lru_cache
 from textwrap import indent
 from types import ModuleType
@@ -20,10 +20,10 @@ from saddlemix.specialise.structures import STRUCTURES
 
 
 def source(formula: Formula, structure: str, energy: FreeEnergy = FREE_ENERGY) -> str:
-    """The module for a loss, or for a penalty on a structure."""
+    """The module for a loss, or for a penalty on a structure. With no structure, `energy` is taken as it is."""
     what = f"the {formula.name} {formula.role}" if formula.name else f"a {formula.role}"
     what += f", in its {formula.variant} form," if formula.variant else ""
-    where = f" on a mixture of kind {structure}" if formula.role == "penalty" else ""
+    where = f" on a mixture of kind {structure}" if formula.role == "penalty" and structure else ""
     graph = read(formula).graph
     pieces = [
         f"    {python(s.value)}  for x from {python(s.lower)} to {python(s.upper)}"
@@ -33,19 +33,20 @@ def source(formula: Formula, structure: str, energy: FreeEnergy = FREE_ENERGY) -
     title = "\n".join(
         [f"The equations of {(what + where).rstrip(',')}. With x for {VARIABLES[formula.role]}, it is\n", *pieces, ""]
     )
-    return _source(formula.role, graph, structure, energy, title)
+    return module_for(formula.role, graph, STRUCTURES[structure](energy) if structure else energy, title)
 
 
-def joined_source(formulas: Iterable[Formula], structure: str) -> str:
+def joined_source(formulas: Sequence[Formula], structure: str, energy: FreeEnergy = FREE_ENERGY) -> str:
     """The modules of a model as one, in which every name that they define starts with loss or penalty."""
     imports: list[str] = []
     bodies = []
-    for formula in formulas:
-        code = source(formula, structure)
+    prefixes = ["loss", "penalty"] if len(formulas) == 2 else ["negative_loss", "positive_loss", "penalty"]
+    for prefix, formula in zip(prefixes, formulas, strict=True):
+        code = source(formula, structure, energy)
         _, title, rest = code.split('"""', 2)
         header, body = rest.split("\nVARIABLES", 1)
         imports += [line for line in header.splitlines() if line and line not in imports]
-        body = re.sub(r"(?m)^(def |)(?=\w+( =|\())(?!return)", rf"\g<1>{formula.role}_", "VARIABLES" + body)
+        body = re.sub(r"(?m)^(def |)(?=\w+( =|\())(?!return)", rf"\g<1>{prefix}_", "VARIABLES" + body)
         bodies.append(indent(title.strip(), "# ", lambda _: True).replace("# \n", "#\n") + "\n\n" + body)
     return "\n".join([BANNER, *imports, "", "", "\n\n".join(bodies)])
 
@@ -64,10 +65,9 @@ def load(code: str, name: str) -> HalfModule:
 
 @lru_cache(maxsize=256)
 def _derived_module(role: Role, graph: Graph, structure: str) -> HalfModule:
-    return load(_source(role, graph, structure, FREE_ENERGY, "Derived at run time."), role)
+    return load(module_for(role, graph, STRUCTURES[structure](FREE_ENERGY)), role)
 
 
-def _source(role: Role, graph: Graph, structure: str, energy: FreeEnergy, title: str) -> str:
-    specialised = STRUCTURES[structure](energy)
-    half = loss_half(specialised) if role == "loss" else penalty_half(specialised)
-    return module_source(half, graph, energy.positive, title)
+def module_for(role: Role, graph: Graph, energy: FreeEnergy, title: str = "Derived at run time.") -> str:
+    """The module for one term of a specialised free energy."""
+    return module_source(loss_half(energy) if role == "loss" else penalty_half(energy), graph, energy.positive, title)

@@ -9,6 +9,7 @@ import sympy as sp
 from saddlemix.arrays import Array
 from saddlemix.derive import free_energy as spec
 from saddlemix.derive.indices import Total, entry
+from saddlemix.derive.pieces import Graph
 from saddlemix.derive.terms import FreeEnergy
 from saddlemix.moments import BlockMoments, DenseMoments
 from saddlemix.problem import Problem
@@ -34,21 +35,26 @@ class Setting:
 
 def equations_of(problem: Problem) -> Equations:
     setting = setting_of(problem)
-    result = written(setting.energy, read(problem.loss).graph, read(problem.penalty).graph)
+    result = written(setting.energy, *graphs_of(problem))
     return presented(problem, setting, result, "")
 
 
+def graphs_of(problem: Problem) -> list[Graph]:
+    return [read(formula).graph for formula in (*problem.losses, problem.penalty)]
+
+
 def presented(problem: Problem, setting: Setting, result: Written, regime: str) -> Equations:
-    formulas = problem.loss, problem.penalty
+    formulas = *problem.losses, problem.penalty
     ((_, error), *others) = result.observables
     share = entry("rho", k) if "rho_test" not in setting.values else entry("rho_test", k)
     result = replace(result, observables=[(entry("test_error"), Total(share * error, k)), *others])
     renamed = distinct_parameters(result)
     result = result.mapped(lambda expr: substituted(expr, {y**2: sp.S.One, **renamed}))
-    params = {**problem.loss.params, **problem.penalty.params}
+    params = {name: value for formula in formulas for name, value in formula.params.items()}
     values = {new.name: np.array(params[old.name]) for old, new in renamed.items()}
     result.definitions.extend((new, sp.Float(repr(params[old.name]), "")) for old, new in renamed.items())
-    loss, penalty = (f"{f.name} {f.role}" if f.name else f"a typed {f.role}" for f in formulas)
+    *losses, penalty = (f"{f.name} {f.role}" if f.name else f"a typed {f.role}" for f in formulas)
+    loss = losses[0] if len(losses) == 1 else "a loss for each class"
     title = f"{loss[0].upper()}{loss[1:]} with {penalty}{regime}".replace("_", " ")
     return Equations(
         title,
@@ -109,7 +115,13 @@ def setting_of(problem: Problem) -> Setting:
     if isinstance(moments, BlockMoments):
         coordinates["Theta"] = basis @ coordinates["Theta"] @ basis.T
         isotropic = len(moments.fractions) == 1
-        energy = structures.gaussian_means(structures.diagonal(energy, None if isotropic else structures.j))
+        energy = structures.diagonal(energy, None if isotropic else structures.j)
+        if moments.offsets is None:
+            energy = structures.gaussian_means(energy)
+        else:
+            coordinates["mu"] = coordinates["mu"] @ basis.T
+            energy = structures.shifted_gaussian_means(energy)
+            notes.append("The scaled entries of the means are centred on $mu$.")
         if isotropic:
             coordinates = {name: value[0] for name, value in coordinates.items() if name != "p"}
             notes.append("The variance is $Delta$, and the means have the Gram matrix $Theta$.")

@@ -15,7 +15,7 @@ from saddlemix.errors import InputError
 from saddlemix.formula import Variant
 from saddlemix.lookup import shape
 from saddlemix.problem import Problem
-from saddlemix.specialise.describe import Setting, presented, setting_of
+from saddlemix.specialise.describe import Setting, graphs_of, presented, setting_of
 from saddlemix.specialise.display import Written, substituted, written
 from saddlemix.specialise.equations import Equations
 from saddlemix.specialise.reading import read
@@ -25,7 +25,7 @@ from saddlemix.specialise.structures import k, without_bias, y
 def without_penalty(problem: Problem) -> Equations:
     """The fitted branch of λ = 0, with the unregularised one as its `otherwise`."""
     loss, penalty = shape(problem.loss), shape(problem.penalty)
-    if "fitted" not in loss.variants:
+    if any("fitted" not in shape(formula).variants for formula in problem.losses):
         raise InputError("lam=0 needs a loss that attains its minimum or has an exponential tail.")
     regular = _rescaled(problem, limits.UNREGULARISED, None, "free", ", at $lam$ = 0, where the data cannot be fitted")
     diverges = loss.minimisers is None
@@ -43,10 +43,15 @@ def on_population(problem: Problem) -> Equations:
     note = "Here $f$, $m_hat$ and $V_hat$ are over $alpha$."
     equations = _rescaled(problem, limits.POPULATION, None, "free", ", at infinite $alpha$", note)
     setting = setting_of(problem)
-    graphs = read(problem.loss).graph, read(problem.penalty).graph
+    graphs = graphs_of(problem)
     quadratic = all(len(graph.segments) == 1 and graph.segments[0].is_straight for graph in graphs)
     simplest = set(setting.values) == {"rho", "y", "Delta", "Theta"} and not setting.values["Theta"].ndim
-    if quadratic and simplest and (not problem.fit_bias or abs(setting.values["rho"] @ setting.values["y"]) < 1e-12):
+    if (
+        quadratic
+        and simplest
+        and len(graphs) == 2
+        and (not problem.fit_bias or abs(setting.values["rho"] @ setting.values["y"]) < 1e-12)
+    ):
         expansion = _large_alpha_error(written(without_bias(setting.energy), *graphs))
         return replace(equations, expansion=sp.Eq(entry("test_error"), expansion, evaluate=False))
     return equations
@@ -77,6 +82,8 @@ def with_infinite_penalty(problem: Problem) -> Equations:
         return _rescaled(problem, limits.STIFF, None, "stiff", regime)
     if shape(problem.penalty).minimisers is None:
         raise InputError("lam=inf needs a penalty that attains its minimum.")
+    if problem.positive_loss is not None:
+        raise InputError("The equations at lam=inf need one loss for both classes. solve takes that limit for any.")
     powers = limits.leading_powers(penalty.graph, sp.S.Zero, penalty.values)
     degree = max(power.degree for power in powers if power)
     leading = limits.homogeneous([p if p and p.degree == degree else None for p in powers], penalty.values)
@@ -129,12 +136,10 @@ def _bias_alone(problem: Problem, setting: Setting, loss: Graph) -> Written:
 def _rescaled(
     problem: Problem, scaling: limits.Scaling, loss: Variant | None, penalty: Variant | None, regime: str, *notes: str
 ) -> Equations:
-    varied = replace(
-        problem, loss=replace(problem.loss, variant=loss), penalty=replace(problem.penalty, variant=penalty)
-    )
+    varied = problem.varied(loss, penalty)
     setting = setting_of(problem)
     energy = limits.limit(setting.energy, scaling).energy
-    result = written(energy, read(varied.loss).graph, read(varied.penalty).graph)
+    result = written(energy, *graphs_of(varied))
     if loss == "fitted":  # the constraint's own loss is 0, and the true one is its least value
         result = replace(result, observables=[pair for pair in result.observables if str(pair[0]) != "train_loss"])
     return presented(varied, replace(setting, notes=(*setting.notes, *notes)), result, regime)

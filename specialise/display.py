@@ -1,6 +1,6 @@
 """Put a free energy and two convex functions together as `Equations`."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -8,7 +8,7 @@ import sympy as sp
 
 from saddlemix.derive.closed_forms import closed_mean, readable, tidy
 from saddlemix.derive.envelope import integrand, optimum
-from saddlemix.derive.functions import Parameter
+from saddlemix.derive.functions import Parameter, normal_tail
 from saddlemix.derive.gaussian import observe
 from saddlemix.derive.indices import Index, Total, entry, indices_of, name_of, total
 from saddlemix.derive.pieces import Graph
@@ -38,18 +38,18 @@ class Written:
         return [self.free_energy, *(side for pair in pairs for side in pair)]
 
 
-def written(energy: FreeEnergy, loss: Graph, penalty: Graph) -> Written:
-    """Both halves of the equations, with every Gaussian mean that has a closed form in it."""
-    halves = {"loss": (loss_half(energy), loss), "penalty": (penalty_half(energy), penalty)}
+def written(energy: FreeEnergy, *graphs: Graph) -> Written:
+    """Both halves of the equations, for a loss (or those of y = −1 and +1) and a penalty, in closed form."""
+    halves = {"loss": (loss_half(energy), graphs[:-1]), "penalty": (penalty_half(energy), graphs[-1:])}
     result = Written(sum(half.observables["free_energy"] for half, _ in halves.values()), [], [], [])
-    for half, graph in halves.values():
+    for half, functions in halves.values():
         equations = [
             (sp.S.Zero, _without_common_factor(e.value)) if e.result is None else (e.result, e.value)
             for e in half.equations
         ]
         observables = [(entry(n, *indices_of(v)), v) for n, v in half.observables.items() if n != "free_energy"]
         uses = [half.observables["free_energy"], *(value for _, value in equations + observables)]
-        inline, definitions = _means(half, graph, uses)
+        inline, definitions = _means(half, functions, uses)
         result.equations.extend((_plain(left), _plain(right.xreplace(_both(inline)))) for left, right in equations)
         result.observables.extend((left, right.xreplace(inline)) for left, right in observables)
         result.definitions.extend(definitions)
@@ -93,26 +93,32 @@ def _restored(expr: sp.Expr, held: type) -> sp.Expr:
     return expr.xreplace({node: sp.erfc(node.args[0], evaluate=False) for node in expr.atoms(held)})
 
 
-def _means(half: Half, graph: Graph, uses: list[sp.Expr]) -> tuple[dict[sp.Expr, sp.Expr], Pairs]:
+def _means(half: Half, graphs: Sequence[Graph], uses: list[sp.Expr]) -> tuple[dict[sp.Expr, sp.Expr], Pairs]:
     """The Gaussian means that are short enough to write in place, and the definitions of all else."""
     term, best = half.term, optimum(half.term.envelope)
     sites = [] if term.site is None else [term.site]
     simple = _simple_arguments(term)
     named = {s: entry(s.name, *(i for i in sites if i in indices_of(v))) for s, v in term.arguments.items()} | simple
 
-    def mean(of: sp.Expr) -> sp.Expr:
-        return closed_mean(best, graph, of)
-
     def used(symbol: sp.Expr) -> bool:
         return any(name_of(other) == name_of(symbol) for use in uses for other in use.atoms(sp.Indexed, sp.Symbol))
 
-    means = {symbol: mean(integrand(best, by)) for symbol, by in half.derivatives.items() if used(symbol)}
-    means |= {symbol: readable(observe(node, best, graph, mean)) for symbol, node in half.measured.items()}
-    means = {symbol: substituted(value, named) for symbol, value in means.items()}
+    def means_for(graph: Graph) -> dict[sp.Expr, sp.Expr]:
+        mean = partial(closed_mean, best, graph)
+        found = {symbol: mean(integrand(best, by)) for symbol, by in half.derivatives.items() if used(symbol)}
+        found |= {symbol: readable(observe(node, best, graph, mean)) for symbol, node in half.measured.items()}
+        return {symbol: substituted(value, named) for symbol, value in found.items()}
+
+    means = means_for(graphs[0])
+    for symbol, value in means_for(graphs[1]).items() if len(graphs) > 1 else ():
+        if value != means[symbol]:
+            label = entry("y", *sites)
+            means[symbol] = sp.Piecewise((value, label > 0), (means[symbol], label < 0), evaluate=False)
     inline = {
         symbol: value
         for symbol, value in means.items()
         if half.derivatives.get(symbol) != ()
+        and not isinstance(value, sp.Piecewise)
         and (not value.has(sp.erfc, sp.Integral) or not isinstance(half.measured.get(symbol, Mean(0)), Mean))
     }
     definitions = [(named[symbol], value) for symbol, value in term.arguments.items() if symbol not in simple]
@@ -179,4 +185,4 @@ def _in_sums(expr: sp.Expr) -> sp.Expr:
             return scale * Total(body, index).as_sum()
         return total(tidy(body), index).replace(Total, lambda *parts: Total(*parts).as_sum())
 
-    return expr.replace(Total, as_sum)
+    return (readable(expr) if expr.has(normal_tail) else expr).replace(Total, as_sum)

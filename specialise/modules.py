@@ -24,6 +24,13 @@ _IMPORTS = {
 Section = tuple[str, list[str]]
 
 
+def is_reserved(name: str) -> bool:
+    """Whether printed code may use this name for something of its own."""
+    numbered = r"(mass|xi|shift|spread|edge|d?x|d?g|weight|slopes|factor|shared)_\d+"
+    own = rf"x|sd|level|given|params|itemgetter|s\d+|(Psi|param|identity)_.*|{numbered}"
+    return bool(re.fullmatch(own, name)) or any(name in names.split() for names in _IMPORTS.values())
+
+
 def module_source(half: Half, graph: Graph, positive: Iterable[str], title: str) -> str:
     """A module that meets `saddlemix.halves.HalfModule`."""
     best = optimum(half.term.envelope)
@@ -62,6 +69,7 @@ def module_source(half: Half, graph: Graph, positive: Iterable[str], title: str)
             f"VARIABLES = {_tuple(map(_quoted, variables))}",
             f"RESULTS = {_tuple(map(_quoted, names))}",
             f"POSITIVE = {_tuple(_quoted(name) for name in variables if name in positive)}",
+            f"AXES = {_axes(half)}",
             f"EXACT = {all(segment.is_straight for segment in graph.segments)}",
             "\n\ndef equations(given: Given, params: Given, level: int) -> Linearised:",
             writer.body("Stationarity, and its Jacobian", results, linearised),
@@ -73,6 +81,14 @@ def module_source(half: Half, graph: Graph, positive: Iterable[str], title: str)
         ]
     )
     return f'{BANNER}\n"""{title}"""\n\n{_imports(body)}\n\n{body}\n'
+
+
+def _axes(half: Half) -> str:
+    """The letters of the indices of each array that has any."""
+    parts = [*half.variables, *half.term.arguments.values(), half.term.weight, *half.observables.values()]
+    arrays = {array for part in parts for array in part.atoms(sp.Indexed)} - {*half.derivatives, *half.measured}
+    letters = {name_of(array): "".join(index.name[0] for index in array.indices) for array in arrays}
+    return "{" + ", ".join(f"{_quoted(name)}: {_quoted(letters[name])}" for name in sorted(letters)) + "}"
 
 
 def _tails(half: Half, graph: Graph, steps: Steps, writer: "_FunctionWriter") -> str:

@@ -11,7 +11,7 @@ from sympy.printing.precedence import PRECEDENCE
 from sympy.printing.str import StrPrinter
 
 from saddlemix.derive.functions import Parameter
-from saddlemix.derive.indices import Index, Total, indices_of, name_of
+from saddlemix.derive.indices import Index, Kronecker, Total, entry, indices_of, name_of
 
 
 def parameter_name(parameter: Parameter) -> str:
@@ -64,6 +64,9 @@ class ArrayPrinter:
     def array(self, expr: sp.Expr, axes: Sequence[Index]) -> str:
         """Code for `expr`, which broadcasts against these axes."""
         parts = {}
+        expr = expr.replace(
+            Kronecker, lambda row, column: entry(f"identity_{row.name[0]}", *sorted((row, column), key=str))
+        )
         walk = sp.preorder_traversal(expr)
         for node in walk:
             if isinstance(node, Total | sp.Indexed):

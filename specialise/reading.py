@@ -7,17 +7,19 @@ from functools import lru_cache
 
 import sympy as sp
 
+from saddlemix.arrays import Array, Mask
 from saddlemix.derive.functions import Parameter
 from saddlemix.derive.pieces import Graph, Values, split, x
 from saddlemix.errors import InputError
 from saddlemix.formula import VARIABLES, Formula, Role, Shape, Variant
-from saddlemix.specialise.convexity import convex_graph
+from saddlemix.specialise.convexity import convex_graph, is_graph_of
 from saddlemix.specialise.limit_cases import shape_of, variant_graph
 from saddlemix.specialise.parser import exact, parse
 
 
 @dataclass(frozen=True, eq=False)
 class Reading:
+    expression: sp.Expr  # of `pieces.x`, with symbolic parameters
     graph: Graph
     values: Values  # of the parameters' symbols
     used: frozenset[str]  # the names of its parameters
@@ -46,6 +48,13 @@ def shape(reading: Reading, role: Role) -> Shape:
     return shape_of(reading.graph, role, reading.values)
 
 
+def holds_for(formula: Formula, varying: Mapping[str, Array]) -> Mask:
+    """At which of these values of its parameters the formula has the graph that it has at its own."""
+    reading = read(formula)
+    values = {symbol: varying.get(symbol.name, value) for symbol, value in reading.values.items()}
+    return is_graph_of(reading.expression, reading.graph, reading.values, values)
+
+
 def numeric_expression(formula: Formula) -> sp.Expr:
     variable = VARIABLES[formula.role]
     meanings = {variable: sp.Symbol(variable, real=True), **_exact(formula.params)}
@@ -60,13 +69,14 @@ def _read(role: Role, definition: str | sp.Expr, params: tuple[tuple[str, float]
     numbers = _exact(dict(params))
     parse(definition, variable | numbers)  # the limits of size hold for the parameters' values too
     expression, used = parse(definition, variable | symbols)
+    symbolic = expression
     # An exponent decides what kind of function this is, so it cannot stay a symbol.
     exponents = {s.name for p in expression.atoms(sp.Pow) if p.base.has(x) for s in p.exp.atoms(Parameter)}
     if exponents:
         expression, _ = parse(definition, variable | symbols | {name: numbers[name] for name in exponents})
     values = {symbols[name]: value for name, value in params}
     graph = convex_graph(split(expression, values), values, VARIABLES[role])
-    return Reading(graph, values, frozenset(used - set(variable)))
+    return Reading(symbolic, graph, values, frozenset(used - set(variable)))
 
 
 def _exact(params: Mapping[str, float]) -> dict[str, sp.Expr]:

@@ -93,9 +93,16 @@ def _mean_over(value: sp.Expr, share: sp.Expr, site: Index | None) -> sp.Expr:
 
 def gaussian_means(energy: FreeEnergy) -> FreeEnergy:
     """Mean entries that are N(0, Theta): their part of the field joins its variance."""
+    term = shifted_gaussian_means(energy).penalty
+    arguments = {symbol: value for symbol, value in term.arguments.items() if symbol != term.envelope.mean}
+    return replace(energy, penalty=replace(term, envelope=replace(term.envelope, mean=sp.S.Zero), arguments=arguments))
+
+
+def shifted_gaussian_means(energy: FreeEnergy) -> FreeEnergy:
+    """Mean entries that are N(mu, Theta)."""
     term, envelope = energy.penalty, energy.penalty.envelope
     arguments = dict(term.arguments)
-    linear = arguments.pop(envelope.mean)
+    linear = arguments[envelope.mean]
     copies = {node.index: node.index.copy_number(1) for node in linear.atoms(Total)}
     (entries,) = (s for s in linear.atoms(sp.Indexed) or linear.free_symbols if name_of(s) == "mu")
     sites = [index for index in indices_of(entries) if index not in copies]
@@ -107,11 +114,12 @@ def gaussian_means(energy: FreeEnergy) -> FreeEnergy:
     else:
         square = entry("Theta", *sites) * (linear / entries) ** 2
     arguments[envelope.variance] += square
-    return replace(energy, penalty=replace(term, envelope=replace(envelope, mean=sp.S.Zero), arguments=arguments))
+    return replace(energy, penalty=replace(term, arguments=arguments))
 
 
 # The structures for which a module is generated, by the kind of moments that they serve.
 STRUCTURES: dict[str, Callable[[FreeEnergy], FreeEnergy]] = {
     "blocks": lambda energy: gaussian_means(diagonal(fewest_unknowns(one_output(energy)))),
+    "shifted": lambda energy: shifted_gaussian_means(diagonal(fewest_unknowns(one_output(energy)))),
     "diagonal": lambda energy: diagonal(fewest_unknowns(one_output(energy))),
 }

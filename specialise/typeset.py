@@ -38,6 +38,15 @@ def text(equation: sp.Eq) -> str:
 def latex_rows(equation: sp.Eq) -> list[str]:
     """Rows of an `align`, broken between terms where the equation is too wide."""
     printer = _Latex()
+    if isinstance(equation.rhs, sp.Piecewise):
+        return [
+            row
+            for value, condition in equation.rhs.args
+            for row in (
+                rf"& \text{{If }} {printer.doprint(condition)},",
+                *latex_rows(sp.Eq(equation.lhs, value, evaluate=False)),
+            )
+        ]
     rows = [f"{printer.doprint(equation.lhs)} &="]
     width = 0.0
     terms = _in_order(equation.rhs)
@@ -110,10 +119,10 @@ def _escaped(words: str) -> str:
 def _latex_name(name: str) -> str:
     if name in _NAMES:
         return _NAMES[name]
-    if name.endswith("_hat"):
+    if name.endswith("_hat") and not name.startswith("Psi_"):
         return rf"\hat{{{_latex_name(name.removesuffix('_hat'))}}}"
     if name.startswith("Psi_"):
-        _, term, *by = name.split("_")
+        _, term, *by = re.split("_(?!hat)", name)
         return "".join(rf"\partial_{{{_latex_name(symbol)}}}" for symbol in by) + rf"\Psi^{{{_latex_name(term)}}}"
     if re.fullmatch(r"[A-Za-z]", name):
         return name

@@ -23,6 +23,7 @@ class ModelOptions:
         "logistic"
     )
     penalty: Annotated[str, Option(help="A name, or an expression in one weight w.")] = "ridge"
+    positive_loss: Annotated[str | None, Option(help="A loss of its own for the class with the larger label.")] = None
     param: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="A parameter's value. Repeatable.")] = None
     bias: Annotated[bool, Option(help="Whether the classifier has a bias.")] = True
     class_weight: Annotated[
@@ -49,7 +50,10 @@ class ModelOptions:
             pairs = assignments("--class-weight", self.class_weight).items()
             weighting = {label: number("--class-weight", weight) for label, weight in pairs}
         mixture = self._with_extras(self._clusters())
-        return Model(mixture, self.loss, self.penalty, params=params, fit_bias=self.bias, class_weight=weighting)
+        loss: Any = self.loss
+        if self.positive_loss is not None:
+            loss = dict(zip(mixture.classes.tolist(), (self.loss, self.positive_loss), strict=False))
+        return Model(mixture, loss, self.penalty, params=params, fit_bias=self.bias, class_weight=weighting)
 
     def _refuse_both(self, first: str, *others: str) -> None:
         for other in others:

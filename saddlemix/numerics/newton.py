@@ -103,6 +103,7 @@ def _follow_path(system: System, points: Indices, tolerance: float) -> tuple[Arr
     unknowns, converged = anchor.copy(), np.zeros(count, dtype=bool)
     reached, stride = np.zeros(count), np.full(count, 0.05)
     last_size, tries = np.full(count, np.inf), np.zeros(count)
+    travel = np.zeros_like(anchor)  # the steps of the present stride, added up
     active = np.flatnonzero(anchored)
     for _ in range(_PATH_STEPS):
         if not active.size:
@@ -110,17 +111,22 @@ def _follow_path(system: System, points: Indices, tolerance: float) -> tuple[Arr
         goal = np.minimum(reached[active] + stride[active], 1)
         here = system.linearise(unknowns[active], points[active], goal, 0)
         step, size = _newton_step(here, 0.0)
-        unknowns[active] = here.moved(step)
         converged[active] = (goal == 1) & _settled(here, size, tolerance)
         arrived = (goal < 1) & _settled(here, size, _NEAR)
         lost = ~(arrived | converged[active] | (size < np.minimum(0.9 * last_size[active], 40)))
         tries[active] += 1
         last_size[active] = size
+        travel[active] += step
 
         ahead, back = active[arrived], active[lost]
-        anchor[ahead], reached[ahead] = unknowns[ahead], goal[arrived]
-        stride[ahead] *= np.where(tries[ahead] <= 3, 2, 1)
-        unknowns[back], stride[back] = anchor[back], (goal[lost] - reached[back]) / 3
+        if ahead.size:  # carry on in the direction of the last stride
+            anchor[ahead], covered = here.moved(step)[arrived], goal[arrived] - reached[ahead]
+            reached[ahead] = goal[arrived]
+            stride[ahead] = np.minimum(covered * np.where(tries[ahead] <= 3, 2, 1), 1 - reached[ahead] + 1e-8)
+            travel[ahead] *= (stride[ahead] / covered)[:, None]
+            step[arrived] += travel[ahead]
+        unknowns[active] = here.moved(step)
+        unknowns[back], stride[back], travel[back] = anchor[back], (goal[lost] - reached[back]) / 3, 0
         restarted = active[arrived | lost]
         last_size[restarted], tries[restarted] = np.inf, 0
         active = active[~converged[active] & (stride[active] > 1e-9)]

@@ -1,0 +1,83 @@
+"""The share of points that converge, with floating-point warnings as errors, over the whole supported range."""
+
+import sys
+import warnings
+from itertools import product
+from time import process_time
+
+import numpy as np
+from joblib import Parallel, delayed
+
+import saddlemix as sm
+
+LOSSES = [
+    "square",
+    "logistic",
+    "hinge",
+    "squared_hinge",
+    "exponential",
+    "Piecewise((-4*z, z < -1), ((1 - z)**2, z < 1), (0, True))",
+    "Max(0, 1 - z, 1 - 3*z)",
+    "Abs(1 - z)",
+    "Max(0, 1 - z) + Max(0, 0.5 - z)**2",
+]
+PENALTIES = [
+    "ridge",
+    "lasso",
+    "elastic_net",
+    "Piecewise((Abs(w), Abs(w) < 1), ((w**2 + 1)/2, True))",
+    "Piecewise((w**2/2, w >= 0), (oo, True))",
+]
+
+
+def log_uniform(random, low, high, size):
+    """Half at random, and half on a coarse grid that has both ends."""
+    exponents = random.uniform(0, 1, size)
+    exponents = np.where(random.random(size) < 0.5, exponents, np.round(4 * exponents) / 4)
+    return low * (high / low) ** exponents
+
+
+def random_mixture(random):
+    variances = log_uniform(random, 1e-2, 10, 2)
+    weight = random.choice([0.02, 0.5, 0.98, random.uniform(0.02, 0.98), random.uniform(0.4, 0.6)])
+    weights = [weight, 1 - weight]
+    match random.integers(4):
+        case 0:
+            return sm.Mixture.opposite(variances[0], weights=weights)
+        case 1:
+            return sm.Mixture.sparse(0.1, variances, log_uniform(random, 1e-2, 10, 2), weights=weights)
+        case 2:
+            return sm.Mixture.isotropic([[1, 0.2], [0.2, 2]], variances, weights=weights)
+    return sm.Mixture.opposite(variances, weights=weights)
+
+
+def sample(seed, points):
+    """A mixture, and points of α and λ."""
+    random = np.random.default_rng(seed)
+    return random_mixture(random), log_uniform(random, 1e-2, 1e3, points), log_uniform(random, 1e-8, 1e4, points)
+
+
+def failures(loss, penalty, seeds, points):
+    warnings.simplefilter("error", RuntimeWarning)
+    start, found = process_time(), []
+    for seed in seeds:
+        mixture, alpha, lam = sample(seed, points)
+        solution = sm.Model(mixture, loss, penalty).solve(alpha, lam, on_failure="nan")
+        found += [(seed, int(place)) for place in np.flatnonzero(~solution.converged)]
+    return found, process_time() - start
+
+
+if __name__ == "__main__":
+    mixtures, points = int(sys.argv[1]) if sys.argv[1:] else 40, 300
+    pairs = list(product(LOSSES, PENALTIES))
+    jobs = (
+        delayed(failures)(*pair, range(number * mixtures, (number + 1) * mixtures), points)
+        for number, pair in enumerate(pairs)
+    )
+    failed = 0
+    for pair, (found, seconds) in zip(pairs, Parallel(n_jobs=-1, return_as="generator")(jobs), strict=True):
+        failed += len(found)
+        cost = 1e3 * seconds / mixtures / points
+        print(f"{pair[0][:24]:26}{pair[1][:24]:26}{cost:5.2f} ms a point, {len(found)} failed", *found[:4], flush=True)
+    total = len(pairs) * mixtures * points
+    print(f"{total - failed:,} of {total:,} points converged")
