@@ -44,6 +44,8 @@ def _signal_and_weights(mixture: Mixture) -> tuple[Array, Array]:
     moments, used = mixture.moments, mixture.weights > 0
     if not isinstance(moments, BlockMoments):
         raise _not_covered("has explicit means, which come with no prior")
+    if moments.offsets is not None:
+        raise _not_covered("has mean entries that are not centred Gaussians")
     if used.sum() > len(mixture.classes):
         raise _not_covered("has several clusters in a class")
     if not _constant(moments.variances[used]):

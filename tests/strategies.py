@@ -44,6 +44,8 @@ class Typed:
 
 # Hypothesis favours simple draws. With few examples to spend, a seeded generator spreads them better.
 generators = st.integers(0, 2**32).map(np.random.default_rng)
+# A derivation is the dear part, and is cached. So the tests of a quick profile share a small pool of functions.
+pooled = st.integers(0, settings.default.max_examples**2 // 40).map(np.random.default_rng)
 
 
 def log_uniform(rng, low, high, size=None):
@@ -76,11 +78,11 @@ def random_penalty(rng, curved=True, even=False):
 
 
 def losses(curved=True):
-    return generators.map(lambda rng: _or_built_in(rng, "loss", curved, random_loss(rng, curved)))
+    return pooled.map(lambda rng: _or_built_in(rng, "loss", curved, random_loss(rng, curved)))
 
 
 def penalties(curved=True, even=False):
-    return generators.map(lambda rng: _or_built_in(rng, "penalty", curved, random_penalty(rng, curved, even)))
+    return pooled.map(lambda rng: _or_built_in(rng, "penalty", curved, random_penalty(rng, curved, even)))
 
 
 def _or_built_in(rng, role, curved, typed):
@@ -125,7 +127,7 @@ def student_scale(freedom):
     return stats.invgamma(freedom / 2, scale=freedom / 2)
 
 
-def random_recipe(rng, kinds=("isotropic", "blocks", "diagonal"), extensions=True):
+def random_recipe(rng, kinds=("isotropic", "blocks", "diagonal"), extensions=True, student=True):
     """Two classes of 2 to 4 clusters. Each symmetry that the solver exploits is present some of the time."""
     kind, count = pick(rng, kinds), pick(rng, [2, 2, 3, 4])
     size = {"isotropic": 1, "blocks": rng.integers(2, 4), "diagonal": rng.integers(1, 6)}[kind]
@@ -150,7 +152,7 @@ def random_recipe(rng, kinds=("isotropic", "blocks", "diagonal"), extensions=Tru
     weights = np.full(count, 1 / count) if rng.random() < 0.3 else rng.dirichlet(np.full(count, 4))
     options = {
         "label_noise": rng.uniform(0.02, 0.3),
-        "scales": pick(rng, [tuple(log_uniform(rng, 0.2, 4, 2).tolist())] * 3 + [rng.uniform(5, 12)]),
+        "scales": pick(rng, [tuple(log_uniform(rng, 0.2, 4, 2).tolist())] * 3 + [rng.uniform(5, 12)] * student),
         "class_weight": {1: log_uniform(rng, 0.3, 3).item(), -1: log_uniform(rng, 0.3, 3).item()},
         "test_weights": rng.dirichlet(np.ones(count)),
     }

@@ -56,7 +56,7 @@ def test_what_does_not_pass(finding):
         ),
         (
             sm.Model(sm.Mixture.opposite(3, weights=[0.9, 0.1]), "hinge"),
-            {"alpha": 40, "d": 20},
+            {"alpha": 40, "d": 20, "seeds": 3},
             {"general solver": "W = 0", "real fits": "W is 0"},
         ),
         (
@@ -79,8 +79,19 @@ def test_what_does_not_pass(finding):
             {"d": 100},
             {"Bayes bound": "not known"},
         ),
+        (
+            sm.Model(
+                sm.Mixture.blocks([sm.Block(1, 0.5, entries=[[1, -1], [0, 0.5]])]),
+                {1: "hinge", -1: "(2 - z)**2/4"},
+                "Max(w, -2*w)",
+            ),
+            {"seeds": 4},
+            {"Bayes bound": "not centred"},
+        ),
+        (sm.Model(sm.Mixture.orthogonal(3, 0.5, weights=[0.5, 0.3, 0.2]), "cross_entropy"), {}, {}),
+        (sm.Model(sm.Mixture.orthogonal(6, 0.3), "square"), {}, {"general solver": "slow"}),
     ],
-    ids=["flat bias", "W = 0", "uneven penalty", "large", "every extension"],
+    ids=["flat bias", "W = 0", "uneven penalty", "large", "heavy tails", "two losses", "three classes", "six classes"],
 )
 def test_a_right_model_passes_and_says_what_was_skipped(model, options, expected):
     found = reasons(model.check(**{"d": 60, "seeds": 6} | options))

@@ -34,8 +34,8 @@ def small_risk(loss, penalty, mixture=UNEVEN, lam=0.3, **options):
     return Risk(problem, x, problem.targets.repeat(counts, 0), lam)
 
 
-def assert_fits_agree(model, solvers):
-    found = model.simulate(2, 0.2, d=300, seeds=24)
+def assert_fits_agree(model, solvers, seeds):
+    found = model.simulate(2, 0.2, d=300, seeds=seeds)
     assert found.stderr.test_error < 0.004
     for solver in solvers:
         theory = model.solve(2, 0.2, solver=solver)
@@ -88,6 +88,15 @@ def test_cross_entropy_against_a_conic_program(mixture, penalty):
     assert found.bias.sum() == pytest.approx(0, abs=1e-12)
 
 
+@pytest.mark.parametrize(("plus", "minus"), [("hinge", "square"), ("logistic", "hinge"), ("exponential", "square")])
+def test_a_loss_for_each_class_against_a_conic_program(plus, minus):
+    risk = small_risk({1: plus, -1: minus}, "ridge", class_weight={1: 2})
+    w, b, positive = cp.Variable(25), cp.Variable(), risk.y[:, 0] > 0
+    h = risk.x @ w + b
+    cost = 2 * cp.sum(LOSSES[plus](h[positive])) + cp.sum(LOSSES[minus](-h[~positive])) + risk.lam * cp.sum(w**2) / 2
+    assert minimise(risk).risk == pytest.approx(cp.Problem(cp.Minimize(cost)).solve(cp.CLARABEL), rel=1e-6)
+
+
 def test_the_zeros_are_those_of_coordinate_descent():
     risk = small_risk("square", "lasso", THREE)
     expected = Lasso(risk.lam / 100, tol=1e-12).fit(risk.x, risk.y).coef_.T
@@ -137,7 +146,7 @@ def test_the_hinge_can_hold_every_weight_at_zero():
     ids=["isotropic", "blocks", "dense", "diagonal", "three classes"],
 )
 def test_fits_agree_with_the_theory(mixture, loss, penalty):
-    assert_fits_agree(sm.Model(mixture, loss, penalty), ["general"])
+    assert_fits_agree(sm.Model(mixture, loss, penalty), ["general"], 24)
 
 
 @pytest.mark.parametrize(
@@ -152,7 +161,7 @@ def test_fits_agree_with_the_theory(mixture, loss, penalty):
 )
 def test_fits_agree_with_the_theory_on_kinds_of_samples(mixture, loss, class_weight):
     model = sm.Model(mixture, loss, class_weight=class_weight)
-    assert_fits_agree(model, ["general", "generated"] if model.problem.outputs == 1 else ["general"])
+    assert_fits_agree(model, ["general", "generated"], 40)
 
 
 def test_scales_are_drawn_from_the_distribution_and_not_from_its_quadrature():

@@ -32,6 +32,21 @@ def test_generated_and_general_solvers_agree(recipe, loss, penalty, point):
     solvers_agree(model, *point, general)
 
 
+@examples(0.2)
+@given(generators, losses(), losses(), penalties(), points)
+def test_the_solvers_agree_on_listed_mean_entries_and_a_loss_for_each_class(rng, plus, minus, penalty, point):
+    blocks = [
+        sm.Block(0.6, log_uniform(rng, 0.1, 3, 2), entries=rng.normal(size=(2, 2)), chances=[0.3, 0.7]),
+        sm.Block(0.4, log_uniform(rng, 0.1, 3), gram=np.eye(2), entries=rng.normal(size=(1, 2))),
+    ]
+    mixture = sm.Mixture.blocks(blocks, weights=rng.dirichlet([4, 4])).with_label_noise(0.1)
+    params = plus.params | minus.params | penalty.params
+    model = sm.Model(mixture, {1: plus.text, -1: minus.text}, penalty.text, params=params)
+    general = model.solve(*point, solver="general", on_failure="nan")
+    assume(general.converged)
+    solvers_agree(model, *point, general)
+
+
 @examples(0.3)
 @given(recipes(kinds=["isotropic"]), losses(), penalties(), points)
 def test_isotropic_is_a_case_of_blocks(recipe, loss, penalty, point):

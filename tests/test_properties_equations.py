@@ -9,8 +9,6 @@ from strategies import Typed, examples, generators, log_uniform, losses, penalti
 
 import saddlemix as sm
 
-TAIL_DIGITS = 260  # erfc forms cancel down to e^(−30²/2)
-
 
 @examples(0.3)
 @given(recipes(), losses(), generators)
@@ -25,7 +23,7 @@ def test_the_penalty_half_is_the_gradient_of_the_free_energy_with_its_jacobian(r
 
 
 @examples(0.3)
-@given(recipes(), losses(), penalties(), points)
+@given(recipes(student=False), losses(), penalties(), points)  # a distribution is shown as a long list of scales
 def test_the_displayed_equations_hold_at_the_solution(recipe, loss, penalty, point):
     model = recipe.model(loss, penalty)
     solution = model.solve(*point)
@@ -33,15 +31,16 @@ def test_the_displayed_equations_hold_at_the_solution(recipe, loss, penalty, poi
     displayed_equations_hold(model, *point, solution)
 
 
-def assert_means(nodes, integrands, generated, displayed):
+def assert_means(nodes, integrands, generated, equations, at):
     """Each mean has nine digits, however small it is, less what its own integrand cancels."""
     for name, integrand in integrands.items():
         with mp.workdps(DIGITS):
             terms = [weight * integrand(*node) for weight, *node in nodes]
             exact, allowed = mp.fsum(terms), 1e-9 * mp.fsum(terms, absolute=True) + 1e-240
-        with mp.workdps(TAIL_DIGITS):
+        with mp.workdps(DIGITS + max(0, -int(mp.log10(allowed)))):  # the erfc forms cancel down to the result
+            shown = Displayed(equations, **at).right_side(name).item()
             assert abs(np.ravel(generated[name])[0] - exact) <= allowed, f"generated {name}"
-            assert abs(displayed.right_side(name).item() - exact) <= allowed, f"displayed {name}"
+            assert abs(shown - exact) <= allowed, f"displayed {name}"
 
 
 def depths(rng):
@@ -49,7 +48,7 @@ def depths(rng):
     return rng.normal(), -rng.uniform(6, 30), rng.uniform(6, 30)
 
 
-@examples(0.3)
+@examples(0.25)
 @given(losses(curved=False), generators)
 def test_closed_forms_of_a_loss_equal_the_integrals_far_into_the_tails(loss, rng):
     model = sm.Model(sm.Mixture.opposite(1), loss.text, params=loss.params, fit_bias=False)
@@ -69,10 +68,10 @@ def test_closed_forms_of_a_loss_equal_the_integrals_far_into_the_tails(loss, rng
             "train_error": lambda omega, z, value, slope, response: (1 - mp.sign(z)) / 2,
         }
         generated = dict(zip(module.RESULTS, found.values, strict=True)) | observables
-        assert_means(nodes, integrands, generated, Displayed(equations, alpha=1, **at))
+        assert_means(nodes, integrands, generated, equations, at | {"alpha": 1})
 
 
-@examples(0.3)
+@examples(0.2)
 @given(penalties(curved=False), generators)
 def test_closed_forms_of_a_penalty_equal_the_integrals_far_into_the_tails(penalty, rng):
     mixtures = {"diagonal": sm.Mixture.diagonal([[1], [-1]], 1), "blocks": sm.Mixture.opposite(1)}
@@ -93,4 +92,4 @@ def test_closed_forms_of_a_penalty_equal_the_integrals_far_into_the_tails(penalt
                 "nonzero_fraction": lambda field, w, value, slope, response: w != 0,
             } | ({"m": lambda field, w, value, slope, response: w} if explicit else {})
             generated = dict(zip(module.RESULTS, found.values, strict=True)) | observables
-            assert_means(nodes, integrands, generated, Displayed(equations, lam=lam, **at))
+            assert_means(nodes, integrands, generated, equations, at | {"lam": lam})

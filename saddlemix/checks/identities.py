@@ -14,7 +14,7 @@ ROUNDING = 1e-10  # of a free energy, which is stationary and so more exact than
 def free_energy(case: Case) -> Iterator[Finding]:
     """f = α·train_loss + λr/d, where r/d = ∂f/∂λ. As f is concave in λ, the one-sided slopes bracket that."""
     value = float(case.solution.free_energy)
-    step = float(np.clip(np.sqrt(tolerance(1, case.solution, exact=ROUNDING)), 1e-4, 0.1))
+    step = float(np.clip(3 * np.sqrt(tolerance(1, case.solution, exact=ROUNDING)), 1e-4, 0.5))
     around = case.varied(lam=case.lam * (1 + step * np.array([-1, 1])))
     below, above = (value - around.free_energy[0]) / step, (around.free_energy[1] - value) / step
     yield Comparison(

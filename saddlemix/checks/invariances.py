@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -38,7 +39,8 @@ def swapped_labels(case: Case) -> Iterator[Finding]:
         class_index=len(mixture.classes) - 1 - mixture.class_index,
         moments=_scaled(mixture.moments, -1 if case.problem.outputs == 1 else 1),
     )
-    other = case.varied(mixture=swapped, class_weights=None if weights is None else weights[::-1])
+    losses: dict[str, Any] = dict(zip(("loss", "positive_loss"), reversed(case.problem.losses), strict=False))
+    other = case.varied(mixture=swapped, class_weights=None if weights is None else weights[::-1], **losses)
     yield from case.agreement(other, COMPARED)
 
 
@@ -60,9 +62,9 @@ def _picked(mixture: Mixture, clusters: Indices, shares: Array) -> Mixture:
     """The mixture of these clusters, each with a share of its weight."""
     moments = mixture.moments
     if isinstance(moments, BlockMoments):
-        moments = replace(
-            moments, variances=moments.variances[clusters], grams=moments.grams[:, *np.ix_(*[clusters] * 2)]
-        )
+        offsets = None if moments.offsets is None else moments.offsets[:, clusters]
+        grams = moments.grams[:, clusters][:, :, clusters]
+        moments = replace(moments, variances=moments.variances[clusters], grams=grams, offsets=offsets)
     else:
         moments = replace(moments, **{name: array[clusters] for name, array in vars(moments).items()})
     return replace(
@@ -77,7 +79,8 @@ def _picked(mixture: Mixture, clusters: Indices, shares: Array) -> Mixture:
 def _scaled(moments: Moments, factor: float) -> Moments:
     """The moments of factor·x."""
     if isinstance(moments, BlockMoments):
-        return replace(moments, variances=factor**2 * moments.variances, grams=factor**2 * moments.grams)
+        offsets = None if moments.offsets is None else factor * moments.offsets
+        return BlockMoments(moments.fractions, factor**2 * moments.variances, factor**2 * moments.grams, offsets)
     if isinstance(moments, DiagonalMoments):
         return replace(moments, means=factor * moments.means, variances=factor**2 * moments.variances)
     return replace(moments, means=factor * moments.means, covariances=factor**2 * moments.covariances)

@@ -73,4 +73,5 @@ class Report:
 def _row(finding: Finding) -> dict[str, object]:
     if isinstance(finding, Skipped):
         return vars(finding) | {"verdict": "skipped"}
-    return vars(finding) | {"difference": finding.difference, "verdict": "pass" if finding.passed else "FAIL"}
+    verdict = "pass" if finding.passed else "FAIL"
+    return vars(finding) | {"difference": finding.difference, "verdict": verdict, "reason": ""}

@@ -42,7 +42,8 @@ class Population:
         if isinstance(moments, BlockMoments):
             sizes = apportion(moments.fractions, d)
             blocks = [_gaussian_means(gram, size, rng) for gram, size in zip(moments.grams, sizes, strict=True)]
-            return cls(np.hstack(blocks) / np.sqrt(d), np.sqrt(moments.variances).repeat(sizes, axis=1))
+            offsets = 0 if moments.offsets is None else moments.offsets.T.repeat(sizes, axis=1)
+            return cls((np.hstack(blocks) + offsets) / np.sqrt(d), np.sqrt(moments.variances).repeat(sizes, axis=1))
         tiles = d // moments.means.shape[1]
         means = np.tile(moments.means, tiles) / np.sqrt(tiles)
         if isinstance(moments, DiagonalMoments):

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 import cvxpy as cp
 import numpy as np
 import sympy
+from cvxpy.atoms.affine.hstack import hstack
 from scipy.optimize import minimize_scalar
 
 from saddlemix.arrays import Array
+from saddlemix.fits.margins import MarginLosses
 from saddlemix.fits.parts import anchor, parts
 from saddlemix.fits.risk import Fit, Risk
 from saddlemix.general.convex import Convex, convex
@@ -29,7 +31,8 @@ def quadratic_programs(risk: Risk, fit: Fit) -> Iterator[Fit]:
     # The loss is a function of sign·h − target, for each output separately.
     loss, signs, targets = risk.margin_loss, risk.y, zeros
     if loss is None:
-        loss, signs, targets = convex(sympy.Symbol("z", real=True) ** 2 / 2), zeros + 1, risk.y
+        square = convex(sympy.Symbol("z", real=True) ** 2 / 2)
+        loss, signs, targets = MarginLosses([(square, np.arange(n))]), zeros + 1, risk.y
     exact = loss.is_piecewise_quadratic and risk.penalty.is_piecewise_quadratic
 
     for attempt in range(MAX_PROGRAMS):
@@ -51,7 +54,7 @@ def quadratic_programs(risk: Risk, fit: Fit) -> Iterator[Fit]:
 
 
 def _step(
-    risk: Risk, loss: Convex, sign: Array, target: Array, w: Array, b: float, room: int, unit: float
+    risk: Risk, loss: MarginLosses, sign: Array, target: Array, w: Array, b: float, room: int, unit: float
 ) -> tuple[Array, Array, Array] | None:
     """The weights, bias and loss slopes that minimise the second-order model of one output around (w, b).
 
@@ -59,20 +62,23 @@ def _step(
     """
     z = sign * (risk.x @ w + b) - target
     clearance, slopes = np.zeros_like(z), loss.evaluate(z)[1]
-    for part in parts(loss):
-        if part.piece.is_quadratic and not part.piece.curvature(np.zeros(1)).any():
-            inside = np.minimum(z - part.origin - part.low, part.origin + part.high - z)
-            clearance = np.maximum(clearance, inside)
+    for function, rows in loss.groups:
+        for part in parts(function):
+            if part.piece.is_quadratic and not part.piece.curvature(np.zeros(1)).any():
+                inside = np.minimum(z[rows] - part.origin - part.low, part.origin + part.high - z[rows])
+                clearance[rows] = np.maximum(clearance[rows], inside)
     kept = clearance <= np.sort(clearance)[:room].max()
     kappa = risk.kappa[:, 0]
     pull = np.where(kept, 0, kappa * sign * slopes)
 
-    margins, loss_model = _model(loss, z[kept], kappa[kept])
+    groups = [(function, rows[kept[rows]]) for function, rows in loss.groups if kept[rows].any()]
+    margins, loss_models = zip(*(_model(function, z[rows], kappa[rows]) for function, rows in groups), strict=True)
+    near = np.concatenate([rows for _, rows in groups])
     split, penalty_model = _model(risk.penalty, w, 1.0)
     weights, bias = cp.Variable(len(w)), cp.Variable()
-    link = (sign[kept, None] * risk.x[kept]) @ weights + sign[kept] * bias - target[kept] == margins
+    link = (sign[near, None] * risk.x[near]) @ weights + sign[near] * bias - target[near] == hstack(margins)
     constraints = [link, weights == split] + ([] if risk.problem.fit_bias else [bias == 0])
-    objective = loss_model + (pull @ risk.x) @ weights + pull.sum() * bias + risk.lam * penalty_model
+    objective = sum(loss_models) + (pull @ risk.x) @ weights + pull.sum() * bias + risk.lam * penalty_model
     program = cp.Problem(cp.Minimize(objective / unit), constraints)
     try:
         program.solve(cp.CLARABEL, **CLARABEL)  # type: ignore[no-untyped-call]
@@ -80,7 +86,7 @@ def _step(
         return None
     if weights.value is None or bias.value is None:
         return None
-    slopes[kept] = unit * np.asarray(link.dual_value) / kappa[kept]
+    slopes[near] = unit * np.asarray(link.dual_value) / kappa[near]
     return np.asarray(weights.value), np.asarray(bias.value), slopes
 
 

@@ -6,7 +6,9 @@ import numpy as np
 from scipy.special import log_softmax
 
 from saddlemix.arrays import Array
+from saddlemix.fits.margins import MarginLosses
 from saddlemix.general.convex import convex
+from saddlemix.general.losses import margin_losses
 from saddlemix.problem import Problem
 
 TOLERANCE = 1e-5
@@ -37,7 +39,7 @@ class Risk:
         weights = np.ones(len(y)) if problem.class_weights is None else problem.class_weights[classes]
         self.kappa: Array = weights[:, None]
         self.penalty = convex(problem.penalty.expression())
-        self.margin_loss = convex(problem.loss.expression()) if problem.outputs == 1 else None
+        self.margin_loss = MarginLosses(margin_losses(problem, y)) if problem.outputs == 1 else None
         self.kinked_loss = self.margin_loss if self.margin_loss and not self.margin_loss.is_smooth else None
 
     def outputs(self, fit: Fit) -> Array:
@@ -100,7 +102,7 @@ class Risk:
         """Forces may all vanish on the floor of a loss. On an endless tail, they signal a runaway instead."""
         if self.margin_loss is None:
             return 1e-6 * self.lam * (self.problem.loss.name == "square")
-        return 1e-6 * self.lam * self.margin_loss.pieces[-1].is_quadratic
+        return 1e-6 * self.lam * all(loss.pieces[-1].is_quadratic for loss, _ in self.margin_loss.groups)
 
     def _error(self, h: Array) -> float:
         """Tied classes share a sample."""

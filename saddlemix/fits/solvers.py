@@ -10,6 +10,7 @@ from scipy.optimize import Bounds, minimize
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from saddlemix.arrays import Array
+from saddlemix.fits.margins import MarginLosses
 from saddlemix.fits.parts import anchor, parts
 from saddlemix.fits.programs import quadratic_programs
 from saddlemix.fits.risk import Fit, Minimum, Risk, rms
@@ -33,7 +34,7 @@ class Term:
 
 def bytes_per_entry(problem: Problem) -> int:
     """Memory for each entry of the data. A kinked loss needs the sparse copies and factors of a program."""
-    return 40 if problem.outputs > 1 or convex(problem.loss.expression()).is_smooth else 200
+    return 40 if problem.outputs > 1 or all(convex(loss.expression()).is_smooth for loss in problem.losses) else 200
 
 
 def minimise(risk: Risk) -> Minimum | None:
@@ -44,7 +45,7 @@ def minimise(risk: Risk) -> Minimum | None:
 
 
 def _fits(risk: Risk) -> Iterator[Fit]:
-    loss, outputs = risk.problem.loss.name, risk.y.shape[1]
+    loss, outputs = risk.problem.loss.name if len(risk.problem.losses) == 1 else None, risk.y.shape[1]
     fit = Fit(np.full((risk.x.shape[1], outputs), anchor(risk.penalty)), np.zeros(outputs))
     if risk.problem.penalty.name == "ridge" and loss in ("square", "logistic", "cross_entropy"):
         yield _scikit_learn(risk)
@@ -111,7 +112,7 @@ def _split(function: Convex) -> list[Term]:
 
 
 def _envelope(
-    function: Convex, sign: Array | float, weight: Array | float, slopes: Array, width: float, x: Array
+    function: Convex | MarginLosses, sign: Array | float, weight: Array | float, slopes: Array, width: float, x: Array
 ) -> tuple[float, Array]:
     """Σ weight·function(sign·x), smoothed over `width` in such a way that a minimum with these slopes stays put."""
     nearest = function.prox(sign * x + width * slopes, 1, width)

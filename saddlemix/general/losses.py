@@ -4,7 +4,7 @@ A loss sees only a list of `Cases`, so a variable that differs between samples j
 """
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from scipy.linalg import helmert
@@ -49,27 +49,43 @@ class Loss(Protocol):
 
 def loss_of(problem: Problem) -> Loss:
     if problem.outputs == 1:
-        return MarginLoss(convex(problem.loss.expression()))
+        return MarginLoss(margin_losses(problem, problem.encoded(problem.training.class_index)))
     return CrossEntropy(problem.outputs) if problem.loss.name == "cross_entropy" else Square(problem.outputs)
 
 
+def margin_losses(problem: Problem, y: Array) -> list[tuple[Convex, Indices]]:
+    """Each loss, with the rows of the labels y = ±1 that it applies to."""
+    owner = (y[:, 0] > 0) * (len(problem.losses) - 1)
+    return [(convex(loss.expression()), np.flatnonzero(owner == n)) for n, loss in enumerate(problem.losses)]
+
+
 class MarginLoss:
-    """Any convex function of z = y·h."""
+    """Any convex function of z = y·h, or one for each class."""
 
     accuracy = 0.0
 
-    def __init__(self, function: Convex) -> None:
-        self.function, self.basis = function, np.eye(1)
+    def __init__(self, groups: list[tuple[Convex, Indices]]) -> None:
+        self.groups, self.basis = groups, np.eye(1)
 
     def nodes(self, cases: Cases) -> Nodes:
-        case, weight, z = self.function.gaussian_prox(*self._margins(cases))
-        f = -cases.target[case] * z.slope[:, None]
-        stiffness = z.slope_response + self.function.kink_response(*self._margins(cases))[case]
-        return Nodes(case, weight, z.value, f, stiffness[:, None, None])
+        case, weight, _, value, slope, stiffness = self._proximals(cases)
+        return Nodes(case, weight, value, -cases.target[case] * slope[:, None], stiffness[:, None, None])
 
     def train_errors(self, cases: Cases) -> Array:
-        case, weight, z = self.function.gaussian_prox(*self._margins(cases))
-        return np.asarray(np.bincount(case, weight * np.heaviside(-z.x, 0.5)), dtype=float)
+        case, weight, z, *_ = self._proximals(cases)
+        return np.asarray(np.bincount(case, weight * np.heaviside(-z, 0.5)), dtype=float)
+
+    def _proximals(self, cases: Cases) -> list[Any]:
+        """For each node, in the order of the cases: its case, its weight, z, ℓ, ℓ′ and the stiffness."""
+        parts = []
+        for function, rows in self.groups:
+            margins = [values[rows] for values in self._margins(cases)]
+            case, weight, z = function.gaussian_prox(*margins)
+            stiffness = z.slope_response + function.kink_response(*margins)[case]
+            parts.append((rows[case], weight, z.x, z.value, z.slope, stiffness))
+        columns = [np.concatenate(column) for column in zip(*parts, strict=True)]
+        order = columns[0].argsort(kind="stable")
+        return [column[order] for column in columns]
 
     @staticmethod
     def _margins(cases: Cases) -> tuple[Array, Array, Array, Array]:

@@ -56,7 +56,8 @@ class Groups:
 def _groups(moments: Moments) -> Groups:
     if isinstance(moments, BlockMoments):
         variances = moments.variances.T[..., None]
-        return Groups(moments.fractions, 0 * variances, moments.grams, variances[..., None])
+        offsets = 0 * variances if moments.offsets is None else moments.offsets[..., None]
+        return Groups(moments.fractions, offsets, moments.grams, variances[..., None])
     count, d = moments.means.shape
     means = np.sqrt(d) * moments.means
     if isinstance(moments, DiagonalMoments):
@@ -86,7 +87,8 @@ class Theorem:
         squares = f[:, :, None] * f[:, None, :]
         hats = Overlaps(average(f), average(squares, scale), average(nodes.stiffness, scale * kappa))
         # Typical values apart: on a straight stretch of the loss they cancel, and faint tails set the bias.
-        typical = f[starts + [np.argmax(weights) for weights in np.split(nodes.weight, starts[1:])]]
+        heaviest = np.array([weights.argmax() for weights in np.split(nodes.weight, starts[1:])], dtype=np.intp)
+        typical = f[starts + heaviest]
         balance = rho @ typical
         balance[np.abs(balance) < 1e-15 * (rho @ np.abs(typical))] = 0
         pull = alpha * balance + average(f - typical[nodes.case]).sum(0)
