@@ -7,6 +7,7 @@ from saddlemix.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from saddlemix.bayes import bayes_error
+    from saddlemix.forecasting import Forecast, forecast
     from saddlemix.mixture import Block, Mixture
     from saddlemix.model import Model
     from saddlemix.own import solve_modules
@@ -16,11 +17,13 @@ if TYPE_CHECKING:
 __all__ = [
     "Block",
     "ConvergenceError",
+    "Forecast",
     "InputError",
     "Mixture",
     "Model",
     "Solution",
     "bayes_error",
+    "forecast",
     "separability_threshold",
     "solve_modules",
 ]
@@ -28,10 +31,12 @@ __all__ = [
 # Loaded on first use, so that `saddlemix --help` imports no numerical library.
 _HOMES = {
     "Block": "mixture",
+    "Forecast": "forecasting",
     "Mixture": "mixture",
     "Model": "model",
     "Solution": "solution",
     "bayes_error": "bayes",
+    "forecast": "forecasting",
     "separability_threshold": "separability",
     "solve_modules": "own",
 }

@@ -71,8 +71,10 @@ def positive_semidefinite(name: str, value: ArrayLike) -> Array:
     rounding = 1e-10 * len(matrix) * np.abs(matrix).max()
     if np.abs(matrix - matrix.T).max() > rounding:
         raise InputError(f"{name} must be symmetric.")
-    lowest = np.linalg.eigvalsh(matrix)[0]
-    if lowest < -rounding:
-        raise InputError(f"{name} must be positive semi-definite, but has the eigenvalue {lowest:.3g}.")
+    try:  # many times faster than the eigenvalues
+        np.linalg.cholesky(matrix + np.diag(np.full(len(matrix), rounding + 1e-300)))
+    except np.linalg.LinAlgError:
+        lowest = np.linalg.eigvalsh(matrix)[0]
+        raise InputError(f"{name} must be positive semi-definite, but has the eigenvalue {lowest:.3g}.") from None
     symmetric: Array = (matrix + matrix.T) / 2
     return symmetric

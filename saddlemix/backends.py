@@ -3,7 +3,8 @@
 from saddlemix import two_class
 from saddlemix.arrays import real_number
 from saddlemix.errors import InputError
-from saddlemix.limits import Solver
+from saddlemix.limits import Backend, Solver
+from saddlemix.moments import DenseMoments
 from saddlemix.problem import Problem
 
 LEAST_ACCURACY = 1e-9
@@ -16,8 +17,13 @@ def checked_accuracy(accuracy: float) -> float:
 
 
 def solver_for(problem: Problem, accuracy: float | None = None) -> Solver:
+    backend: Backend = two_class
     if problem.outputs > 1:
-        from saddlemix.many_class.solver import Backend
+        from saddlemix.many_class import solver
 
-        return Solver(problem, Backend(accuracy))
-    return Solver(problem, two_class)
+        backend = solver.Backend(accuracy)
+    if isinstance(moments := problem.mixture.moments, DenseMoments):
+        from saddlemix.dense.backend import DenseBackend
+
+        backend = DenseBackend(moments, backend, accuracy)
+    return Solver(problem, backend)

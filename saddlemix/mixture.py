@@ -148,6 +148,18 @@ class Mixture:
             positive_semidefinite(f"covariances[{k}]", matrix)
         return cls._labelled(DenseMoments(centres, matrices), matrices, weights, labels)
 
+    @staticmethod
+    def from_data(X: Any, y: Any, clusters: Any = "auto") -> "Mixture":
+        """The moments of the rows of `X`, an array or a data frame, with the labels `y`.
+
+        `clusters` is a number of k-means clusters for each class, or one cluster id for each row. With "auto" there
+        are as many as the data support, and the moments are corrected for the optimism of a finite sample.
+        """
+        from saddlemix.data.dataset import dataset
+        from saddlemix.data.estimation import estimated
+
+        return estimated(dataset(X, y), clusters)
+
     @classmethod
     def _labelled(cls, moments: Moments, noise: Array, weights: ArrayLike | None, labels: ArrayLike | None) -> Self:
         count = len(noise)

@@ -9,6 +9,7 @@ from saddlemix.files import replacing
 from saddlemix.formula import Entry, Formula, Role, Shape
 from saddlemix.halves import module_name
 from saddlemix.specialise.catalogue import LOSSES, PENALTIES
+from saddlemix.specialise.dense_modules import dense_files
 from saddlemix.specialise.derivation import source
 from saddlemix.specialise.matrix_modules import matrix_files
 from saddlemix.specialise.modules import BANNER
@@ -34,7 +35,7 @@ def generated_files() -> dict[str, str]:
             else:
                 shared[name] = owner
     files["__init__.py"] = _index(shapes, shared)
-    return files | matrix_files()
+    return files | matrix_files() | dense_files()
 
 
 def changes(folder: Path) -> dict[str, str | None]:

@@ -1,0 +1,1 @@
+"""Users' data: reading and checking it, and the mixture that stands for it."""

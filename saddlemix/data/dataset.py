@@ -1,0 +1,88 @@
+"""Users' features and labels, checked at the door."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from pandas.api.types import is_complex_dtype, is_numeric_dtype
+
+from saddlemix.arrays import Array, Indices
+from saddlemix.errors import InputError
+
+MAX_CLASSES = 100
+_LARGEST = 1e100  # squares and their sums must not overflow
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    features: Array  # (rows, d)
+    classes: NDArray[Any]  # the distinct labels, sorted
+    class_index: Indices  # each row's place in `classes`
+
+
+def dataset(X: Any, y: Any) -> Dataset:
+    """Messages name a row by a data frame's index, under that index's name if it has one."""
+    if hasattr(X, "toarray"):
+        raise InputError("X is sparse, and its covariances are not. Pass X.toarray().")
+    try:
+        frame, labels = pd.DataFrame(X), y if isinstance(y, pd.Series) else pd.DataFrame(y).squeeze(axis="columns")
+    except (TypeError, ValueError):
+        raise InputError("X must be a table with a row for each sample, and y a list of their labels.") from None
+    if frame.empty:
+        raise InputError(f"X has {frame.shape[0]} rows and {frame.shape[1]} feature columns. It needs some of each.")
+    if labels.shape != (len(frame),):
+        raise InputError(f"y must hold one label for each of the {len(frame)} rows of X, but has shape {labels.shape}.")
+    return Dataset(_features(frame), *_classes(labels.set_axis(frame.index)))
+
+
+def _place(index: "pd.Index[Any]", position: Any) -> str:
+    return f"{index.name or 'row'} {index[position]}"
+
+
+def _features(frame: pd.DataFrame) -> Array:
+    features = np.empty(frame.shape)
+    for number, (name, column) in enumerate(frame.items()):
+        if is_complex_dtype(column) or not is_numeric_dtype(column):
+            text = column.astype(str)
+            column = pd.to_numeric(text, errors="coerce")
+            if (words := np.flatnonzero(column.isna() & frame.iloc[:, number].notna() & (text.str.strip() != ""))).size:
+                raise InputError(
+                    f"Column {name!r} holds text, such as {text.iloc[words[0]][:40]!r} in "
+                    f"{_place(frame.index, words[0])}. Encode it as numbers, or leave it out."
+                )
+        features[:, number] = column.to_numpy(dtype=float, na_value=np.nan)
+    if (unusable := ~(np.abs(features) < _LARGEST)).any():
+        row, number = np.unravel_index(unusable.argmax(), features.shape)
+        fault = "a missing value" if np.isnan(features[row, number]) else f"the value {features[row, number]:g}"
+        raise InputError(
+            f"Column {frame.columns.tolist()[number]!r} has {fault} in {_place(frame.index, row)}. "
+            f"Fill in or remove every missing or infinite value ({np.count_nonzero(unusable):,} in all)."
+        )
+    return features
+
+
+def _classes(labels: "pd.Series[Any]") -> tuple[NDArray[Any], Indices]:
+    what = f"The label column {labels.name!r}" if isinstance(labels.name, str) else "y"
+    if (missing := np.flatnonzero(labels.isna())).size:
+        raise InputError(f"{what} has a missing value in {_place(labels.index, missing[0])}. Remove such rows.")
+    try:
+        class_index, distinct = pd.factorize(labels.astype(object), sort=True)
+    except TypeError:  # labels that have no order, or no hash
+        class_index, distinct = pd.factorize(labels.astype(str), sort=True)
+    classes, sizes = np.asarray(distinct.infer_objects()), np.bincount(class_index)
+    if len(classes) < 2:
+        raise InputError(f"{what} holds one class only, {classes.tolist()[0]!r}. A classifier needs at least two.")
+    if len(classes) > min(MAX_CLASSES, max(len(labels) / 2, 10)):
+        raise InputError(
+            f"{what} has {len(classes):,} different values in {len(labels):,} rows, so it seems to hold no classes. "
+            f"Give the right labels, in at most {MAX_CLASSES} classes."
+        )
+    if sizes.min() < 2:
+        row = np.flatnonzero(sizes[class_index] < 2)[0]
+        raise InputError(
+            f"Class {classes.tolist()[class_index[row]]!r} has one sample only, in {_place(labels.index, row)}. "
+            "Remove it, or merge it with another class."
+        )
+    return classes, class_index

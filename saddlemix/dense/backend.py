@@ -1,0 +1,145 @@
+"""Send a dense mixture down the cheapest path that is valid for its penalty."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from saddlemix.arrays import Array
+from saddlemix.dense import many_outputs, one_output
+from saddlemix.dense.bases import as_diagonal, dense_reduction, principal, used_share
+from saddlemix.dense.penalties import Ridge, Sampled, ridge_strength
+from saddlemix.errors import InputError
+from saddlemix.limits import Backend
+from saddlemix.lookup import shape
+from saddlemix.many_class.setups import output_basis
+from saddlemix.memory import require_memory
+from saddlemix.moments import DenseMoments, DiagonalMoments
+from saddlemix.problem import Problem
+from saddlemix.solution import OBSERVABLES, Solution
+
+_REPLICATES = 4
+_ENTRIES = 2**14  # of the field, over the samples of one replicate
+_MOST_ENTRIES = 2**22
+_STUDENT = 3.2  # standard errors in a 95% interval, from so few replicates
+_AVERAGED = (*OBSERVABLES, "m", "Q", "V", "bias", "class_errors")
+
+
+@dataclass(frozen=True, eq=False)
+class DenseBackend:
+    """For `saddlemix.limits.Solver`. `diagonal` serves the mixtures that turn out to be so."""
+
+    moments: DenseMoments
+    diagonal: Backend
+    accuracy: float | None = None
+    _rotated: dict[bool, DenseMoments | DiagonalMoments] = field(default_factory=dict)
+
+    def solve(self, problem: Problem, alpha: Array, lam: Array, near: Solution | None = None) -> Solution:
+        _refuse_limits(problem)
+        strength = ridge_strength(problem.penalty)
+        if strength is None:
+            if isinstance(plain := as_diagonal(self.moments), DiagonalMoments):
+                return self.diagonal.solve(_on(problem, plain), alpha, lam, near)
+            with np.errstate(all="ignore"):  # trial steps may overflow, and are then rejected
+                return self._sampled(problem, alpha, lam, near)
+        moments, ratio = self._principal(problem, whiten=not strength)
+        inner, points = _on(problem, moments), (alpha * ratio, lam * ratio)
+        if isinstance(moments, DiagonalMoments):
+            found = self.diagonal.solve(inner, *points, near)
+        else:
+            reduction = dense_reduction(moments)
+            with np.errstate(all="ignore"):
+                if problem.outputs > 1:
+                    found = many_outputs.solve(
+                        inner, reduction, Ridge(reduction, strength), *points, near, self.accuracy
+                    )
+                else:
+                    found = one_output.solve(inner, reduction, Ridge(reduction, strength), *points, near)
+        nonzero = found.nonzero_fraction * used_share(self.moments, problem.fit_bias)
+        energy = found.free_energy / ratio
+        return replace(found, problem=problem, alpha=alpha, lam=lam, free_energy=energy, nonzero_fraction=nonzero)
+
+    def threshold(self, problem: Problem) -> float:
+        _refuse_limits(problem)
+        if ridge_strength(problem.penalty) is None:
+            if isinstance(plain := as_diagonal(self.moments), DiagonalMoments):
+                return self.diagonal.threshold(_on(problem, plain))
+            raise InputError("lam=0 with dense covariances needs a penalty without constraints. Use a small lam.")
+        moments, ratio = self._principal(problem, whiten=True)
+        if _fitted_without_noise(problem, moments):
+            return np.inf
+        if isinstance(moments, DiagonalMoments):
+            return self.diagonal.threshold(_on(problem, moments)) / ratio
+        reduction = dense_reduction(moments)
+        with np.errstate(all="ignore"):
+            return one_output.threshold(_on(problem, moments), reduction, Ridge(reduction, 1.0)) / ratio
+
+    def _principal(self, problem: Problem, whiten: bool) -> tuple[DenseMoments | DiagonalMoments, float]:
+        """Moments in fewer dimensions, and the ratio by which α, λ and the free energy grow in them."""
+        if whiten not in self._rotated:
+            _check_memory(problem, self.moments)
+            self._rotated[whiten] = principal(self.moments, problem.fit_bias, whiten)
+        moments = self._rotated[whiten]
+        return moments, self.moments.means.shape[1] / moments.means.shape[1]
+
+    def _sampled(self, problem: Problem, alpha: Array, lam: Array, near: Solution | None) -> Solution:
+        """The mean of independent replicates, with larger ones wherever they miss an accuracy that was asked for."""
+        _check_memory(problem, self.moments)
+        solution, points, entries = Solution.blank(problem, alpha, lam), np.arange(len(alpha)), _ENTRIES
+        while points.size and entries <= _MOST_ENTRIES:
+            found = self._replicated(problem, alpha[points], lam[points], near, entries)
+            solution.absorb(points, found)
+            missed = np.flatnonzero(found.accuracy > (self.accuracy or np.inf))
+            points, near, entries = points[missed], found.taken(missed), 4 * entries
+        solution.blank_out(points)
+        return solution
+
+    def _replicated(self, problem: Problem, alpha: Array, lam: Array, near: Solution | None, entries: int) -> Solution:
+        reduction, replicates = dense_reduction(self.moments), []
+        for seed in range(_REPLICATES):
+            penalty = Sampled(reduction, problem.penalty, output_basis(problem), entries, seed)
+            if problem.outputs > 1:
+                near = many_outputs.solve(problem, reduction, penalty, alpha, lam, near, self.accuracy or 1e-3)
+            else:
+                near = one_output.solve_sampled(problem, reduction, penalty, alpha, lam, near)
+            replicates.append(near)
+        solution = Solution.blank(problem, alpha, lam)
+        points = np.flatnonzero(np.all([each.converged for each in replicates], axis=0))
+        values = {name: np.array([getattr(each, name)[points] for each in replicates]) for name in _AVERAGED}
+        scatter = _STUDENT * np.max([values[name].std(axis=0, ddof=1) for name in OBSERVABLES], axis=0)
+        accuracy = np.maximum(scatter / np.sqrt(_REPLICATES), np.mean([e.accuracy[points] for e in replicates], axis=0))
+        solution.fill(points, {name: value.mean(axis=0) for name, value in values.items()} | {"accuracy": accuracy})
+        return solution
+
+
+def _refuse_limits(problem: Problem) -> None:
+    if problem.outputs > 1 and (problem.loss.variant or problem.penalty.variant):
+        raise InputError("With dense covariances, lam=0 and alpha=inf need one output. Use positive, finite values.")
+
+
+def _fitted_without_noise(problem: Problem, moments: DenseMoments | DiagonalMoments) -> bool:
+    """Whether directions in which no cluster varies can give every sample a margin at which its loss is least."""
+    variances = moments.variances if isinstance(moments, DiagonalMoments) else moments.covariances.diagonal(0, 1, 2)
+    means, samples = moments.means[:, variances.max(axis=0) < 1e-12], problem.training
+    if not means.size:
+        return False
+    from scipy.optimize import Bounds, LinearConstraint, milp
+
+    rows = np.column_stack([means / np.abs(means).max(), np.full(len(means), problem.fit_bias)])[samples.cluster]
+    ranges = np.resize([shape(loss).minimisers or (1, np.inf) for loss in problem.losses], (2, 2))
+    margins = LinearConstraint(problem.encoded(samples.class_index) * rows, *ranges[samples.class_index].T)
+    return bool(milp(np.zeros(rows.shape[1]), constraints=margins, bounds=Bounds()).success)
+
+
+def _on(problem: Problem, moments: DenseMoments | DiagonalMoments) -> Problem:
+    return replace(problem, mixture=replace(problem.mixture, moments=moments))
+
+
+def _check_memory(problem: Problem, moments: DenseMoments) -> None:
+    clusters, d = moments.means.shape
+    outputs = output_basis(problem).shape[1]
+    # The covariances, their rotated copy and the probes' images, and the large matrices of one evaluation.
+    needed = 8 * (4 * clusters * d**2 + 10 * (outputs * d) ** 2)
+    what = f"{clusters} dense covariances in {d:,} dimensions, with {problem.outputs} output(s),"
+    require_memory(
+        needed, what, "Use fewer features, for instance the leading principal components, or fewer clusters."
+    )

@@ -1,0 +1,150 @@
+"""Dense covariances with many outputs.
+
+A Jacobian would cost several products of large matrices for each of hundreds of unknowns. So only the means and the
+bias, which are stiff, take Newton steps. Q and V take fixed-point steps, with Anderson's acceleration.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+
+from saddlemix.arrays import Array
+from saddlemix.dense.penalties import Penalty, free_energy
+from saddlemix.dense.walk import Walk
+from saddlemix.generated.dense_penalty_ridge import mean_response
+from saddlemix.halves import Given
+from saddlemix.many_class.refinement import DEFAULT_ACCURACY
+from saddlemix.many_class.saddle import Chart, Layout
+from saddlemix.many_class.setups import Setup, general_setup, output_basis
+from saddlemix.numerics.anderson import Anderson, Proposal, followed
+from saddlemix.numerics.stacks import inverse, mixed, shifted
+from saddlemix.problem import Problem
+from saddlemix.reduction import Reduction
+from saddlemix.solution import OBSERVABLES, Solution
+
+_ROUGH = 1e-2  # the tolerance on the coarsest quadrature, whose root is only a start
+_EXACT = 1e-9
+_CHEAP = 100_000  # the cost of a level up to which every observable is held to the accuracy, not just the test error
+
+
+def solve(
+    problem: Problem,
+    reduction: Reduction,
+    penalty: Penalty,
+    alpha: Array,
+    lam: Array,
+    near: Solution | None,
+    accuracy: float | None,
+) -> Solution:
+    setup = general_setup(problem, replace(reduction, structure="diagonal", coordinates={"p": np.ones(1)}))
+    solution, walk = Solution.blank(problem, alpha, lam), Walk(alpha, lam)
+    blank = setup.layout.split(np.zeros((1, setup.layout.ends[-1])))
+    cold = setup.layout.joined(blank | {name: shifted(blank[name], 1.0) for name in "QV"})
+    strong = problem.mixture.typical_variance
+    for number in walk:
+        point = _Point(setup, penalty, alpha[number], lam[number], strong)
+        start = walk.nearest(number)
+        if near is not None and near.converged[number]:
+            start = _unknowns(near.taken(np.array([number])), setup.layout, output_basis(problem), reduction)
+        if found := point.solved(cold if start is None else start, cold, accuracy or DEFAULT_ACCURACY):
+            walk.roots[number], values = found
+            solution.fill(np.array([number]), values)
+    return solution
+
+
+def _unknowns(near: Solution, layout: Layout, basis: Array, reduction: Reduction) -> Array:
+    matrices = {name: mixed(np.linalg.pinv(reduction.C), basis.T @ getattr(near, name) @ basis) for name in "QV"}
+    return layout.joined(matrices | {"m": (basis.T @ near.m.mT @ reduction.U)[:, None], "b": near.bias @ basis})
+
+
+@dataclass
+class _Point:
+    setup: Setup  # all but its penalty half
+    penalty: Penalty
+    alpha: float
+    lam: float
+    strong: float  # a λ at which the equations are easy
+    observables: dict[str, Array] = field(default_factory=dict)  # at the last proposal
+
+    def solved(self, start: Array, cold: Array, accuracy: float) -> tuple[Array, Given] | None:
+        """Follow the root through finer quadratures until the observables stay put."""
+        anderson, finest, before = Anderson(), self.setup.loss.finest_level, None
+        for level in range(finest + 1):
+            tolerance = (accuracy if level else _ROUGH) if finest else _EXACT
+            root = anderson.root(self._proposal(level, 1.0), start, tolerance)
+            if root is None and before is None:
+                root = followed(partial(self._proposal, level), cold, tolerance)
+            if root is None:
+                if level >= 2:
+                    break
+                continue  # a quadrature can be too coarse to have a root at all
+            at = self.setup.layout.split(root)
+            test_error, class_errors = self.setup.errors(at)
+            values = {**self.observables, "test_error": test_error}
+            now = np.array([values[name].item() for name in OBSERVABLES])
+            change = np.abs(now - before) if before is not None else np.full(len(now), np.inf if finest else 0)
+            costly = level == finest or self.setup.loss.cost(level + 1) > _CHEAP
+            if (change[0] if costly else change.max()) < accuracy:
+                return root, {
+                    **values,
+                    **self.setup.overlaps(at),
+                    "class_errors": class_errors,
+                    "accuracy": change.max(),
+                }
+            start, before = root, now
+        return None
+
+    def _proposal(self, level: int, progress: float) -> Proposal:
+        lam = self.lam**progress * max(self.strong, self.lam) ** (1 - progress)
+        problem = {"alpha": np.full((1, 1, 1, 1), self.alpha), "lam": np.full((1, 1, 1, 1), lam)}
+        layout, loss = self.setup.layout, self.setup.loss
+
+        def propose(unknowns: Array) -> tuple[Array, Callable[[Array], Array]]:
+            chart = Chart(layout, unknowns)
+            given = problem | chart.at
+            forces = loss.equations(given, level)
+            conjugates = {name: forces[f"new_{name}"] for name in ("Q_hat", "V_hat")}
+            conjugates |= {"m_hat": _as_sites(forces["new_m_hat"]), "lam": problem["lam"]}
+            answer = self.penalty.equations(conjugates)
+            energy = free_energy(self.penalty, {**answer, **conjugates, **chart.at, "m": _as_sites(chart.at["m"])})
+            found = {**forces, **answer, "free_energy": forces["free_energy"] + energy}
+            self.observables = {name: np.ravel(found[name]) for name in OBSERVABLES if name != "test_error"}
+
+            step, change = self._mean_step(chart, given, forces, answer, min(level, 1))
+            answer = self.penalty.equations(conjugates | {"m_hat": conjugates["m_hat"] + change}, answer)
+            towards = chart.towards({"m": chart.at["m"], "Q": answer["Q"], "V": answer["V"]})[0]
+            return layout.joined(towards | {name: step[name] for name in "mb"}), chart.moved
+
+        return propose
+
+    def _mean_step(self, chart: Chart, given: Given, forces: Given, answer: Given, level: int) -> tuple[Given, Array]:
+        """Newton's step in m and b at fixed Q and V, and the change in m̂ that it makes."""
+        layout = self.setup.layout
+        places = _signed_places(layout)
+        directions = np.zeros((len(places), 1, layout.ends[-1]))
+        directions[np.arange(len(places)), 0, places] = 1
+        changes = chart.changes(directions)
+        moved = self.setup.loss.linearised({**given, **changes}, level)
+        pushes = _as_sites(moved["dm_hat"][:, 0])
+        responses = mean_response({**answer, **self.penalty.data, "dm_hat": pushes})["dm"]
+        rows = [(changes["dm"][:, 0] - _as_sites(responses)) / chart.units["m"]]
+        residuals = [(_as_sites(answer["m"]) - chart.at["m"]) / chart.units["m"]]
+        if layout.bias:
+            # Its own force in the stiffness keeps the bias's step within one unit.
+            force = forces["new_b_condition"]
+            rows.append(moved["db_condition"] + np.abs(force).max() * layout.split(directions)["b"])
+            residuals.append(-force)
+        matrix = np.hstack([row.reshape(len(places), -1) for row in rows]).T
+        amounts = inverse(matrix) @ np.hstack([residual.ravel() for residual in residuals])
+        return layout.split(np.tensordot(amounts, directions, 1)), np.tensordot(amounts, pushes, 1)[None]
+
+
+def _signed_places(layout: Layout) -> Array:
+    return np.r_[: layout.ends[0], layout.ends[2] : layout.ends[3]]
+
+
+def _as_sites(means: Array) -> Array:
+    """A matrix with a column for each mean as a stack of those columns, or back."""
+    return means.swapaxes(-3, -1)

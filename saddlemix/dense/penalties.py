@@ -1,0 +1,152 @@
+"""The penalty half on dense covariances, for any number of outputs: exact for a ridge, and sampled otherwise."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from saddlemix.arrays import Array
+from saddlemix.dense.operations import OPERATIONS, resolvent
+from saddlemix.formula import Formula
+from saddlemix.generated import dense_penalty_convex, dense_penalty_ridge
+from saddlemix.halves import Given
+from saddlemix.many_class import samplers
+from saddlemix.many_class.modules import graph_module
+from saddlemix.numerics.proximal import Separable
+from saddlemix.numerics.stacks import inverse, spectral, symmetric
+from saddlemix.reduction import Reduction
+
+_LEAST_PAIRS = 16
+_MOST_SWEEPS = 5000
+_SWEEP_TOLERANCE = 1e-7
+_RELAXATION = 1.7
+
+
+class Penalty(Protocol):
+    data: Given  # the moments and the operations
+
+    def equations(self, given: Given, before: Given | None = None) -> Given:
+        """The order parameters and observables, and the weights' response, mean and spread, for a Jacobian.
+
+        `before` is a result from which only m̂ has changed since.
+        """
+
+
+def free_energy(penalty: Penalty, given: Given) -> Array:
+    """The penalty term's share, from the order parameters, their conjugates and `Psi_penalty`."""
+    energy: Array = dense_penalty_convex.energy({**given, **penalty.data})["free_energy"]
+    return energy
+
+
+def pieces(formula: Formula) -> Separable:
+    if formula.variant is None:
+        return Separable(graph_module(formula).segments(formula.params))
+    from saddlemix.specialise.matrix_modules import derived_graph
+
+    return Separable(derived_graph(formula).segments(formula.params))
+
+
+def ridge_strength(formula: Formula) -> float | None:
+    """c if the penalty is c·w²/2, which it may be with c = 0 in a limit."""
+    if formula.name == "ridge":
+        return float(formula.variant != "free")
+    first, *others = pieces(formula).segments
+    if others or not first.straight or np.isfinite([first.lower, first.upper]).any():
+        return None
+    slope, curvature = first.slopes(0.0)
+    return None if slope or first.value(0.0) else float(curvature)
+
+
+def _data(reduction: Reduction) -> Given:
+    return {**OPERATIONS, **reduction.coordinates, "d": reduction.coordinates["Sigma"].shape[-1]}
+
+
+class Ridge:
+    def __init__(self, reduction: Reduction, strength: float) -> None:
+        self.data, self.strength = _data(reduction), strength
+
+    def equations(self, given: Given, before: Given | None = None) -> Given:
+        inputs = {**given, **self.data, "lam": self.strength * given["lam"]}
+        large = before or dense_penalty_ridge.response(inputs)
+        return {**large, **dense_penalty_ridge.equations({**large, **inputs})}
+
+
+class Sampled:
+    """Any penalty at one point, on a fixed sample of the field. The loss sees the outputs in `basis` alone."""
+
+    def __init__(self, reduction: Reduction, formula: Formula, basis: Array, entries: int, seed: int) -> None:
+        self.data, self.penalty = _data(reduction), samplers.Penalty(pieces(formula), basis)
+        self.basis, d = basis, self.data["d"]
+        size = basis.shape[1] * d
+        # Opposite pairs, and an exact covariance where there are enough of them, take out most of the noise.
+        pairs = max(entries // (2 * size), _LEAST_PAIRS)
+        left, _, right = np.linalg.svd(np.random.default_rng(seed).normal(size=(size, pairs)), full_matrices=False)
+        half = left @ right * np.sqrt(max(size, pairs))
+        self.xi = np.hstack([half, -half])
+        # Each call starts from the weights and slopes of the last.
+        self.weights, self.slopes = np.zeros((2, len(basis) * d, 2 * pairs))
+        self.tension, self.stiffness = 0.3, np.zeros((size, 1))
+
+    def equations(self, given: Given, before: Given | None = None) -> Given:
+        inputs = {**given, **self.data, "average": self._average}
+        found = dense_penalty_convex.equations(inputs)
+        # For the Jacobian, a ridge stands in under which each weight alone is as stiff as it is on average.
+        stand_in = dense_penalty_ridge.response(inputs | {"lam": self.stiffness})
+        mean = self._seen(self.weights).mean(axis=1)[None, None, :, None]
+        return {**found, **stand_in, "penalty_optimum": mean, "V": _without_negative_part(found["V"])}
+
+    def _average(self, mean: Array, root: Array, a: Array, lam: Array, requests: Sequence[str]) -> list[Array]:
+        field, count = mean[0, 0] + root[0, 0] @ self.xi, self.xi.shape[1]
+        weights = self._minimisers(field, a[0, 0], lam.item())
+        x, observed = self._seen(weights), self.penalty.observed(weights.reshape(len(self.basis), -1)[None])
+        means = {
+            "x": x.mean(axis=1, keepdims=True),
+            # By Stein's lemma, since a sample's own response jumps whenever a weight leaves a kink.
+            "x_response": symmetric(x @ (inverse(root[0, 0]) @ self.xi).T) / count,
+            "x x'": x @ x.T / count,
+            "tr x' g": np.vdot(x, field - a[0, 0] @ x) / (lam.item() * count),
+            "height": observed["height"].sum() / count,
+            "nonzero": observed["nonzero"].mean(),
+        }
+        return [np.atleast_2d(means[request])[None, None] for request in requests]
+
+    def _minimisers(self, field: Array, a: Array, lam: float) -> Array:
+        """The weights that minimise xᵀax/2 − field·x + λ·r, by ADMM: all samples then share one inverse."""
+        function, d = self.penalty.function, self.data["d"]
+        field, matrix = self._spread(field), self._spread(self._spread(a).T)
+        scale = np.maximum(matrix.diagonal(), 1e-12 * matrix.diagonal().max())[:, None]
+        weights, force, tension = self.weights, lam * self.slopes, 0.0
+        for sweep in range(_MOST_SWEEPS):
+            if tension != self.tension:
+                tension, step = self.tension, self.tension * scale
+                solver = resolvent(matrix[None, None], step)[0, 0]
+            free, before = solver @ (field - force + step * weights), weights
+            pull = step * (_RELAXATION * free + (1 - _RELAXATION) * weights) + force
+            weights = function.scalar(pull, step, np.asarray(lam))
+            force = pull - step * weights
+            if sweep % 10 != 9:
+                continue
+            size, gap, drift = (np.linalg.norm(np.sqrt(scale) * v) for v in (weights, free - weights, weights - before))
+            if not np.isfinite(size):
+                break
+            if max(gap, drift) <= _SWEEP_TOLERANCE * size + 1e-14 * np.linalg.norm(field / np.sqrt(scale)):
+                self.weights, self.slopes = weights, force / lam
+                share = function.stiffness(weights, scale, np.asarray(lam)).reshape(len(self.basis), d, -1)
+                held = np.tile(share.mean(axis=(0, 2)), self.basis.shape[1]).clip(1e-6, 1 - 1e-9)
+                self.stiffness = (np.maximum(a.diagonal(), scale.min()) * held / (1 - held))[:, None]
+                return weights
+            if sweep % 50 == 49 and not 0.2 * drift < gap < 5 * drift:
+                self.tension = float(np.clip(tension * (2 if gap > drift else 0.5), 1e-6, 1e3))
+        return np.full_like(field, np.nan)
+
+    def _spread(self, columns: Array) -> Array:
+        """From the outputs that the loss sees to all of them."""
+        return (self.basis @ columns.reshape(self.basis.shape[1], -1)).reshape(-1, columns.shape[1])
+
+    def _seen(self, columns: Array) -> Array:
+        return (self.basis.T @ columns.reshape(len(self.basis), -1)).reshape(-1, columns.shape[1])
+
+
+def _without_negative_part(V: Array) -> Array:
+    """Noise can push a small response below 0."""
+    return spectral(lambda values: np.maximum(values, 0), V)

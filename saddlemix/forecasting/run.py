@@ -1,0 +1,101 @@
+"""From data to a forecast, with one job for each size."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from joblib import Parallel, delayed
+from numpy.typing import ArrayLike
+
+from saddlemix.arrays import Indices, real_array, real_number, whole_number
+from saddlemix.backends import solver_for
+from saddlemix.data.dataset import Dataset, dataset
+from saddlemix.data.estimation import estimated
+from saddlemix.data.held_out import held_out_error
+from saddlemix.errors import InputError
+from saddlemix.forecasting.result import Forecast
+from saddlemix.forecasting.search import best_lam, error_at
+from saddlemix.limits import Solver
+from saddlemix.model import Model
+from saddlemix.progress import progress
+
+MAX_SIZES = 1000
+MAX_SAMPLES = 10**12
+MAX_FITS = 1000
+_ACCURACY = 1e-3  # of the quadrature for many classes: finer than any sample fixes the mixture
+
+
+def forecast(
+    X: Any,
+    y: Any,
+    *,
+    samples: ArrayLike | None = None,
+    lam: float | None = None,
+    C: float | None = None,
+    clusters: Any = "auto",
+    standardise: bool = False,
+    fits: int = 10,
+    n_jobs: int | None = None,
+) -> Forecast:
+    """The test error of logistic regression with a ridge on data like these, for each number of `samples`.
+
+    The ridge is the best at each size, unless `lam` or scikit-learn's `C` fixes it. `standardise` gives each feature
+    the variance 1 first. Each size that the data allow gets so many real `fits`. `n_jobs` is joblib's, so the work
+    runs wherever `joblib.parallel_config` says.
+    """
+    data = _centred(dataset(X, y), standardise)
+    rows, d = data.features.shape
+    sizes, fixed = _sizes(samples, data), _fixed_lam(lam, C, d)
+    if whole_number("fits", fits, 0) == 1 or fits > MAX_FITS:
+        raise InputError(f"fits must be 0, or from 2 to {MAX_FITS}, so that they have a standard error.")
+    if n_jobs is not None and (not isinstance(n_jobs, int | np.integer) or n_jobs == 0):
+        raise InputError(f"n_jobs must be a number of workers, or -1 for all cores, not {n_jobs!r}.")
+    mixture = estimated(data, clusters)
+    solver = solver_for(Model(mixture, "logistic" if len(data.classes) == 2 else "cross_entropy").problem, _ACCURACY)
+    jobs = (delayed(_at_size)(solver, data, size, fixed, fits) for size in sizes.tolist())
+    results = progress(Parallel(n_jobs, return_as="generator")(jobs), "Forecasting", len(sizes))
+    lams, errors, fit_errors, fit_stderrs = np.array(list(results)).T
+    return Forecast(sizes, lams, errors, fit_errors, fit_stderrs, mixture, rows, d)
+
+
+def _at_size(solver: Solver, data: Dataset, size: int, lam: float | None, fits: int) -> tuple[float, ...]:
+    d = data.features.shape[1]
+    if lam is None:
+        lam, error = best_lam(solver, size, data.features.var(axis=0))
+    else:
+        error = error_at(solver, size, d, lam)
+    return lam, error, *held_out_error(data, size, 1 / (lam * d), fits)
+
+
+def _centred(data: Dataset, standardise: bool) -> Dataset:
+    """The bias makes up for any shift, and everything is better conditioned without one."""
+    features = data.features - data.features[0]
+    features -= features.mean(axis=0)
+    if standardise:
+        deviations = features.std(axis=0)
+        features /= np.where(deviations > 0, deviations, 1)
+    return replace(data, features=features)
+
+
+def _sizes(samples: ArrayLike | None, data: Dataset) -> Indices:
+    rows, classes = len(data.features), len(data.classes)
+    if samples is None:
+        rounded = np.outer(10 ** np.arange(1, 12), [1, 2, 5]).ravel()
+        # Fewer samples than this would hold hardly any of a class.
+        least = max(rows / 100, min(2 * rows / np.bincount(data.class_index).min(), rows / 2), 4 * classes)
+        return np.asarray(rounded[(rounded >= least) & (rounded <= 10 * rows)][:10])
+    sizes = np.unique(real_array("samples", samples).round())
+    if not (0 < len(sizes) <= MAX_SIZES and classes <= sizes[0] and sizes[-1] <= MAX_SAMPLES):
+        raise InputError(f"samples must be 1 to {MAX_SIZES} numbers from {classes}, one a class, to {MAX_SAMPLES:.0e}.")
+    return sizes.astype(np.intp)
+
+
+def _fixed_lam(lam: float | None, C: float | None, d: int) -> float | None:
+    if lam is not None and C is not None:
+        raise InputError("Give lam or C, not both: they are the same setting, with C = 1/(lam·d).")
+    name, given = ("lam", lam) if C is None else ("C", C)
+    if given is None:
+        return None
+    if not (value := real_number(name, given)) > 0:
+        raise InputError(f"{name} must be positive, not {value:g}.")
+    return value if C is None else 1 / (value * d)

@@ -1,0 +1,58 @@
+"""The best ridge at one size, among round values of scikit-learn's C. Each trial is costly, so there are few."""
+
+import numpy as np
+
+from saddlemix.arrays import Array
+from saddlemix.errors import ConvergenceError
+from saddlemix.limits import Solver
+from saddlemix.solution import Solution
+
+_MOST_DECADES = 16
+_RISE = 1.03  # of the error over the least so far, at which a scan turns back
+_FLAT = 1e-3  # the relative gain that is not worth a weaker ridge
+_LEAST_ERROR = 1e-6
+
+
+def error_at(solver: Solver, size: int, d: int, lam: float) -> float:
+    return float(_solved(solver, size, d, lam, None).test_error[0])
+
+
+def best_lam(solver: Solver, size: int, variances: Array) -> tuple[float, float]:
+    """λ and its test error. C runs through the powers of 10 from the features' scale, and then tries 3 times them."""
+    d, found = len(variances), dict[float, Solution]()
+
+    def error(C: float) -> float:
+        if C not in found:
+            nearest = min(found, key=lambda known: abs(np.log(known / C)), default=None)
+            found[C] = _solved(solver, size, d, 1 / (C * d), None if nearest is None else found[nearest])
+        return float(found[C].test_error[0])
+
+    def best() -> float:
+        least = min(map(error, found))
+        return min(C for C in found if error(C) <= max((1 + _FLAT) * least, _LEAST_ERROR))
+
+    first = round(-np.log10(variances.sum()))
+    # Until the ridge is too weak to hold back the features of least variance, a level stretch may yet fall.
+    settled = 1 / (size * np.quantile(variances[variances > 0], 0.1))
+    for power in range(first, first + _MOST_DECADES):
+        C = 10.0**power
+        if error(C) < _LEAST_ERROR or (10 * settled < C and 50 * best() < C) or error(C) > _RISE * error(best()):
+            break
+    for power in range(first - 1, first - 4, -1):
+        if best() > min(found) or error(10.0**power) > (1 - _FLAT) * error(10.0 ** (power + 1)):
+            break
+    middle = best()
+    sides = [C for C in found if 0.09 < C / middle < 11 and middle != C]
+    if sides:
+        error(3 * min(middle, min(sides, key=error)))
+    return 1 / (best() * d), error(best())
+
+
+def _solved(solver: Solver, size: int, d: int, lam: float, near: Solution | None) -> Solution:
+    solution = solver.solve(np.array([size / d]), np.array([lam]), near)
+    if not solution.converged[0]:
+        raise ConvergenceError(
+            f"No forecast was found for {size:,} samples at C = {1 / (lam * d):g}. "
+            "Standardise the features, or fix a smaller C."
+        )
+    return solution

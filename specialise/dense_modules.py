@@ -1,0 +1,127 @@
+"""Write the penalty halves for dense covariances, as calls to `saddlemix.dense.operations`."""
+
+import sympy as sp
+
+from saddlemix.derive import resolvent
+from saddlemix.derive.free_energy import FREE_ENERGY
+from saddlemix.derive.indices import entry, indices_of, name_of
+from saddlemix.derive.matrices import (
+    Contracted,
+    KroneckerProduct,
+    Matrix,
+    MatrixTotal,
+    SymmetricMatrix,
+    Tr,
+    Transposed,
+    is_symbol,
+    split,
+    transposed,
+)
+from saddlemix.derive.matrix_envelope import Average, Expect, Steps, changed, derivative_symbol, mentions
+from saddlemix.derive.stationarity import COLUMN
+from saddlemix.derive.terms import FreeEnergy
+from saddlemix.specialise.dense_structures import dense, matrix_dense
+from saddlemix.specialise.matrix_modules import half_of, module_text
+from saddlemix.specialise.matrix_printer import function_source
+from saddlemix.specialise.structures import fewest_unknowns
+
+_MOMENTS = ("Sigma", "mu")
+
+combined, contracted, congruent, resolvent_of, probed = sp.symbols(
+    "combined contracted congruent resolvent probed", cls=sp.Function
+)
+inner, dots, pair_traces = (sp.Function(name, commutative=True) for name in ("inner", "dots", "pair_traces"))
+
+
+def dense_files(energy: FreeEnergy = FREE_ENERGY) -> dict[str, str]:
+    """The text of each file, by name."""
+    files = {f"dense_penalty_{name or 'convex'}.py": penalty_source(energy, name) for name in ("ridge", None)}
+    return files | {"dense_jacobian.py": jacobian_source(energy)}
+
+
+def penalty_source(energy: FreeEnergy, function: str | None) -> str:
+    """Each function takes the results of those before it as inputs."""
+    half = half_of(matrix_dense(fewest_unknowns(energy)), "penalty", function)
+    free_energy = entry("free_energy")
+    results = [*half.equations, derivative_symbol(half.term), *(s for s in half.observables if s != free_energy)]
+    stages = {"equations": results, "energy": [free_energy]}  # the latter is the same for every penalty
+    steps = half.steps
+    if function:
+        response, optimum, spread = resolvent.moments(half)
+        curvature = SymmetricMatrix("a")
+        stages = {"response": [curvature, response, spread], "equations": [*results, optimum]}
+        stages["mean_response"] = [changed(next(iter(half.equations)))]
+        steps = resolvent.resolved_steps(half) | resolvent.mean_changes(half)
+    functions = []
+    for name, wanted in stages.items():
+        functions.append(function_source(name, _Lowering(steps).steps, wanted, half.means.setting))
+        steps = {symbol: value for symbol, value in steps.items() if symbol not in wanted}
+    what = f"the {function} penalty" if function else "any convex penalty"
+    return module_text(f"The equations of {what} on dense covariances, for any number of outputs.", functions)
+
+
+def jacobian_source(energy: FreeEnergy) -> str:
+    blocks = resolvent.jacobian(half_of(dense(fewest_unknowns(energy)), "penalty", "ridge"))
+    body = function_source("jacobian", _Lowering(blocks).steps, blocks)
+    return module_text("The Jacobian of the ridge penalty's equations on dense covariances, for one output.", [body])
+
+
+class _Lowering:
+    """The same steps, in which no trace or contraction forms a product of large matrices that it does not need."""
+
+    def __init__(self, steps: Steps) -> None:
+        self.factors: Steps = {}
+        lowered = {symbol: self._lowered(value) for symbol, value in steps.items()}
+        self.steps = {name: value for value, name in self.factors.items()} | lowered
+
+    def _lowered(self, node: sp.Expr) -> sp.Expr:
+        if is_symbol(node) or not node.args or isinstance(node, Expect | Average):
+            return node
+        if isinstance(node, MatrixTotal):
+            body = node.body
+            return combined(*(body.args if isinstance(body, KroneckerProduct) else (split(body)[0], *split(body)[1])))
+        if isinstance(node, Contracted):
+            number, chain = split(node.args[0])
+            return number * contracted(*chain, node.args[1])
+        if isinstance(node, Tr):
+            return self._trace(split(node.args[0])[1])
+        if node.is_Pow and node.base.is_Add and not node.is_commutative:
+            return resolvent_of(*sorted(node.base.args, key=lambda part: part.is_commutative))
+        number, chain = split(node)
+        if len(chain) == 3 and chain[0] == chain[2] and isinstance(chain[0], SymmetricMatrix):
+            return number * congruent(*chain[:2])
+        return node.func(*map(self._lowered, node.args))
+
+    def _trace(self, chain: list[sp.Expr]) -> sp.Expr:
+        if len(chain) == 1:
+            return Tr(*chain)
+        start = next((n for n, factor in enumerate(chain) if isinstance(factor, Transposed)), None)
+        chain = chain[start or 0 :] + chain[: start or 0]
+        places = [n for n, factor in enumerate(chain) if mentions(factor, _MOMENTS)]
+        if not places:
+            return inner(transposed(chain[0]), self._applied(chain[1:]))
+        if len(places) == 1:
+            other = chain[1 - places[0]]
+            return contracted(other, transposed(chain[places[0]]))
+        if start is None:  # tr(Σ_g X Σ_h Y) for symmetric X and Y, which is symmetric in g and h
+            response, other = sorted(chain[1 - places[0] :: 2], key=lambda factor: "response" not in factor.name)
+            return pair_traces(self._named(probed(_unindexed(chain[places[0]]), response)), other)
+        left = split(transposed(sp.Mul(*chain[: places[0] + 1])))[1]
+        sides = sorted((left, chain[places[0] + 1 :]), key=_is_column)
+        return dots(*map(self._applied, sides))
+
+    def _applied(self, chain: list[sp.Expr]) -> sp.Expr:
+        """A product, from right to left."""
+        first = _unindexed(chain[0])
+        return first if len(chain) == 1 else self._named(first * self._applied(chain[1:]))
+
+    def _named(self, value: sp.Expr) -> sp.Expr:
+        return self.factors.setdefault(value, Matrix(f"factor_{len(self.factors) + 1}"))
+
+
+def _unindexed(factor: sp.Expr) -> sp.Expr:
+    return factor.func(name_of(factor)) if isinstance(factor, Matrix) else factor
+
+
+def _is_column(chain: list[sp.Expr]) -> bool:
+    return any(index == index.copy_number(COLUMN) for index in indices_of(sp.Mul(*chain)))
