@@ -211,27 +211,33 @@ def quadratic_means(term: Term, function: sp.Expr) -> Means:
     return Means(steps, linearised, _measured(term, measure), ())
 
 
-def sampled_means(term: Term, smooth: bool) -> Means:
+def sampled_means(term: Term) -> Means:
     """Means for any convex function, which a quadrature is to take.
 
     The gradient by the variance is a mean response. That form is the stable one, but a response jumps at a kink
-    and has no differential of its own. So Stein's form serves for the Jacobian, and for all but `smooth` functions.
+    and has no differential. So the Jacobian goes through the variance's square root instead.
     """
     best, envelope = Optimum(term), term.envelope
-    root = renamed(envelope.variance, "root")
+    root, by_variance = renamed(envelope.variance, "root"), derivative_symbol(term, envelope.variance)
     integrands = best.integrands()
-    stein = _shaped(best.slope(envelope.field) * transposed(best.xi) * root**-1 / 2, envelope.variance)
-    stable, integrands = integrands, integrands | {derivative_symbol(term, envelope.variance): stein}
-    steps = {root: square_root(envelope.variance)}
-    steps |= {symbol: expect(value) for symbol, value in (stable if smooth else integrands).items()}
+    steps = {root: square_root(envelope.variance)} | {symbol: expect(value) for symbol, value in integrands.items()}
 
-    del integrands[derivative_symbol(term)]
+    by_root = derivative_symbol(term, root)
+    del integrands[derivative_symbol(term)], integrands[by_variance]
+    integrands[by_root] = _shaped(best.slope(envelope.field) * transposed(best.xi), root)
     varying = {*map(name_of, term.arguments), name_of(root)}
     shift = differential(envelope.mean + root * best.xi - best.field, varying)
     rules = {node: response * shift for node, response in best.responses.items()}
-    linearised = {root: steps[root], changed(root): root_change(root, changed(envelope.variance))}
-    linearised |= {symbol: expect(value) for symbol, value in integrands.items()}
-    linearised |= {changed(s): expect(differential(value, varying, rules=rules)) for s, value in integrands.items()}
+    # `root_change(root, Y)` is the X with root·X + X·root = Y.
+    turned = differential(root * by_variance + by_variance * root, [name_of(root)])
+    linearised = {
+        root: steps[root],
+        changed(root): root_change(root, changed(envelope.variance)),
+        by_variance: root_change(root, by_root),
+        changed(by_variance): root_change(root, changed(by_root) - turned),
+        **{symbol: expect(value) for symbol, value in integrands.items()},
+        **{changed(s): expect(differential(value, varying, rules=rules)) for s, value in integrands.items()},
+    }
 
     def measure(node: sp.Expr) -> sp.Expr:
         if isinstance(node, Mean):

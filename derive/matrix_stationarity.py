@@ -45,7 +45,7 @@ class MatrixHalf:
 
 
 def loss_half(energy: FreeEnergy, quadratic: sp.Expr | None) -> MatrixHalf:
-    """In closed form for a `quadratic` function of the vector x, and for any smooth convex loss otherwise."""
+    """In closed form for a `quadratic` function of the vector x, and for any convex loss otherwise."""
     return _half(energy, energy.loss, quadratic, energy.order_parameters, energy.conjugates, sp.S.Zero)
 
 
@@ -61,7 +61,7 @@ def _half(
     results: Sequence[sp.Expr],
     share: sp.Expr,
 ) -> MatrixHalf:
-    means = sampled_means(term, smooth=term is energy.loss) if quadratic is None else quadratic_means(term, quadratic)
+    means = sampled_means(term) if quadratic is None else quadratic_means(term, quadratic)
     # With its gradients held fixed, this has the same first derivatives as the term.
     tangent = sp.Add(
         *(

@@ -9,7 +9,7 @@ from collections.abc import Collection
 import sympy as sp
 
 from saddlemix.derive.indices import Total, entry, indices_of, name_of
-from saddlemix.derive.matrices import Matrix, expanded, solved, substituted, summed
+from saddlemix.derive.matrices import Matrix, expanded, solved, substituted, summed, transposed
 from saddlemix.derive.matrix_envelope import Steps, replaced
 from saddlemix.derive.matrix_stationarity import MatrixHalf
 
@@ -63,4 +63,16 @@ def outright(loss: MatrixHalf, penalty: MatrixHalf, shares: sp.Expr) -> tuple[St
 
     known = [*kept, *(symbol for symbol in steps if not inlined(symbol, kept).has(variance))]
     solution[variance] = solved(variance - inlined(steps[variance], known), variance)
-    return solution, {symbol: value for symbol, value in steps.items() if symbol not in solution}
+    moments: Steps = {}
+
+    def named(node: sp.Expr) -> sp.Expr | None:
+        """The sums that hold only the mixture's own data."""
+        if not isinstance(node, Total) or node.has(*steps):
+            return None
+        if transposed(node) in moments and node not in moments:
+            return transposed(moments[transposed(node)])
+        return moments.setdefault(node, Matrix(f"T_{len(moments) + 1}"))
+
+    solution = {symbol: substituted(value, named) for symbol, value in solution.items()}
+    others = {symbol: value for symbol, value in steps.items() if symbol not in solution}
+    return solution, {name: node for node, name in moments.items()} | others

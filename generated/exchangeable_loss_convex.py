@@ -52,7 +52,8 @@ def linearised(given: Given) -> Given:
     )
     Psi_loss_M = E_tr_gT_e
     m_hat = -alpha*total(Psi_loss_M*kappa*rho)/R
-    Psi_loss_q = E_tr_xiT_g/(2*root)
+    Psi_loss_root = E_tr_xiT_g
+    Psi_loss_q = root_change(root, Psi_loss_root)
     V_hat = 2*alpha*mixed(C.T, Psi_loss_q*kappa*rho)/R
     Psi_loss_v = -E_tr_gT_g/2
     Q_hat = -2*alpha*mixed(C.T, Psi_loss_v*kappa**2*rho)/R
@@ -62,7 +63,8 @@ def linearised(given: Given) -> Given:
     dv = kappa*mixed(C, dV)
     dPsi_loss_M = E_tr_eT_g_response_e*dM - E_tr_gT_g_response_e*dv + E_tr_xiT_g_response_e*droot
     dm_hat = -alpha*total(dPsi_loss_M*kappa*rho)/R
-    dPsi_loss_q = -E_tr_xiT_g*droot/(2*root**2) + E_tr_xiT_g_response_e*dM/(2*root) - E_tr_xiT_g_response_g*dv/(2*root) + E_tr_xiT_g_response_xi*droot/(2*root)
+    dPsi_loss_root = E_tr_xiT_g_response_e*dM - E_tr_xiT_g_response_g*dv + E_tr_xiT_g_response_xi*droot
+    dPsi_loss_q = root_change(root, -2*Psi_loss_q*droot + dPsi_loss_root)
     dV_hat = 2*alpha*mixed(C.T, dPsi_loss_q*kappa*rho)/R
     dPsi_loss_v = -E_tr_gT_g_response_e*dM + E_tr_gT_g_response_g*dv - E_tr_xiT_g_response_g*droot
     dQ_hat = -2*alpha*mixed(C.T, dPsi_loss_v*kappa**2*rho)/R

@@ -17,7 +17,8 @@ def equations(given: Given) -> Given:
         0, root, a, lam,
         ["tr xi' x", "tr x' x", "nonzero", "tr x' g", "height"],
     )
-    Psi_penalty_c = E_tr_xiT_x/(2*root)
+    Psi_penalty_root = E_tr_xiT_x
+    Psi_penalty_c = root_change(root, Psi_penalty_root)
     new_m = 2*m_hat*total(Psi_penalty_c*Theta*p)/R
     new_V = 2*mixed(Delta.T, Psi_penalty_c*p)/R
     Psi_penalty_a = -E_tr_xT_x/2
@@ -45,7 +46,8 @@ def linearised(given: Given) -> Given:
         0, root, a, lam,
         ["tr xi' x", "tr x' x", "tr xi' x_response xi", "tr xi' x_response x", "tr x' x_response x"],
     )
-    Psi_penalty_c = E_tr_xiT_x/(2*root)
+    Psi_penalty_root = E_tr_xiT_x
+    Psi_penalty_c = root_change(root, Psi_penalty_root)
     m = 2*m_hat*total(Psi_penalty_c*Theta*p)/R
     V = 2*mixed(Delta.T, Psi_penalty_c*p)/R
     Psi_penalty_a = -E_tr_xT_x/2
@@ -53,7 +55,8 @@ def linearised(given: Given) -> Given:
     dc = 2*Theta*dm_hat*m_hat + mixed(Delta, dQ_hat)
     droot = root_change(root, dc)
     da = mixed(Delta, dV_hat)
-    dPsi_penalty_c = -E_tr_xiT_x*droot/(2*root**2) - E_tr_xiT_x_response_x*da/(2*root) + E_tr_xiT_x_response_xi*droot/(2*root)
+    dPsi_penalty_root = -E_tr_xiT_x_response_x*da + E_tr_xiT_x_response_xi*droot
+    dPsi_penalty_c = root_change(root, -2*Psi_penalty_c*droot + dPsi_penalty_root)
     dm = 2*dm_hat*total(Psi_penalty_c*Theta*p)/R + 2*m_hat*total(Theta*dPsi_penalty_c*p)/R
     dV = 2*mixed(Delta.T, dPsi_penalty_c*p)/R
     dPsi_penalty_a = E_tr_xT_x_response_x*da - E_tr_xiT_x_response_x*droot

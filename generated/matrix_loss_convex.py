@@ -4,7 +4,7 @@
 from operator import itemgetter
 
 from saddlemix.halves import Given
-from saddlemix.numerics.stacks import inverse, mixed, root_change, sandwich, square_root, symmetric, total, trace
+from saddlemix.numerics.stacks import mixed, root_change, sandwich, square_root, symmetric, total, trace
 
 
 def equations(given: Given) -> Given:
@@ -48,13 +48,14 @@ def linearised(given: Given) -> Given:
     q = mixed(C, Q)
     root = square_root(q)
     v = kappa*mixed(C, V)
-    [E_g, E_g_xiT, E_g_gT, E_g_response_by_g, E_g_response, E_g_response_by_xi, E_g_response_by_xiT, E_g_response_by_xi_xiT, E_g_response_by_g_xiT, E_g_response_by_gT, E_g_response_by_xi_gT, E_g_response_by_g_gT] = average(
+    [E_g, E_g_xiT, E_g_gT, E_g_response_by_g, E_g_response, E_g_response_by_xi, E_g_response_by_g_xiT, E_g_response_by_xiT, E_g_response_by_xi_xiT, E_g_response_by_gT, E_g_response_by_xi_gT, E_g_response_by_g_gT] = average(
         M, root, 1, v,
-        ["g", "g xi'", "g g'", "g_response | g", "g_response", "g_response | xi", "g_response | xi'", "g_response | xi xi'", "g_response | g xi'", "g_response | g'", "g_response | xi g'", "g_response | g g'"],
+        ["g", "g xi'", "g g'", "g_response | g", "g_response", "g_response | xi", "g_response | g xi'", "g_response | xi'", "g_response | xi xi'", "g_response | g'", "g_response | xi g'", "g_response | g g'"],
     )
     Psi_loss_M = E_g
     m_hat = -alpha*total((Psi_loss_M @ U.mT)*kappa*rho)
-    Psi_loss_q = symmetric((E_g_xiT @ inverse(root))/2)
+    Psi_loss_root = symmetric(E_g_xiT)
+    Psi_loss_q = root_change(root, Psi_loss_root)
     V_hat = 2*alpha*mixed(C.T, Psi_loss_q*kappa*rho)
     Psi_loss_v = -E_g_gT/2
     Q_hat = -2*alpha*mixed(C.T, Psi_loss_v*kappa**2*rho)
@@ -65,7 +66,8 @@ def linearised(given: Given) -> Given:
     droot = root_change(root, dq)
     dPsi_loss_M = E_g_response @ dM + sandwich(E_g_response_by_xi, droot) - sandwich(E_g_response_by_g, dv)
     dm_hat = -alpha*total((dPsi_loss_M @ U.mT)*kappa*rho)
-    dPsi_loss_q = symmetric((sandwich(E_g_response_by_xiT, dM) @ inverse(root))/2 + (sandwich(E_g_response_by_xi_xiT, droot) @ inverse(root))/2 - (E_g_xiT @ inverse(root) @ droot @ inverse(root))/2 - (sandwich(E_g_response_by_g_xiT, dv) @ inverse(root))/2)
+    dPsi_loss_root = symmetric(sandwich(E_g_response_by_xiT, dM) + sandwich(E_g_response_by_xi_xiT, droot) - sandwich(E_g_response_by_g_xiT, dv))
+    dPsi_loss_q = root_change(root, dPsi_loss_root - (Psi_loss_q @ droot + droot @ Psi_loss_q))
     dV_hat = 2*alpha*mixed(C.T, dPsi_loss_q*kappa*rho)
     dPsi_loss_v = symmetric(sandwich(E_g_response_by_g_gT, dv) - sandwich(E_g_response_by_gT, dM) - sandwich(E_g_response_by_xi_gT, droot))
     dQ_hat = -2*alpha*mixed(C.T, dPsi_loss_v*kappa**2*rho)

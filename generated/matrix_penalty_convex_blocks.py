@@ -4,7 +4,7 @@
 from operator import itemgetter
 
 from saddlemix.halves import Given
-from saddlemix.numerics.stacks import inverse, mixed, root_change, sandwich, square_root, symmetric, total, trace
+from saddlemix.numerics.stacks import mixed, root_change, sandwich, square_root, symmetric, total, trace
 
 
 def equations(given: Given) -> Given:
@@ -17,7 +17,8 @@ def equations(given: Given) -> Given:
         0, root, a, lam,
         ["x xi'", "x x'", "nonzero", "tr x' g", "height"],
     )
-    Psi_penalty_c = symmetric((E_x_xiT @ inverse(root))/2)
+    Psi_penalty_root = symmetric(E_x_xiT)
+    Psi_penalty_c = root_change(root, Psi_penalty_root)
     new_m = 2*total((Psi_penalty_c @ m_hat @ Theta)*p)
     new_V = 2*mixed(Delta.T, Psi_penalty_c*p)
     Psi_penalty_a = -E_x_xT/2
@@ -41,11 +42,12 @@ def linearised(given: Given) -> Given:
     c = m_hat @ Theta @ m_hat.mT + mixed(Delta, Q_hat)
     root = square_root(c)
     a = mixed(Delta, V_hat)
-    [E_x_xiT, E_x_xT, E_x_response_by_xi_xiT, E_x_response_by_x_xiT, E_x_response_by_xi_xT, E_x_response_by_x_xT] = average(
+    [E_x_xiT, E_x_xT, E_x_response_by_x_xiT, E_x_response_by_xi_xiT, E_x_response_by_xi_xT, E_x_response_by_x_xT] = average(
         0, root, a, lam,
-        ["x xi'", "x x'", "x_response | xi xi'", "x_response | x xi'", "x_response | xi x'", "x_response | x x'"],
+        ["x xi'", "x x'", "x_response | x xi'", "x_response | xi xi'", "x_response | xi x'", "x_response | x x'"],
     )
-    Psi_penalty_c = symmetric((E_x_xiT @ inverse(root))/2)
+    Psi_penalty_root = symmetric(E_x_xiT)
+    Psi_penalty_c = root_change(root, Psi_penalty_root)
     m = 2*total((Psi_penalty_c @ m_hat @ Theta)*p)
     V = 2*mixed(Delta.T, Psi_penalty_c*p)
     Psi_penalty_a = -E_x_xT/2
@@ -53,7 +55,8 @@ def linearised(given: Given) -> Given:
     dc = dm_hat @ Theta @ m_hat.mT + m_hat @ Theta @ dm_hat.mT + mixed(Delta, dQ_hat)
     droot = root_change(root, dc)
     da = mixed(Delta, dV_hat)
-    dPsi_penalty_c = symmetric((sandwich(E_x_response_by_xi_xiT, droot) @ inverse(root))/2 - (E_x_xiT @ inverse(root) @ droot @ inverse(root))/2 - (sandwich(E_x_response_by_x_xiT, da) @ inverse(root))/2)
+    dPsi_penalty_root = symmetric(sandwich(E_x_response_by_xi_xiT, droot) - sandwich(E_x_response_by_x_xiT, da))
+    dPsi_penalty_c = root_change(root, dPsi_penalty_root - (Psi_penalty_c @ droot + droot @ Psi_penalty_c))
     dm = 2*(total((Psi_penalty_c @ dm_hat @ Theta)*p) + total((dPsi_penalty_c @ m_hat @ Theta)*p))
     dV = 2*mixed(Delta.T, dPsi_penalty_c*p)
     dPsi_penalty_a = symmetric(sandwich(E_x_response_by_x_xT, da) - sandwich(E_x_response_by_xi_xT, droot))

@@ -4,7 +4,7 @@
 from operator import itemgetter
 
 from saddlemix.halves import Given
-from saddlemix.numerics.stacks import inverse, mixed, root_change, sandwich, square_root, symmetric, total, trace
+from saddlemix.numerics.stacks import mixed, root_change, sandwich, square_root, symmetric, total, trace
 
 
 def equations(given: Given) -> Given:
@@ -20,7 +20,8 @@ def equations(given: Given) -> Given:
     )
     Psi_penalty_u = E_x
     new_m = total((Psi_penalty_u @ mu.mT)*p)
-    Psi_penalty_c = symmetric((E_x_xiT @ inverse(root))/2)
+    Psi_penalty_root = symmetric(E_x_xiT)
+    Psi_penalty_c = root_change(root, Psi_penalty_root)
     new_V = 2*mixed(Delta.T, Psi_penalty_c*p)
     Psi_penalty_a = -E_x_xT/2
     new_Q = -2*mixed(Delta.T, Psi_penalty_a*p)
@@ -44,13 +45,14 @@ def linearised(given: Given) -> Given:
     c = mixed(Delta, Q_hat)
     root = square_root(c)
     a = mixed(Delta, V_hat)
-    [E_x, E_x_xiT, E_x_xT, E_x_response_by_x, E_x_response, E_x_response_by_xi, E_x_response_by_xiT, E_x_response_by_xi_xiT, E_x_response_by_x_xiT, E_x_response_by_xT, E_x_response_by_xi_xT, E_x_response_by_x_xT] = average(
+    [E_x, E_x_xiT, E_x_xT, E_x_response_by_x, E_x_response, E_x_response_by_xi, E_x_response_by_x_xiT, E_x_response_by_xiT, E_x_response_by_xi_xiT, E_x_response_by_xT, E_x_response_by_xi_xT, E_x_response_by_x_xT] = average(
         u, root, a, lam,
-        ["x", "x xi'", "x x'", "x_response | x", "x_response", "x_response | xi", "x_response | xi'", "x_response | xi xi'", "x_response | x xi'", "x_response | x'", "x_response | xi x'", "x_response | x x'"],
+        ["x", "x xi'", "x x'", "x_response | x", "x_response", "x_response | xi", "x_response | x xi'", "x_response | xi'", "x_response | xi xi'", "x_response | x'", "x_response | xi x'", "x_response | x x'"],
     )
     Psi_penalty_u = E_x
     m = total((Psi_penalty_u @ mu.mT)*p)
-    Psi_penalty_c = symmetric((E_x_xiT @ inverse(root))/2)
+    Psi_penalty_root = symmetric(E_x_xiT)
+    Psi_penalty_c = root_change(root, Psi_penalty_root)
     V = 2*mixed(Delta.T, Psi_penalty_c*p)
     Psi_penalty_a = -E_x_xT/2
     Q = -2*mixed(Delta.T, Psi_penalty_a*p)
@@ -60,7 +62,8 @@ def linearised(given: Given) -> Given:
     droot = root_change(root, dc)
     dPsi_penalty_u = E_x_response @ du + sandwich(E_x_response_by_xi, droot) - sandwich(E_x_response_by_x, da)
     dm = total((dPsi_penalty_u @ mu.mT)*p)
-    dPsi_penalty_c = symmetric((sandwich(E_x_response_by_xiT, du) @ inverse(root))/2 + (sandwich(E_x_response_by_xi_xiT, droot) @ inverse(root))/2 - (E_x_xiT @ inverse(root) @ droot @ inverse(root))/2 - (sandwich(E_x_response_by_x_xiT, da) @ inverse(root))/2)
+    dPsi_penalty_root = symmetric(sandwich(E_x_response_by_xiT, du) + sandwich(E_x_response_by_xi_xiT, droot) - sandwich(E_x_response_by_x_xiT, da))
+    dPsi_penalty_c = root_change(root, dPsi_penalty_root - (Psi_penalty_c @ droot + droot @ Psi_penalty_c))
     dV = 2*mixed(Delta.T, dPsi_penalty_c*p)
     dPsi_penalty_a = symmetric(sandwich(E_x_response_by_x_xT, da) - sandwich(E_x_response_by_xT, du) - sandwich(E_x_response_by_xi_xT, droot))
     dQ = -2*mixed(Delta.T, dPsi_penalty_a*p)

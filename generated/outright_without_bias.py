@@ -11,6 +11,8 @@ def solution(given: Given) -> Given:
     Delta, Theta, U, alpha, lam, rho, wrong, y = itemgetter("Delta", "Theta", "U", "alpha", "lam", "rho", "wrong", "y")(given)
 
     V = positive_root(lam, Delta*(alpha - 1) + lam, -Delta)
+    T_1 = total((y @ U.mT)*rho)
+    T_2 = total((U @ U.mT)*rho)
     v = V
     loss_response = 1/(v + 1)
     Psi_loss_q = loss_response/2
@@ -18,7 +20,7 @@ def solution(given: Given) -> Given:
     a = Delta*V_hat
     penalty_response = 1/(a + lam)
     Psi_penalty_c = penalty_response/2
-    m = 2*(total((y @ U.mT)*rho) @ Theta @ inverse(shifted(2*(total((U @ U.mT)*rho) @ Theta)*Psi_penalty_c*alpha*loss_response, 1)))*Psi_penalty_c*alpha*loss_response
+    m = 2*(T_1 @ Theta @ inverse(shifted(2*(T_2 @ Theta)*Psi_penalty_c*alpha*loss_response, 1)))*Psi_penalty_c*alpha*loss_response
     M = m @ U
     loss_slope = (M - y)*loss_response
     Psi_loss_M = loss_slope

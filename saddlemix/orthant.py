@@ -17,7 +17,7 @@ MAX_EXACT_RIVALS = 6
 SOBOL_POINTS = 2**15
 
 
-def pick_probability(mean: ArrayLike, covariance: ArrayLike, choice: ArrayLike) -> Array:
+def pick_probability(mean: ArrayLike, covariance: ArrayLike, choice: ArrayLike, exact_rivals: int = MAX_EXACT_RIVALS) -> Array:
     """P(score `choice` is the largest), for scores drawn from N(mean, covariance).
 
     `mean` (…, L), `covariance` (…, L, L) and the integers `choice` (…) broadcast over their leading axes.
@@ -25,6 +25,7 @@ def pick_probability(mean: ArrayLike, covariance: ArrayLike, choice: ArrayLike) 
 
     The absolute error is under 1e-8 for L ≤ 7, and for any L if the scores are independent up to a common
     shift, as exchangeable ones are. Otherwise fixed Sobol points give 1e-5 to 1e-4.
+    A lower `exact_rivals` turns to those sooner, which is much quicker at L = 6 and 7.
     """
     means, covariances = np.asarray(mean, dtype=float), np.asarray(covariance, dtype=float)
     size = means.shape[-1]
@@ -43,7 +44,7 @@ def pick_probability(mean: ArrayLike, covariance: ArrayLike, choice: ArrayLike) 
         if size <= 3:
             result[at] = _plackett(limits, correlation) / (1 + ties)
         else:
-            result[at] = np.array(list(map(_orthant, limits, correlation))) / (1 + ties)
+            result[at] = np.array([_orthant(*one, exact_rivals) for one in zip(limits, correlation, strict=True)]) / (1 + ties)
     return result.clip(0, 1).reshape(shape)
 
 
@@ -67,7 +68,7 @@ def _standardised_leads(mean: Array, covariance: Array, choice: Array) -> tuple[
     return limits.clip(-CERTAIN, CERTAIN), correlation, tied.sum(1)
 
 
-def _orthant(limits: Array, correlation: Array) -> float:
+def _orthant(limits: Array, correlation: Array, exact_rivals: int) -> float:
     """One orthant of three or more dimensions, by the best method that applies."""
     # With one common factor, correlation[i, j] = loading[i]·loading[j].
     first, second, third = correlation[0, 1], correlation[0, 2], correlation[1, 2]
@@ -78,7 +79,7 @@ def _orthant(limits: Array, correlation: Array) -> float:
         np.fill_diagonal(misfit, 0)
         if np.abs(misfit).max() < 1e-9 and np.abs(loadings).max() < 0.9999:
             return _one_factor(limits, loadings)
-    if len(limits) <= MAX_EXACT_RIVALS:
+    if len(limits) <= exact_rivals:
         return float(_plackett(limits, correlation, 160 if len(limits) <= 4 else 64))
     return _genz(limits, correlation)
 

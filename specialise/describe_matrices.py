@@ -18,7 +18,7 @@ from saddlemix.derive.matrices import (
     substituted,
     summed,
 )
-from saddlemix.derive.matrix_envelope import Steps, derivative_symbol, square_root
+from saddlemix.derive.matrix_envelope import Steps, derivative_symbol, replaced, square_root
 from saddlemix.derive.matrix_stationarity import MatrixHalf
 from saddlemix.derive.outright import positive_root
 from saddlemix.derive.terms import FreeEnergy
@@ -50,8 +50,9 @@ _LETTERS = {
 }
 _SAMPLED = {
     "loss": "The loss has the gradient $g$ = softmax($h$) - $y$ and the Hessian $H$ at $h$.",
-    "penalty": "The penalty has the subgradient $s$ at the weights $w$.",
+    "penalty": "The penalty has the subgradient $s$ at the weights $w$, and $S$ is their response to the field.",
 }
+_WHOLE = {Total(spec.rho, k): sp.S.One, Total(structures.p, j): sp.S.One}
 _ERRORS = (
     "wrong(mean, covariance) is the chance that such Gaussian scores miss the label.",
     "The test error is the mean of $error$ over the test set's clusters.",
@@ -85,14 +86,14 @@ def equations_of(problem: Problem) -> Equations:
 
     penalty = f"{problem.penalty.name} penalty" if problem.penalty.name else "a typed penalty"
     title = f"{problem.loss.name} loss with {penalty}, {problem.outputs}{' exchangeable' * exchangeable} classes"
-    energies, equations, definitions, observables = zip(*parts, strict=True)
+    energies, *sections = zip(*parts, strict=True)
+    equations, definitions, observables = (_equalities([*loss, *penalty]) for loss, penalty in sections)
     return Equations(
         title.capitalize().replace("_", " "),
-        *_equalities([(entry("f"), sum(energies))]),
-        *(
-            _equalities([pair for pairs in section for pair in pairs])
-            for section in (equations, definitions, observables)
-        ),
+        _equalities([(entry("f"), sum(energies))])[0],
+        equations,
+        definitions,
+        observables,
         python=python,
         notes=(*notes, *_ERRORS),
         values=values,
@@ -109,9 +110,10 @@ def solved_equations(problem: Problem) -> Equations:
     energy = shown.pop(entry("free_energy"))
     shown.pop(Matrix("b_condition"), None)
     sections = [
-        [(symbol, value) for symbol, value in shown.items() if wanted(name_of(symbol))]
+        [(s, value if s in solution else expanded(value)) for s, value in shown.items() if wanted(name_of(s))]
         for wanted in (unknowns.__contains__, lambda name: name not in unknowns | observed, observed.__contains__)
     ]
+    equations, definitions, observables = map(_equalities, sections)
     notes = (
         "Cluster $k$ has the weight $rho$, the target $y$, and the loadings $U$ on a basis of the means.",
         "That basis has the Gram matrix $Theta$, and the variance is $Delta$.",
@@ -120,8 +122,10 @@ def solved_equations(problem: Problem) -> Equations:
     )
     return Equations(
         "Square loss with ridge penalty, solved outright",
-        *_equalities([(entry("f"), energy)]),
-        *map(_equalities, sections),
+        _equalities([(entry("f"), energy)])[0],
+        equations,
+        definitions,
+        observables,
         python=lambda: outright_source(spec.FREE_ENERGY, problem.fit_bias),
         notes=notes,
         values=_arrays(outright_data(problem)[0]) | {"R": np.array(problem.outputs)},
@@ -230,7 +234,7 @@ def _inlined(steps: Steps, halves: list[MatrixHalf], letters: Mapping[str, str])
         if node in in_place:
             return substituted(in_place[node], rule)
         if isinstance(node, Total):
-            return summed(expanded(substituted(node.body, rule)), node.index)
+            return replaced(summed(expanded(substituted(node.body, rule)), node.index), _WHOLE)
         if isinstance(node, positive_root):
             return node.textbook()
         if isinstance(node, square_root):

@@ -66,6 +66,8 @@ def half_source(energy: FreeEnergy, role: Role, function: str | None, structure:
     results, setting = list(half.equations), half.means.setting
     # The free energy is wanted at the order parameters that were given, not at those that come back.
     observed = {symbol: value for symbol, value in half.steps.items() if symbol not in half.equations}
+    if role == "penalty":  # it may have kinks, where a mean response would jump from one step to the next
+        observed |= half.means.linearised
     new = {sp.Symbol(f"new_{name_of(symbol)}"): value for symbol, value in half.equations.items()}
     functions = [
         function_source("equations", observed | new, [*new, *whole], setting),
@@ -75,7 +77,7 @@ def half_source(energy: FreeEnergy, role: Role, function: str | None, structure:
     what = f"the {function} {role}" if function else f"any convex {role}"
     where = "exchangeable classes" if structure == "exchangeable" else "many outputs"
     kind = f", on a mixture of kind {structure}" if role == "penalty" and structure != "exchangeable" else ""
-    return _module(f"The equations of {what} for {where}{kind}. dX is the differential of X.", functions)
+    return module_text(f"The equations of {what} for {where}{kind}. dX is the differential of X.", functions)
 
 
 def solved_outright(energy: FreeEnergy, fit_bias: bool) -> tuple[MatrixHalf, MatrixHalf, Steps, Steps]:
@@ -94,7 +96,7 @@ def outright_source(energy: FreeEnergy, fit_bias: bool) -> str:
         function_source("site_observables", steps, at_sites),
     ]
     bias = "with" if fit_bias else "without"
-    return _module(f"The square loss with ridge and Σ = ΔI, {bias} a bias, solved outright.", functions)
+    return module_text(f"The square loss with ridge and Σ = ΔI, {bias} a bias, solved outright.", functions)
 
 
 def graph_source(graph: Graph) -> str:
@@ -109,7 +111,7 @@ def graph_source(graph: Graph) -> str:
         functions = f"lambda x: {python(piece.value)}, lambda x: ({python(rate)}, {python(slope(rate))})"
         lines.append(f"    Segment({ends}, {functions}, straight={piece.is_straight}),")
     body = "def segments(params: Given) -> tuple[Segment, ...]:\n" + indent("\n".join([*lines, ")"]), "    ")
-    return _module("A penalty's pieces, from left to right, for its proximal with many outputs.", [body])
+    return module_text("A penalty's pieces, from left to right, for its proximal with many outputs.", [body])
 
 
 def derived_graph(formula: Formula) -> GraphModule:
@@ -126,7 +128,7 @@ def _by_site(observables: Steps) -> tuple[list[sp.Expr], list[sp.Expr]]:
     return [s for s in observables if not indices_of(s)], [s for s in observables if indices_of(s)]
 
 
-def _module(title: str, functions: list[str]) -> str:
+def module_text(title: str, functions: list[str]) -> str:
     body = "\n\n\n".join(functions)
     used = set(re.findall(r"\w+", re.sub(r"params\[.*\]", "", body)))
     groups: dict[str, list[str]] = {}

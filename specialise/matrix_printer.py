@@ -20,7 +20,16 @@ from saddlemix.derive.matrices import (
 from saddlemix.derive.matrix_envelope import RANDOM, Average, Expect, Steps, mentions
 from saddlemix.specialise.printer import Code, python
 
-HELPERS = ("inverse", "mixed", "positive_root", "root_change", "sandwich", "shifted", "square_root", "symmetric")
+HELPERS: tuple[str, ...] = (
+    "inverse",
+    "mixed",
+    "positive_root",
+    "root_change",
+    "sandwich",
+    "shifted",
+    "square_root",
+    "symmetric",
+)
 HELPERS += ("total", "trace")
 
 

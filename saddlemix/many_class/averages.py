@@ -42,7 +42,8 @@ class Deflated(NamedTuple):
 
     def trace(self) -> Array:
         total = _summed(self.d)
-        return self.identity * (self.d.shape[1] - 1) + self.factor * (total - _summed(self.d**2) / (total + 1e-300))
+        deflated: Array = total - _summed(self.d**2) / (total + 1e-300)
+        return self.identity * (self.d.shape[1] - 1) + self.factor * deflated
 
 
 class Sampler(ABC):

@@ -7,9 +7,10 @@ import numpy as np
 
 from saddlemix.arrays import Array, Indices
 from saddlemix.many_class.modules import OutrightModule, generated, outright_name
-from saddlemix.many_class.samplers import wrong_pick
+from saddlemix.many_class.samplers import PICK_ERROR, wrong_pick
 from saddlemix.many_class.setups import is_exchangeable, simplest_moments, training_data
 from saddlemix.moments import BlockMoments, DenseMoments
+from saddlemix.orthant import MAX_EXACT_RIVALS
 from saddlemix.problem import Problem
 from saddlemix.reduction import reduced
 from saddlemix.solution import OBSERVABLES, Solution
@@ -21,7 +22,8 @@ def is_outright(problem: Problem) -> bool:
     """Whether the equations have a closed solution: the square loss, ridge, Σ = ΔI and no class weights."""
     moments, weights = problem.mixture.moments, problem.class_weights
     return bool(
-        (problem.loss.name, problem.penalty.name) == ("square", "ridge")
+        [formula.name for formula in (*problem.losses, problem.penalty)] == ["square", "ridge"]
+        and not (problem.loss.variant or problem.penalty.variant)
         and not isinstance(moments, DenseMoments)
         and np.ptp(moments.variances) == np.ptp(problem.mixture.scales.values) == 0
         and (weights is None or (weights == 1).all())
@@ -47,8 +49,8 @@ def solve_outright(problem: Problem, alpha: Array, lam: Array) -> Solution:
     data, loadings = outright_data(problem)
     scores = np.array([[-1.0], [1.0]]) if outputs == 1 else np.eye(outputs)
     # One of exchangeable clusters stands for all.
-    alike = not mixture.label_noise and is_exchangeable(problem, simplest_moments(problem))
-    tested = slice(1 if alike else None)
+    exchangeable = is_exchangeable(problem, simplest_moments(problem))
+    tested = slice(1 if exchangeable and not mixture.label_noise else None)
     data["wrong"] = _wrong_at(tested, problem.training.class_index, scores)
     tests = {"U": loadings[..., None], "wrong": _wrong_at(tested, mixture.class_index, scores)}
     scale, width = mixture.scales.values[0], max(_CHUNK_VALUES // (len(data["rho"]) * outputs**2), 1)
@@ -68,6 +70,7 @@ def solve_outright(problem: Problem, alpha: Array, lam: Array) -> Solution:
             "V": found["V"] * np.eye(outputs) / scale,
         }
         values["bias"] = found["b"][:, 0, :, 0] if problem.fit_bias else np.zeros((len(points), outputs))
+        values["accuracy"] = np.full(len(points), PICK_ERROR * (outputs - 1 > MAX_EXACT_RIVALS and not exchangeable))
         known = np.isfinite(sum(values[name] for name in OBSERVABLES))
         solution.fill(points[known], {name: value[known] for name, value in values.items()})
     return solution

@@ -12,8 +12,8 @@ from saddlemix.numerics.newton import find_roots
 from saddlemix.solution import OBSERVABLES
 
 DEFAULT_ACCURACY = 1e-4
-_CHEAP = 100_000  # the cost of a level up to which every observable is held to the default, not just the test error
-_MOST_STEPS = 12
+_CHEAP = 30_000  # the cost of a level up to which every observable is held to the default, not just the test error
+_MOST_JACOBIANS = 6
 _BASES = 3  # a quadrature can be too coarse to have a root at all
 
 
@@ -80,14 +80,15 @@ def _polished(
     """The root at this level and its observables. The Jacobian comes from a cheaper level while that serves."""
     unknowns, values = start.copy(), np.full((len(points), len(OBSERVABLES)), np.nan)
     rows = np.arange(len(points))
-    for coarser in (max(min(level - 1, 2), 0), level, level):
+    for coarser, steps in [(max(min(level - 1, 2), 0), 4), *[(level, 2)] * _MOST_JACOBIANS]:
         correct, own = system.corrector(unknowns[rows], points[rows], coarser), np.arange(len(rows))
-        for _ in range(_MOST_STEPS // 3):
+        for _ in range(steps):
             step, unknowns[rows], found = correct(unknowns[rows], own, level)
             settled = np.abs(step).max(axis=1) < tolerance
             for column, name in enumerate(OBSERVABLES[1:], start=1):
                 values[rows[settled], column] = np.broadcast_to(np.ravel(found[name]), len(rows))[settled]
-            rows, own = rows[~settled], own[~settled]
+            going = ~settled & np.isfinite(step).all(axis=1)
+            rows, own = rows[going], own[going]
             if not rows.size:
                 break
         if not rows.size:

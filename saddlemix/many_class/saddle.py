@@ -49,6 +49,7 @@ class GeneratedHalf:
     data: Given  # all inputs but the variables, alpha and lam
     sites: int
     sampler: Sampler | None = None
+    floor: float = 0.0  # under the Q and V that it gives, which keeps their logarithms finite where W vanishes
 
     @property
     def finest_level(self) -> int:
@@ -60,10 +61,16 @@ class GeneratedHalf:
         return self.sites * self.sampler.dimension * cubature.node_count(self.sampler.dimension, level)
 
     def equations(self, given: Given, level: int) -> Given:
-        return self.module.equations(self._inputs(given, level))
+        return self._floored(self.module.equations(self._inputs(given, level)), "new_Q", "new_V")
 
     def linearised(self, given: Given, level: int) -> Given:
-        return self.module.linearised(self._inputs(given, level))
+        return self._floored(self.module.linearised(self._inputs(given, level)), "Q", "V")
+
+    def _floored(self, results: Given, *names: str) -> Given:
+        def raised(values: Array) -> Array:
+            return np.maximum(values, 0) + self.floor  # a sample of a far tail need not be positive definite
+
+        return {**results, **{name: spectral(raised, results[name]) for name in names if self.floor}}
 
     def _inputs(self, given: Given, level: int) -> Given:
         return {**self.data, **given, "average": self.sampler and Average(self.sampler, level)}
@@ -146,7 +153,7 @@ class Chart:
         return step, change
 
 
-@dataclass(frozen=True)
+@dataclass
 class MatrixSaddle:
     """The saddle-point equations at many points. `find_roots` sees the one quadrature of level `base`."""
 
@@ -184,6 +191,7 @@ class MatrixSaddle:
             if self.layout.bias:
                 residual["b"] = -compliance[rows] @ forces["new_b_condition"]
             step = (solver[rows] @ self.layout.joined(residual)[..., None])[..., 0]
+            step /= np.maximum(np.abs(step).max(axis=1, keepdims=True), 1)
             energy = forces["free_energy"] + answer["free_energy"]
             return Evaluation(step, chart.moved(step), {**forces, **answer, "free_energy": energy})
 
@@ -220,7 +228,7 @@ def _new(results: Given) -> dict[str, Array]:
 
 
 def _spread(Q: Array) -> Array:
-    return np.sqrt(total(trace(Q)) / Q.shape[-1])
+    return np.asarray(np.sqrt(total(trace(Q)) / Q.shape[-1]))
 
 
 def _padded(stack: Array) -> Array:

@@ -10,15 +10,21 @@ from saddlemix.numerics import cubature, softmax
 from saddlemix.numerics.proximal import Separable
 from saddlemix.numerics.special import sigmoid
 from saddlemix.numerics.stacks import inverse, solve_at_nodes, trace
-from saddlemix.orthant import pick_probability
+from saddlemix.orthant import MAX_EXACT_RIVALS, pick_probability
+
+# A strong lasso makes Q exponentially small. Below this, W changes no error by more than its square root.
+VANISHING = 1e-14
+# Beside a sampled loss, exact chances are not worth their cost with more rivals than this.
+QUICK_RIVALS = 4
+PICK_ERROR = 3e-5  # of a mean over clusters of the chances that are not exact
 
 
-def wrong_pick(labels: Indices, basis: Array) -> Callable[[Array, Array], Array]:
+def wrong_pick(labels: Indices, basis: Array, exact_rivals: int = MAX_EXACT_RIVALS) -> Callable[[Array, Array], Array]:
     """The chance at each site that the scores basis·N(mean, covariance) miss its label."""
 
     def wrong(mean: Array, covariance: Array) -> Array:
         spread = covariance * (basis @ basis.T) if covariance.shape[-1] == 1 else basis @ covariance @ basis.T
-        return 1 - pick_probability((basis @ mean)[..., 0], spread, labels)[..., None, None]
+        return 1 - pick_probability((basis @ mean)[..., 0], spread, labels, exact_rivals)[..., None, None]
 
     return wrong
 
@@ -57,7 +63,7 @@ class CrossEntropy(Sampler):
         def wrong() -> Array:
             centre = self.to_leads @ field.mean - _pull(self.to_leads @ field.g_weight @ self.to_leads.mT)
             root, label_first = self.to_leads @ field.root, np.eye(self.dimension + 1)[:, 1:]
-            return wrong_pick(0 * self.labels, label_first)(centre, root @ root.mT)
+            return wrong_pick(0 * self.labels, label_first, QUICK_RIVALS)(centre, root @ root.mT)
 
         return {"wrong": wrong}
 
@@ -79,7 +85,7 @@ def _extra_errors(z: Array, centre: Array, spread: Array, width: Array) -> Array
 
 
 def _deviation(root: Array) -> Array:
-    return np.sqrt(trace(root @ root.mT) / root.shape[-1])
+    return np.asarray(np.sqrt(trace(root @ root.mT) / root.shape[-1]))
 
 
 class ExchangeableCrossEntropy(Sampler):
@@ -113,23 +119,26 @@ class Penalty(Sampler):
 
     def __init__(self, function: Separable, basis: Array) -> None:
         self.function, self.basis, self.dimension = function, basis, basis.shape[1]
+        # Residuals nearly sum to zero, so the field's sum hardly varies. Noise along it would swamp the response.
+        self.sees_sum = self.dimension == len(basis)
         # The fields, in units of λ, within which a weight stays at 0.
         left = [segment.upper_slope for segment in function.segments if segment.upper == 0]
         right = [segment.lower_slope for segment in function.segments if segment.lower == 0]
         self.threshold = max(min([-slope for slope in left] + right, default=0), 0)
 
     def rule(self, level: int) -> cubature.Rule:
-        return cubature.normal_rule(self.dimension, level)
+        rule = cubature.normal_rule(self.dimension, level)
+        return cubature.mirrored(rule) if self.sees_sum else rule
 
     def turns(self, sites: int, level: int) -> Array | None:
-        return cubature.rotations(sites, self.dimension, level)
+        return cubature.rotations(sites, self.dimension, level, np.ones((self.dimension, 1)) if self.sees_sum else None)
 
     def stretch(self, field: Field) -> Array | None:
         if not self.threshold:
             return None
         gap = np.maximum(self.threshold * field.g_weight - np.abs(field.mean).sum(axis=1, keepdims=True), 0)
         variance = trace(field.root @ field.root) / field.root.shape[-1]
-        return np.asarray(np.sqrt(1 + np.maximum(gap**2 / variance - 4, 0) / self.dimension))
+        return np.asarray(np.sqrt(1 + np.clip(gap**2 / variance - 4, 0, -2 * np.log(VANISHING)) / self.dimension))
 
     def optimum(self, field: Array, weights: Field, sites: Indices, blur: float) -> Nodes:
         basis, lam = self.basis, weights.g_weight
@@ -140,12 +149,12 @@ class Penalty(Sampler):
         x = basis.T @ w
         slopes = {"g": (field - weights.x_weight @ x) / lam}
         return (
-            self._observed(w) | slopes | {"x": x, "x_response": response.reshape(len(w), self.dimension, *x.shape[1:])}
+            self.observed(w) | slopes | {"x": x, "x_response": response.reshape(len(w), self.dimension, *x.shape[1:])}
         )
 
-    def _observed(self, w: Array) -> Nodes:
+    def observed(self, w: Array) -> Nodes:
         count = np.count_nonzero(w, axis=1, keepdims=True)
-        if self.threshold and self.dimension < w.shape[1]:
+        if self.threshold and not self.sees_sum:
             # Where a common shift costs nothing the minimiser is not unique. Count the sparsest one.
             local = self.function.near(w)
             count -= (local.free & (local.curvature == 0)).all(axis=1, keepdims=True)
@@ -164,4 +173,4 @@ class ExchangeablePenalty(Penalty):
         w = self.function.centred(field, a, lam)
         x = w - w.mean(axis=1, keepdims=True)
         response = Deflated(self.function.stiffness(w, a, lam), 1 / a, -1 / a)
-        return self._observed(w) | {"x": x, "g": (field - a * x) / lam, "x_response": response}
+        return self.observed(w) | {"x": x, "g": (field - a * x) / lam, "x_response": response}

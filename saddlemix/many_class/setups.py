@@ -17,6 +17,7 @@ from saddlemix.moments import BlockMoments, DenseMoments, DiagonalMoments
 from saddlemix.numerics.cubature import sum_zero_basis
 from saddlemix.numerics.proximal import Separable
 from saddlemix.numerics.stacks import mixed
+from saddlemix.orthant import MAX_EXACT_RIVALS
 from saddlemix.problem import Problem
 from saddlemix.reduction import LEAST_VARIANCE, Reduction, reduced
 
@@ -30,11 +31,14 @@ class Setup:
     layout: Layout
     errors: Callable[[Given], tuple[Array, Array]]  # the test error and the class errors
     overlaps: Callable[[Given], Given]  # m, Q, V and bias, as a `Solution` has them
+    least_error: float = 0.0  # in `errors`, which no quadrature of the halves can lower
 
 
 def setup_of(problem: Problem) -> Setup:
     moments = simplest_moments(problem)
-    return _exchangeable(problem, moments) if uses_exchangeable(problem, moments) else _general(problem, moments)
+    if uses_exchangeable(problem, moments):
+        return exchangeable_setup(problem, moments)
+    return general_setup(problem, reduced(moments))
 
 
 def simplest_moments(problem: Problem) -> BlockMoments | DiagonalMoments:
@@ -92,17 +96,18 @@ def coordinate_data(reduction: Reduction) -> dict[str, Any]:
     return {name: shapes.get(name, np.asarray)(value) for name, value in reduction.coordinates.items()}
 
 
-def _general(problem: Problem, moments: BlockMoments | DiagonalMoments) -> Setup:
-    reduction, basis, mixture = reduced(moments), output_basis(problem), problem.mixture
+def general_setup(problem: Problem, reduction: Reduction) -> Setup:
+    basis, mixture = output_basis(problem), problem.mixture
     labels, scales = problem.training.class_index, mixture.scales.values
     module = generated(half_name("loss", quadratic_name(problem.loss), reduction.structure))
     data = training_data(problem, reduction) | {"wrong": samplers.wrong_pick(labels, basis)}
     sampler = None if quadratic_name(problem.loss) else samplers.CrossEntropy(labels, basis)
+    exact_rivals = samplers.QUICK_RIVALS if sampler else MAX_EXACT_RIVALS
     clusters = np.arange(len(mixture.weights)).repeat(len(scales))
     tests = {
         "U": reduction.U[clusters, :, None],
         "C": _scaled(reduction.C[clusters], np.resize(scales, len(clusters))),
-        "wrong": samplers.wrong_pick(mixture.class_index[clusters], basis),
+        "wrong": samplers.wrong_pick(mixture.class_index[clusters], basis, exact_rivals),
     }
 
     def errors(at: Given) -> tuple[Array, Array]:
@@ -119,6 +124,7 @@ def _general(problem: Problem, moments: BlockMoments | DiagonalMoments) -> Setup
         Layout(basis.shape[1], reduction.U.shape[1], reduction.C.shape[1], problem.fit_bias),
         errors,
         overlaps,
+        samplers.PICK_ERROR * (problem.outputs - 1 > exact_rivals),
     )
 
 
@@ -148,7 +154,7 @@ def exchangeable_data(problem: Problem, moments: BlockMoments) -> tuple[dict[str
     return loss, penalty, labels
 
 
-def _exchangeable(problem: Problem, moments: Any) -> Setup:
+def exchangeable_setup(problem: Problem, moments: Any) -> Setup:
     size, scales, quadratic = problem.outputs, problem.mixture.scales.values, quadratic_name(problem.loss)
     data, coordinates, labels = exchangeable_data(problem, moments)
     module, identity = generated(half_name("loss", quadratic, "exchangeable")), np.eye(size)
@@ -182,7 +188,8 @@ def _penalty(formula: Formula, structure: str, data: Given, kind: type[samplers.
     half = GeneratedHalf(generated(half_name("penalty", quadratic_name(formula), structure)), data, len(data["p"]))
     if quadratic_name(formula):
         return half
-    return replace(half, sampler=kind(Separable(graph_module(formula).segments(formula.params)), basis))
+    sampler = kind(Separable(graph_module(formula).segments(formula.params)), basis)
+    return replace(half, sampler=sampler, floor=samplers.VANISHING if sampler.threshold else 0)
 
 
 def _numbers(values: Array) -> Array:

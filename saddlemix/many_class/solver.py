@@ -36,18 +36,21 @@ class Backend:
 def solve(problem: Problem, alpha: Array, lam: Array, *, accuracy: float | None = None) -> Solution:
     """The solution at flat arrays of points, with NaN at any that failed or missed `accuracy`."""
     if is_outright(problem):
-        return solve_outright(problem, alpha, lam)
+        solution = solve_outright(problem, alpha, lam)
+        _check_reach(accuracy, solution.accuracy.max())
+        return solution
     return solve_setup(problem, setup_of(problem), alpha, lam, accuracy)
 
 
 def solve_setup(problem: Problem, setup: Setup, alpha: Array, lam: Array, accuracy: float | None) -> Solution:
     """The same, for any two halves."""
+    _check_reach(accuracy, setup.least_error)
     layout = setup.layout
     unknowns = int(layout.ends[-1])
     values = unknowns * max(unknowns, (setup.loss.sites + setup.penalty.sites) * layout.outputs**2)
     if values > MOST_VALUES:
         raise InputError(
-            f"The mixture is too large: {problem.outputs} classes that are not exchangeable make {unknowns:,} unknowns, "
+            f"The mixture is too large: {problem.outputs} unequal classes make {unknowns:,} unknowns, "
             f"whose Jacobian takes {values:,} numbers. The limit is {MOST_VALUES:,}. "
             "Use fewer classes, or fewer distinct variances."
         )
@@ -60,6 +63,14 @@ def solve_setup(problem: Problem, setup: Setup, alpha: Array, lam: Array, accura
             if known.any():
                 at = layout.split(found.unknowns[known])
                 numbers = dict(zip(OBSERVABLES, found.observables[known].T, strict=True))
-                extras = {"accuracy": found.accuracy[known], "class_errors": setup.errors(at)[1]}
+                extras = {
+                    "accuracy": np.maximum(found.accuracy[known], setup.least_error),
+                    "class_errors": setup.errors(at)[1],
+                }
                 solution.fill(points[known], {**numbers, **setup.overlaps(at), **extras})
     return solution
+
+
+def _check_reach(accuracy: float | None, least: float) -> None:
+    if accuracy is not None and accuracy < least:
+        raise InputError(f"accuracy cannot be below {least:g} for this many unequal classes. Ask for less.")

@@ -70,10 +70,17 @@ def exchangeable_rule(size: int, special: int, level: int) -> Rule:
     return Rule(nodes, np.full(count, 1 / count))
 
 
+def mirrored(rule: Rule) -> Rule:
+    """With each node's image across the first axis, so that whatever is odd along that axis has the mean 0."""
+    nodes = np.hstack([rule.nodes, rule.nodes])
+    nodes[0, len(rule.weights) :] *= -1
+    return Rule(nodes, np.tile(rule.weights / 2, 2))
+
+
 def rotations(count: int, dimension: int, level: int, first: Array | None = None) -> Array:
     """Seeded orthogonal matrices, so that sites make independent errors. `first` gives their first columns."""
     draws = np.random.default_rng(level).normal(size=(count, dimension, dimension))
-    if first is not None and dimension > MOST_LATTICE_DIMENSIONS:
+    if first is not None:
         draws[..., :1] = first
     return np.asarray(np.linalg.qr(draws).Q, dtype=float)
 

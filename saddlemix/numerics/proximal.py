@@ -47,10 +47,10 @@ class Separable:
         result = np.zeros_like(x)
         for segment in self.segments:
             result = np.where(x >= segment.lower, segment.value(x), result)
-        return result.sum(axis=1, keepdims=True)
+        return np.asarray(result.sum(axis=1, keepdims=True))
 
     def near(self, x: Array) -> Local:
-        local = Local(np.zeros(x.shape, dtype=bool), *np.zeros((2, *x.shape)), x.copy(), x.copy())
+        local = Local(np.zeros(x.shape, dtype=bool), np.zeros_like(x), np.zeros_like(x), x.copy(), x.copy())
         for segment in self.segments:
             inside = (x > segment.lower) & (x < segment.upper)
             for array, value in zip(local, (True, *segment.slopes(x), segment.lower, segment.upper), strict=True):
@@ -128,8 +128,8 @@ class Separable:
     def _descended(self, x: Array, field: Array, matrix: Array, lam: Array) -> Array:
         local, force = self.near(x), field - matrix @ x
         step = self.response(local, matrix, lam, (force - lam * local.slope)[:, :, None])[:, :, 0]
-        limits = (np.where(step > 0, local.upper, local.lower) - x) / step
-        step *= np.where(step == 0, 1, limits).min(axis=1, keepdims=True, initial=1)
+        room = np.where(step > 0, local.upper, local.lower) - x
+        step *= np.divide(room, step, out=np.ones_like(x), where=step != 0).min(axis=1, keepdims=True, initial=1)
         if not all(segment.straight for segment in self.segments):
             height = self.value(x)
             for _ in range(30):

@@ -3,7 +3,6 @@
 import numpy as np
 
 from saddlemix.arrays import Array
-from saddlemix.numerics.special import softplus
 from saddlemix.numerics.stacks import inverse, solve_at_nodes
 
 _MOST_STEPS = 60
@@ -16,26 +15,43 @@ def isotropic_chances(pushed: Array, v: Array) -> Array:
 
     Each v·p is Wright's omega of pushed − t, for the one t at which they sum to v. So a node costs O(entries).
     """
-    height = pushed - pushed.max(axis=1, keepdims=True) + v + np.log(v)
-    for _ in range(_MOST_STEPS):
-        rough = softplus(np.maximum(height, _UNDERFLOW))
-        omega = rough - rough * np.log1p(rough) / (2 + rough)  # Winitzki's form, good to 2%
-        mass = omega.sum(axis=1, keepdims=True)
-        step = np.log(mass / v) * mass / (omega / (1 + omega)).sum(axis=1, keepdims=True)
-        if not (np.abs(step) > 0.5).any():
-            break
-        height -= step
+    height = pushed - (pushed.max(axis=1, keepdims=True) - v - np.log(v))
+    height -= _rough_shift(height, v)
+    omega = _rough_omega(np.maximum(height, _UNDERFLOW))
     for _ in range(_MOST_STEPS):
         softness = 1 / (1 + omega)
         excess, slope = np.maximum(height, _UNDERFLOW) - omega - np.log(omega), omega * softness
         step = ((omega + slope * excess).sum(axis=1, keepdims=True) - v) / slope.sum(axis=1, keepdims=True)
         height -= step
         growth = (excess - step) * softness
-        omega *= 1 + np.maximum(growth, -0.9)
-        unsettled = (np.abs(growth) > _TOLERANCE + 1e-14 * v) & (height > _UNDERFLOW)
+        omega *= np.maximum(1 + growth, 0.1)
+        unsettled = np.abs(growth) > _TOLERANCE + 1e-14 * v
         if not unsettled.any():
             break
     return np.where(unsettled, np.nan, omega / v)
+
+
+def _rough_shift(height: Array, v: Array) -> Array:
+    """About the t at which Wright's omega of height − t sums to v. Single precision is thrice as fast, if it serves."""
+    precision = np.float32 if 1e-20 < v.min() <= v.max() < 1e5 else np.float64
+    height, v = height.astype(precision), v.astype(precision)
+    shift = np.zeros_like(height[:, :1])
+    for _ in range(_MOST_STEPS):
+        omega = _rough_omega(np.maximum(height - shift, np.minimum(np.log(v), 0) - 30))
+        mass = omega.sum(axis=1, keepdims=True)
+        step = np.log(mass / v) * mass / (omega / (1 + omega)).sum(axis=1, keepdims=True)
+        shift += step
+        if not (np.abs(step) > 0.5).any():
+            break
+    return shift
+
+
+def _rough_omega(height: Array) -> Array:
+    """Winitzki's form of Wright's omega, with a Padé approximant in its softplus. It is good to 3%."""
+    small = np.exp(-np.minimum(np.abs(height), np.maximum(-height, 30)))
+    soft = np.maximum(height, 0) + small * (6 + small) / (6 + 4 * small)
+    omega: Array = soft - soft * np.log(1 + soft) / (2 + soft)
+    return omega
 
 
 def leads(field: Array, spread: Array) -> Array:

@@ -78,7 +78,8 @@ def square_root(stack: Array) -> Array:
 def root_change(root: Array, change: Array) -> Array:
     """The change in a symmetric square root, from that in its square."""
     values, vectors = eigen(root)
-    return vectors @ ((vectors.mT @ change @ vectors) / (values + values.mT)) @ vectors.mT
+    moved: Array = vectors @ ((vectors.mT @ change @ vectors) / (values + values.mT)) @ vectors.mT
+    return moved
 
 
 def positive_root(a: Array, b: Array, c: Array) -> Array:

@@ -1,0 +1,180 @@
+"""Many classes: reference values, agreement between the paths, convergence, accuracy and refusals."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from cases import assert_meets, each, load, model_of
+
+import saddlemix as sm
+from saddlemix import many_class, two_class
+from saddlemix.many_class import refinement, setups, solver
+from saddlemix.reduction import reduced
+from saddlemix.solution import OBSERVABLES
+
+FIELDS = (*OBSERVABLES, "m", "Q", "V", "bias", "class_errors")
+GRAM = [[1.5, 0.4, -0.2], [0.4, 1.0, 0.3], [-0.2, 0.3, 0.7]]
+UNEQUAL = sm.Mixture.isotropic(GRAM, [0.3, 0.6, 1.0], weights=[0.5, 0.3, 0.2])
+ALPHA, LAM = np.array([0.5, 3.0]), np.array([0.3, 0.05])
+CASES = [c for c in load("cases") if c["mixture"]["kind"] == "isotropic" and len(c["mixture"]["gram"]) == 3]
+
+
+def assert_alike(found, expected, tolerance, names=FIELDS):
+    assert found.converged.all()
+    for name in names:
+        np.testing.assert_allclose(
+            getattr(found, name), getattr(expected, name), rtol=tolerance, atol=tolerance, err_msg=name
+        )
+
+
+def in_matrices(model):
+    """The solution from the equations that assume no symmetry."""
+    setup = setups.general_setup(model.problem, reduced(model.mixture.moments))
+    return solver.solve_setup(model.problem, setup, ALPHA, LAM, None)
+
+
+@each(CASES)
+def test_reference_values(case):
+    assert_meets(model_of(case).solve(case["alpha"], case["lam"]), case)
+
+
+def test_every_reference_case_with_three_classes_is_covered():
+    assert len(CASES) == 5
+
+
+@pytest.mark.parametrize("mixture", [sm.Mixture.opposite(0.5), sm.Mixture.opposite([2, 0.2], weights=[0.3, 0.7])])
+@pytest.mark.parametrize(("penalty", "factor"), [("ridge", 0.5), ("lasso", 1.0)])
+def test_cross_entropy_with_two_classes_is_the_logistic_loss(mixture, penalty, factor):
+    found = sm.Model(mixture, "cross_entropy", penalty).solve(ALPHA, LAM)
+    assert_alike(found, sm.Model(mixture, "logistic", penalty).solve(ALPHA, factor * LAM), 1e-4, OBSERVABLES[:4])
+
+
+@pytest.mark.parametrize("fit_bias", [True, False])
+def test_the_solved_equations_serve_two_classes(fit_bias):
+    mixture = sm.Mixture.isotropic(GRAM, 0.7, weights=[0.5, 0.3, 0.2], labels=[1, -1, 1])
+    problem = sm.Model(mixture.with_label_noise(0.1).with_scale([2.0]), "square", fit_bias=fit_bias).problem
+    assert many_class.is_outright(problem)
+    alpha, lam = (grid.ravel() for grid in np.meshgrid([0.1, 1.0, 30.0], [1e-5, 1.0, 100.0]))
+    assert_alike(many_class.solve_outright(problem, alpha, lam), two_class.solve(problem, alpha, lam), 1e-8)
+
+
+@pytest.mark.parametrize("fit_bias", [True, False])
+@pytest.mark.parametrize(
+    "mixture",
+    [
+        sm.Mixture.orthogonal(4, 0.5),
+        sm.Mixture.isotropic(GRAM, 0.7, weights=[0.5, 0.3, 0.2]).with_label_noise(0.2),
+        sm.Mixture.diagonal(np.random.default_rng(0).normal(size=(5, 4)) / 2, 0.4, labels=[0, 1, 2, 0, 1]),
+    ],
+)
+def test_the_solved_equations_need_no_iteration(mixture, fit_bias, monkeypatch):
+    model = sm.Model(mixture, "square", fit_bias=fit_bias)
+    expected = in_matrices(model)
+    monkeypatch.setattr(refinement, "find_roots", None)
+    found = model.solve(ALPHA, LAM)
+    assert_alike(found, expected, 1e-8)
+    assert not found.accuracy.any()
+
+
+@pytest.mark.parametrize(
+    ("size", "loss", "penalty", "tolerance"),
+    [
+        (5, "square", "ridge", 1e-8),
+        (3, "cross_entropy", "ridge", 1e-4),
+        (3, "cross_entropy", "elastic_net", 2e-3),
+        (5, "cross_entropy", "ridge", 2e-3),
+    ],
+)
+def test_exchangeable_classes_agree_with_full_matrices(size, loss, penalty, tolerance):
+    blocks = [sm.Block(0.4, 0.3, 2 * np.eye(size) + 0.5), sm.Block(0.6, 1.0, np.zeros((size, size)))]
+    mixture = sm.Mixture.blocks(blocks, labels=np.roll(np.arange(size), 1))
+    if tolerance < 1e-3:
+        mixture = mixture.with_label_noise(0.1).with_scale([0.5, 2.0])
+    model = sm.Model(mixture, loss, penalty)
+    assert setups.uses_exchangeable(model.problem, mixture.moments)
+    names = [name for name in FIELDS if name != "nonzero_fraction"]
+    assert_alike(model.solve(ALPHA, LAM), in_matrices(model), tolerance, names)
+
+
+def test_noisy_labels_with_sorted_nodes_agree_with_full_matrices():
+    model = sm.Model(sm.Mixture.orthogonal(5, 0.5).with_label_noise(0.3), "cross_entropy")
+    setup = setups.general_setup(model.problem, reduced(model.mixture.moments))
+    expected = solver.solve_setup(model.problem, setup, np.array([2.0]), np.array([1.0]), None)
+    assert_alike(model.solve([2.0], 1.0), expected, 2e-4, OBSERVABLES)
+
+
+@pytest.mark.parametrize("loss", ["square", "cross_entropy"])
+def test_a_typed_quadratic_penalty_is_ridge(loss):
+    assert_alike(sm.Model(UNEQUAL, loss, "w**2").solve(ALPHA, LAM), sm.Model(UNEQUAL, loss).solve(ALPHA, 2 * LAM), 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("loss", "penalty"),
+    [("square", "lasso"), ("cross_entropy", "elastic_net"), ("square", "Abs(w) + log(cosh(w))")],
+)
+def test_other_penalties_agree_with_the_general_solver(loss, penalty):
+    model = sm.Model(UNEQUAL, loss, penalty)
+    assert_alike(model.solve(2, 0.2), model.solve(2, 0.2, solver="general"), 5e-4, OBSERVABLES[:4])
+
+
+def test_a_lasso_that_removes_every_weight_leaves_the_majority_classifier():
+    found = sm.Model(UNEQUAL, "cross_entropy", "lasso").solve(0.5, 30)
+    assert found.test_error == pytest.approx(0.5, abs=1e-6)
+    assert found.train_loss == pytest.approx(-UNEQUAL.weights @ np.log(UNEQUAL.weights), abs=1e-6)
+
+
+@pytest.mark.parametrize("size", range(2, 11))
+def test_cross_entropy_converges_from_a_cold_start(size):
+    alpha = np.array([0.1, 1.0, 3.5, 4.5, 5.5, 7.0, 20.0])[:, None]
+    found = sm.Model(sm.Mixture.orthogonal(size, 0.5), "cross_entropy").solve(alpha, [1e-4, 0.1, 1e3])
+    assert (np.diff(found.train_loss, axis=1) > 0).all()
+    assert found.train_error[0, 0] < 1e-6 < found.train_error[-1, 0]  # both sides of the cusp
+
+
+def test_unequal_classes_converge_across_the_cusp():
+    found = sm.Model(UNEQUAL, "cross_entropy").solve(np.geomspace(0.1, 20, 8)[:, None], [1e-4, 1e3])
+    assert found.train_error[0, 0] < 1e-6 < found.train_error[-1, 0]
+
+
+@pytest.mark.parametrize("size", [3, 5])
+def test_the_stated_accuracy_holds_and_can_be_raised(size):
+    model = sm.Model(sm.Mixture.orthogonal(size, 0.6), "cross_entropy")
+    usual, tight = model.solve([1.0, 3.0], 0.01), model.solve([1.0, 3.0], 0.01, accuracy=2e-5 if size > 3 else 1e-8)
+    assert (tight.accuracy < (2e-5 if size > 3 else 1e-8)).all()
+    assert (np.abs(usual.test_error - tight.test_error) < 1e-4).all()
+    for name in OBSERVABLES:
+        assert (np.abs(getattr(usual, name) - getattr(tight, name)) <= 3 * usual.accuracy + tight.accuracy).all()
+
+
+def test_a_point_is_the_same_alone_and_every_time():
+    model = sm.Model(sm.Mixture.orthogonal(6, 0.5), "cross_entropy")
+    curve = model.solve([1.0, 2.0], 0.1)
+    assert (model.solve([1.0, 2.0], 0.1).test_error == curve.test_error).all()
+    assert model.solve(2.0, 0.1).test_error == pytest.approx(curve.test_error[1], abs=1e-8)
+
+
+def test_a_hundred_classes_approach_the_bayes_error():
+    mixture = sm.Mixture.orthogonal(100, 0.1)
+    found = sm.Model(mixture, "cross_entropy").solve(50, 1e5)
+    assert found.test_error == pytest.approx(sm.bayes_error(mixture, 50), abs=1e-4)
+
+
+@pytest.mark.parametrize("accuracy", [0, -1, float("nan"), "high"])
+def test_a_bad_accuracy_is_refused(accuracy):
+    with pytest.raises(sm.InputError, match="accuracy"):
+        sm.Model(UNEQUAL, "cross_entropy").solve(1, 1, accuracy=accuracy)
+
+
+def test_too_many_unequal_classes_are_refused():
+    with pytest.raises(sm.InputError, match="too large"):
+        sm.Model(sm.Mixture.orthogonal(60, np.linspace(0.5, 1, 60)), "cross_entropy").solve(1, 1)
+
+
+def test_solving_imports_no_sympy():
+    code = (
+        "import sys, saddlemix as sm\n"
+        "sm.Model(sm.Mixture.orthogonal(3, 0.5), 'cross_entropy', 'lasso').solve(1, 0.1)\n"
+        "assert not {'sympy', 'matplotlib', 'pandas'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,0 +1,114 @@
+"""Random mixtures of many classes, against the general solver, the two-class solver and the Bayes error."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import saddlemix as sm
+from saddlemix.solution import OBSERVABLES
+
+LOSSES = st.sampled_from(["square", "cross_entropy"])
+ALPHAS, LAMS = st.floats(0.3, 6), st.floats(0.05, 3)
+
+
+def examples(count):
+    return settings(max_examples=count, deadline=None, derandomize=True, database=None)
+
+
+def generator(draw):
+    return np.random.default_rng(draw(st.integers(0, 2**16)))
+
+
+def gram_and_weights(rng, clusters):
+    means = rng.normal(size=(clusters, clusters)) / np.sqrt(clusters)
+    return means @ means.T, rng.dirichlet(np.full(clusters, 5))
+
+
+@st.composite
+def mixtures(draw, classes):
+    rng, clusters = generator(draw), classes + draw(st.integers(0, 1))
+    gram, weights = gram_and_weights(rng, clusters)
+    options = {"weights": weights, "labels": np.arange(clusters) % classes}
+    if draw(st.booleans()):
+        return sm.Mixture.diagonal(rng.normal(size=(clusters, 5)) / 2, rng.uniform(0.2, 2, (clusters, 5)), **options)
+    blocks = [sm.Block(0.4, rng.uniform(0.2, 2, clusters), 2 * gram), sm.Block(0.6, 1.0, gram / 3)]
+    return sm.Mixture.blocks(blocks, **options)
+
+
+@st.composite
+def models(draw, classes, loss):
+    """With label noise, scales and class weights now and then."""
+    mixture = draw(mixtures(classes)).with_label_noise(draw(st.sampled_from([0, 0, 0.2])))
+    mixture = mixture.with_scale(draw(st.sampled_from([[1.0], [1.0], [0.5, 2.0]])))
+    return sm.Model(mixture, loss, fit_bias=draw(st.booleans()), class_weight=draw(st.sampled_from([None, "balanced"])))
+
+
+def assert_close(found, expected, names, tolerance):
+    for name in names:
+        assert getattr(found, name) == pytest.approx(getattr(expected, name), rel=tolerance, abs=tolerance), name
+
+
+@examples(12)
+@given(st.integers(3, 4).flatmap(lambda classes: models(classes, "square")), ALPHAS, LAMS)
+def test_the_square_loss_agrees_with_the_general_solver(model, alpha, lam):
+    names = *OBSERVABLES, "m", "Q", "V", "bias", "class_errors"
+    assert_close(model.solve(alpha, lam), model.solve(alpha, lam, solver="general"), names, 1e-6)
+
+
+@examples(5)
+@given(models(3, "cross_entropy"), ALPHAS, LAMS)
+def test_cross_entropy_agrees_with_the_general_solver(model, alpha, lam):
+    found, expected = model.solve(alpha, lam), model.solve(alpha, lam, solver="general")
+    assert_close(found, expected, ("test_error", "train_loss", "free_energy", "class_errors"), 1e-4)
+    assert_close(found, expected, ["train_error"], 3e-4)
+
+
+@examples(20)
+@given(models(2, "cross_entropy"), ALPHAS, LAMS)
+def test_two_outputs_agree_with_the_two_class_solver(model, alpha, lam):
+    problem = model.problem
+    weights = None if problem.class_weights is None else "balanced"
+    logistic = sm.Model(model.mixture, "logistic", fit_bias=problem.fit_bias, class_weight=weights)
+    found, expected = model.solve(alpha, lam, accuracy=1e-7), logistic.solve(alpha, lam / 2)
+    assert_close(found, expected, (*OBSERVABLES, "class_errors"), 1e-6)
+
+
+@examples(20)
+@given(st.data(), LOSSES, ALPHAS, LAMS)
+def test_no_classifier_beats_the_bayes_error(data, loss, alpha, lam):
+    rng = generator(data.draw)
+    gram, weights = gram_and_weights(rng, data.draw(st.integers(3, 5 if loss == "square" else 3)))
+    mixture = sm.Mixture.isotropic(gram, rng.uniform(0.2, 2), weights=weights)
+    found = sm.Model(mixture, loss).solve(alpha, lam)
+    assert found.test_error >= sm.bayes_error(mixture, alpha) - 1e-7 - found.accuracy
+
+
+@examples(15)
+@given(st.integers(3, 12), LOSSES, ALPHAS, st.floats(0.2, 2))
+def test_strong_ridge_on_exchangeable_classes_reaches_the_bayes_error(classes, loss, alpha, variance):
+    mixture = sm.Mixture.orthogonal(classes, variance)
+    assert sm.Model(mixture, loss).solve(alpha, 1e5).test_error == pytest.approx(
+        sm.bayes_error(mixture, alpha), abs=1e-5
+    )
+
+
+@examples(10)
+@given(mixtures(3), LOSSES, ALPHAS, LAMS, st.permutations(range(3)))
+def test_renaming_the_classes_changes_nothing(mixture, loss, alpha, lam, order):
+    renamed = replace(mixture, class_index=np.array(order)[mixture.class_index])
+    found, expected = (sm.Model(each, loss).solve(alpha, lam) for each in (renamed, mixture))
+    assert_close(found, expected, OBSERVABLES, 1e-8 if loss == "square" else 2e-4)
+    assert found.class_errors[order] == pytest.approx(expected.class_errors, abs=2e-4)
+
+
+@examples(10)
+@given(mixtures(3), LOSSES, ALPHAS, LAMS)
+def test_the_free_energy_is_the_risk(mixture, loss, alpha, lam):
+    """Its slope in λ is the penalty, by the envelope theorem."""
+    found = sm.Model(mixture, loss).solve(alpha, lam * np.array([0.99, 1, 1.01]))
+    penalty = (found.free_energy[2] - found.free_energy[0]) / 0.02
+    assert found.free_energy[1] == pytest.approx(alpha * found.train_loss[1] + penalty, rel=5e-4)
+    assert (np.diff(found.train_loss) > 0).all()
