@@ -73,12 +73,29 @@ class KroneckerProduct(MatrixNode):
     def flipped(self) -> sp.Expr:
         return KroneckerProduct(*map(transposed, self.args))
 
+    def _sympystr(self, printer: Any) -> str:
+        return f"kron({printer.stringify(self.args, ', ')})"
+
+    def _latex(self, printer: Any) -> str:
+        return r" \otimes ".join(map(printer._print, self.args))
+
 
 class Contracted(MatrixNode):
     """For S of the shape of A ⊗ B, the matrix Σ_pq S[ap, bq]·B[p, q] of the shape of A."""
 
     def flipped(self) -> sp.Expr:
         return Contracted(*map(transposed, self.args))
+
+    def rebuilt(self, *args: sp.Expr) -> sp.Expr:
+        terms = map(split, sp.Add.make_args(expanded(args[0])))
+        return sp.Add(*(number * Contracted(sp.Mul(*chain), args[1]) for number, chain in terms))
+
+    def _sympystr(self, printer: Any) -> str:
+        return f"tr_d(kron(I, {printer._print(transposed(self.args[1]))})*{printer._print(self.args[0])})"
+
+    def _latex(self, printer: Any) -> str:
+        large, factor = printer._print(self.args[0]), printer._print(transposed(self.args[1]))
+        return rf"\operatorname{{tr}}_d[(I \otimes {factor}) {large}]"
 
 
 class MatrixTotal(Total):

@@ -13,6 +13,7 @@ from saddlemix.backends import checked_accuracy, solver_for
 from saddlemix.errors import ConvergenceError, InputError, unknown_name
 from saddlemix.limits import Solver
 from saddlemix.mixture import Mixture
+from saddlemix.moments import DenseMoments
 from saddlemix.naming import formulas, losses_by_class
 from saddlemix.problem import ClassWeight, Problem, class_weights
 from saddlemix.solution import Solution
@@ -137,6 +138,12 @@ class Model:
         """
         from saddlemix.specialise import describe, describe_limits
 
+        if isinstance(moments := self.mixture.moments, DenseMoments):
+            from saddlemix.specialise import describe_dense
+
+            if (alpha, lam) != (None, None):
+                raise InputError("The equations of a limit need a mixture that is not dense. Leave out alpha and lam.")
+            return describe_dense.equations_of(self.problem, moments)
         if self.problem.outputs > 1:
             from saddlemix.specialise import describe_matrices
 

@@ -8,7 +8,6 @@ from saddlemix.arrays import Array, Indices, Mask
 from saddlemix.batches import solved
 from saddlemix.class_losses import ClassLosses
 from saddlemix.critical import critical_alpha
-from saddlemix.errors import InputError
 from saddlemix.halves import Given
 from saddlemix.lookup import half_module
 from saddlemix.moments import DenseMoments
@@ -59,8 +58,7 @@ def threshold(problem: Problem) -> float:
 
 
 def reduction_of(problem: Problem) -> Reduction:
-    if isinstance(problem.mixture.moments, DenseMoments):
-        raise InputError('Dense covariances need solver="general".')
+    assert not isinstance(problem.mixture.moments, DenseMoments)  # they have a backend of their own
     return reduced(problem.mixture.moments)
 
 

@@ -65,12 +65,10 @@ def presented(problem: Problem, setting: Setting, result: Written, regime: str) 
     )
 
 
-def setting_of(problem: Problem) -> Setting:
-    moments, mixture, samples = problem.mixture.moments, problem.mixture, problem.training
-    assert not isinstance(moments, DenseMoments)
-    reduction = reduced(moments)
-    data, coordinates = sample_data(problem, reduction), dict(reduction.coordinates)
-    values = {"rho": data["rho"], "y": data["y"]}
+def sample_setting(problem: Problem) -> Setting:
+    """What the samples' labels and weights settle, whatever their moments."""
+    mixture, samples = problem.mixture, problem.training
+    values = {"rho": samples.share, "y": problem.encoded(samples.class_index)[:, 0]}
     energy = structures.one_output(spec.FREE_ENERGY)
     notes = ["Cluster $k$ has the weight $rho$ and the label $y$. Its mean margin is $M$."]
     if len(samples.share) > len(mixture.weights):
@@ -83,13 +81,21 @@ def setting_of(problem: Problem) -> Setting:
             / np.maximum(np.bincount(samples.cluster, clean * samples.share), 1e-300)[samples.cluster]
         )
         values["rho_test"] = within * mixture.test_weights[samples.cluster]
-    if (data["kappa"] == 1).all():
+    if (samples.weight == 1).all():
         energy = energy.rewritten(lambda expr: expr.xreplace({spec.kappa: sp.S.One}))
     else:
-        values["kappa"] = data["kappa"]
+        values["kappa"] = samples.weight
         notes.append("Its loss has the weight $kappa$.")
     if not problem.fit_bias:
         energy = structures.without_bias(energy)
+    return Setting(energy, "", values, tuple(notes))
+
+
+def setting_of(problem: Problem) -> Setting:
+    moments, plain = problem.mixture.moments, sample_setting(problem)
+    assert not isinstance(moments, DenseMoments)
+    reduction, energy, values, notes = reduced(moments), plain.energy, dict(plain.values), list(plain.notes)
+    data, coordinates = sample_data(problem, reduction), dict(reduction.coordinates)
 
     basis = data["U"]
     if basis.shape[1] == 1:

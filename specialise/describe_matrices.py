@@ -1,6 +1,6 @@
 """The equations of one model with matrix order parameters, in the simplest form that its mixture allows."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -68,11 +68,6 @@ def equations_of(problem: Problem) -> Equations:
     energy, values, notes = (_exchangeable if exchangeable else _general)(problem, moments)
     structure = "exchangeable" if exchangeable else "blocks" if isinstance(moments, BlockMoments) else "diagonal"
     formulas = problem.loss, problem.penalty
-    halves = [half_of(energy, formula.role, quadratic_name(formula)) for formula in formulas]
-    parts = [_shown(half) for half in halves]
-    notes += [_SAMPLED[half.term.name] for half in halves if half.means.setting]
-    if any(half.means.setting for half in halves):
-        notes.append("E is the mean over the standard normal vector $xi$.")
 
     def python() -> str:
         generic = matrices.MATRIX_STRUCTURES[structure](spec.FREE_ENERGY)
@@ -84,20 +79,38 @@ def equations_of(problem: Problem) -> Equations:
             sources["the penalty's pieces"] = graph_source(read(problem.penalty).graph)
         return "\n\n".join(f"# ---- {name} ----\n{source}" for name, source in sources.items())
 
+    title = f"{problem.outputs}{' exchangeable' * exchangeable} classes"
+    return assembled(problem, energy, values, notes, title, python)
+
+
+def assembled(
+    problem: Problem,
+    energy: FreeEnergy,
+    values: Mapping[str, Array],
+    notes: list[str],
+    setting: str,
+    python: Callable[[], str],
+) -> Equations:
+    """Both halves of a free energy in matrices. `setting` ends the title."""
+    halves = [half_of(energy, formula.role, quadratic_name(formula)) for formula in (problem.loss, problem.penalty)]
     penalty = f"{problem.penalty.name} penalty" if problem.penalty.name else "a typed penalty"
-    title = f"{problem.loss.name} loss with {penalty}, {problem.outputs}{' exchangeable' * exchangeable} classes"
-    energies, *sections = zip(*parts, strict=True)
-    equations, definitions, observables = (_equalities([*loss, *penalty]) for loss, penalty in sections)
+    energies, *sections = zip(*map(shown_half, halves), strict=True)
+    equations, definitions, observables = (equalities([*loss, *penalty]) for loss, penalty in sections)
     return Equations(
-        title.capitalize().replace("_", " "),
-        _equalities([(entry("f"), sum(energies))])[0],
+        f"{problem.loss.name} loss with {penalty}, {setting}".capitalize().replace("_", " "),
+        equalities([(entry("f"), sum(energies))])[0],
         equations,
         definitions,
         observables,
         python=python,
-        notes=(*notes, *_ERRORS),
+        notes=(*notes, *sampling_notes(halves), *_ERRORS),
         values=values,
     )
+
+
+def sampling_notes(halves: list[MatrixHalf]) -> list[str]:
+    notes = [_SAMPLED[half.term.name] for half in halves if half.means.setting]
+    return notes + ["E is the mean over the standard normal vector $xi$."] * bool(notes)
 
 
 def solved_equations(problem: Problem) -> Equations:
@@ -113,7 +126,7 @@ def solved_equations(problem: Problem) -> Equations:
         [(s, value if s in solution else expanded(value)) for s, value in shown.items() if wanted(name_of(s))]
         for wanted in (unknowns.__contains__, lambda name: name not in unknowns | observed, observed.__contains__)
     ]
-    equations, definitions, observables = map(_equalities, sections)
+    equations, definitions, observables = map(equalities, sections)
     notes = (
         "Cluster $k$ has the weight $rho$, the target $y$, and the loadings $U$ on a basis of the means.",
         "That basis has the Gram matrix $Theta$, and the variance is $Delta$.",
@@ -122,7 +135,7 @@ def solved_equations(problem: Problem) -> Equations:
     )
     return Equations(
         "Square loss with ridge penalty, solved outright",
-        _equalities([(entry("f"), energy)])[0],
+        equalities([(entry("f"), energy)])[0],
         equations,
         definitions,
         observables,
@@ -200,7 +213,7 @@ def _arrays(values: Mapping[str, Any]) -> dict[str, Array]:
 Pairs = list[tuple[sp.Expr, sp.Expr]]
 
 
-def _shown(half: MatrixHalf) -> tuple[sp.Expr, Pairs, Pairs, Pairs]:
+def shown_half(half: MatrixHalf) -> tuple[sp.Expr, Pairs, Pairs, Pairs]:
     """A half's share of the free energy, and its equations, definitions and observables."""
     steps = half.steps
     if half.means.setting:
@@ -254,7 +267,7 @@ class Root(sp.Function):
         return f"sqrt({printer._print(self.args[0])})"
 
 
-def _equalities(pairs: Pairs) -> tuple[sp.Eq, ...]:
+def equalities(pairs: Pairs) -> tuple[sp.Eq, ...]:
     def in_sums(expr: sp.Expr) -> sp.Expr:
         return expr.replace(lambda n: isinstance(n, Total) and n.is_commutative, lambda n: n.as_sum())
 

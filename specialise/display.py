@@ -40,9 +40,12 @@ class Written:
 
 def written(energy: FreeEnergy, *graphs: Graph) -> Written:
     """Both halves of the equations, for a loss (or those of y = −1 and +1) and a penalty, in closed form."""
-    halves = {"loss": (loss_half(energy), graphs[:-1]), "penalty": (penalty_half(energy), graphs[-1:])}
-    result = Written(sum(half.observables["free_energy"] for half, _ in halves.values()), [], [], [])
-    for half, functions in halves.values():
+    return written_halves([(loss_half(energy), graphs[:-1]), (penalty_half(energy), graphs[-1:])])
+
+
+def written_halves(halves: Sequence[tuple[Half, Sequence[Graph]]]) -> Written:
+    result = Written(sum(half.observables["free_energy"] for half, _ in halves), [], [], [])
+    for half, functions in halves:
         equations = [
             (sp.S.Zero, _without_common_factor(e.value)) if e.result is None else (e.result, e.value)
             for e in half.equations

@@ -26,9 +26,6 @@ _ROWS_PER_CLUSTER = 30
 _MOST_CLUSTERS = 32
 _FOLDS = 5
 _BANDS = 8
-CAL = 1
-FILL = 1.0
-SHRINK = 1.0
 
 
 def estimated(data: Dataset, clusters: Any) -> Mixture:
@@ -42,7 +39,7 @@ def estimated(data: Dataset, clusters: Any) -> Mixture:
         moments.means[...] += shifts[class_index]
     if not moments.covariances.any():
         raise InputError("The features do not vary within any cluster. Give some that do, or use fewer clusters.")
-    if automatic and CAL:
+    if automatic:
         moments.covariances[...] *= widening(mixture, data)
     return mixture
 
@@ -107,7 +104,7 @@ def _corrections(data: Dataset) -> tuple[Array, Array]:
     residuals = data.features[:, used] - centres[data.class_index]
     seen, axes = np.linalg.eigh(residuals.T @ residuals / len(residuals))
     variances = np.maximum(_held_out_variances(residuals) * len(residuals) / (len(residuals) - len(sizes)), seen)
-    hidden = axes * np.sqrt(FILL * (variances - np.maximum(seen, 0)).clip(0))
+    hidden = axes * np.sqrt((variances - np.maximum(seen, 0)).clip(0))
     missing, shifts = np.zeros((d, d)), np.zeros((len(sizes), d))
     missing[np.ix_(used, used)] = hidden @ hidden.T
 
@@ -132,5 +129,5 @@ def _signal_shares(contrasts: Array, sizes: Indices, variances: Array) -> Array:
     power, shares = sizes @ contrasts**2 / np.where(noisy, variances, 1), np.ones(len(variances))
     for band in np.array_split(np.flatnonzero(noisy), min(_BANDS, 1 + len(variances) // 8)):
         if power[band].any():
-            shares[band] = max(1 - SHRINK * (len(sizes) - 1) / power[band].mean(), 0)
+            shares[band] = max(1 - (len(sizes) - 1) / power[band].mean(), 0)
     return shares

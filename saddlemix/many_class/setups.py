@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from saddlemix.arrays import Array, Indices
-from saddlemix.errors import InputError
 from saddlemix.formula import Formula
 from saddlemix.halves import Given
 from saddlemix.many_class import samplers
@@ -44,8 +43,7 @@ def setup_of(problem: Problem) -> Setup:
 def simplest_moments(problem: Problem) -> BlockMoments | DiagonalMoments:
     """Ridge sees explicit means only through their Gram matrix on each set of equal variances: that is a block."""
     moments = problem.mixture.moments
-    if isinstance(moments, DenseMoments):
-        raise InputError('Dense covariances need solver="general".')
+    assert not isinstance(moments, DenseMoments)  # they have a backend of their own
     if isinstance(moments, BlockMoments) or problem.penalty.name != "ridge":
         return moments
     clusters, d = moments.means.shape
