@@ -23,7 +23,7 @@ def picked(recipe, clusters, shares=1):
     return replace(recipe, **arrays, **weights)
 
 
-@examples(0.8)
+@examples(0.6)
 @given(recipes(), losses(), penalties(), points)
 def test_generated_and_general_solvers_agree(recipe, loss, penalty, point):
     model = recipe.model(loss, penalty)

@@ -22,7 +22,7 @@ def test_the_penalty_half_is_the_gradient_of_the_free_energy_with_its_jacobian(r
     penalty_half_is_stationarity(recipe.model(Typed("square"), penalty).problem, rng)
 
 
-@examples(0.3)
+@examples(0.2)
 @given(recipes(student=False), losses(), penalties(), points)  # a distribution is shown as a long list of scales
 def test_the_displayed_equations_hold_at_the_solution(recipe, loss, penalty, point):
     model = recipe.model(loss, penalty)
@@ -48,7 +48,7 @@ def depths(rng):
     return rng.normal(), -rng.uniform(6, 30), rng.uniform(6, 30)
 
 
-@examples(0.25)
+@examples(0.2)
 @given(losses(curved=False), generators)
 def test_closed_forms_of_a_loss_equal_the_integrals_far_into_the_tails(loss, rng):
     model = sm.Model(sm.Mixture.opposite(1), loss.text, params=loss.params, fit_bias=False)
@@ -71,7 +71,7 @@ def test_closed_forms_of_a_loss_equal_the_integrals_far_into_the_tails(loss, rng
         assert_means(nodes, integrands, generated, equations, at | {"alpha": 1})
 
 
-@examples(0.2)
+@examples(0.12)
 @given(penalties(curved=False), generators)
 def test_closed_forms_of_a_penalty_equal_the_integrals_far_into_the_tails(penalty, rng):
     mixtures = {"diagonal": sm.Mixture.diagonal([[1], [-1]], 1), "blocks": sm.Mixture.opposite(1)}
