@@ -160,6 +160,14 @@ def test_a_hundred_classes_approach_the_bayes_error():
     assert found.test_error == pytest.approx(sm.bayes_error(mixture, 50), abs=1e-4)
 
 
+@pytest.mark.parametrize("loss", ["square", "cross_entropy"])
+@pytest.mark.parametrize("variance", [0.5, [0.3, 0.6, 1.0]])
+def test_rounding_in_equal_biases_never_picks_the_class(loss, variance):
+    model = sm.Model(sm.Mixture.isotropic(GRAM, variance), loss)
+    assert not model.solve(1, 1e20, on_failure="nan").converged
+    assert model.solve(1, np.inf).test_error == pytest.approx(model.solve(1, 1e6).test_error, abs=1e-5)
+
+
 @pytest.mark.parametrize("accuracy", [0, -1, float("nan"), "high"])
 def test_a_bad_accuracy_is_refused(accuracy):
     with pytest.raises(sm.InputError, match="accuracy"):

@@ -43,7 +43,7 @@ class Deflated(NamedTuple):
     def trace(self) -> Array:
         total = _summed(self.d)
         deflated: Array = total - _summed(self.d**2) / (total + 1e-300)
-        return self.identity * (self.d.shape[1] - 1) + self.factor * deflated
+        return np.asarray(self.identity * (self.d.shape[1] - 1) + self.factor * deflated)
 
 
 class Sampler(ABC):

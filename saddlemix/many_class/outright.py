@@ -8,7 +8,7 @@ import numpy as np
 from saddlemix.arrays import Array, Indices
 from saddlemix.many_class.modules import OutrightModule, generated, outright_name
 from saddlemix.many_class.samplers import PICK_ERROR, wrong_pick
-from saddlemix.many_class.setups import is_exchangeable, simplest_moments, training_data
+from saddlemix.many_class.setups import is_exchangeable, outweighs_rounding, simplest_moments, training_data
 from saddlemix.moments import BlockMoments, DenseMoments
 from saddlemix.orthant import MAX_EXACT_RIVALS
 from saddlemix.problem import Problem
@@ -72,6 +72,7 @@ def solve_outright(problem: Problem, alpha: Array, lam: Array) -> Solution:
         values["bias"] = found["b"][:, 0, :, 0] if problem.fit_bias else np.zeros((len(points), outputs))
         values["accuracy"] = np.full(len(points), PICK_ERROR * (outputs - 1 > MAX_EXACT_RIVALS and not exchangeable))
         known = np.isfinite(sum(values[name] for name in OBSERVABLES))
+        known &= outputs == 1 or outweighs_rounding(values)
         solution.fill(points[known], {name: value[known] for name, value in values.items()})
     return solution
 

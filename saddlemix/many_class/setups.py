@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from saddlemix.arrays import Array, Indices
+from saddlemix.arrays import Array, Indices, Mask
 from saddlemix.formula import Formula
 from saddlemix.halves import Given
 from saddlemix.many_class import samplers
@@ -180,6 +180,13 @@ def exchangeable_setup(problem: Problem, moments: Any) -> Setup:
         errors,
         overlaps,
     )
+
+
+def outweighs_rounding(overlaps: Given) -> Mask:
+    """False where W is so small that rounding in two nearly equal biases would pick the class."""
+    spread = np.sqrt(np.abs(overlaps["Q"]).max(axis=(1, 2, 3)))
+    second, first = np.sort(overlaps["bias"])[:, -2:].T
+    return np.asarray((spread > 1e-10) | (first - second > 1e-8))
 
 
 def _penalty(formula: Formula, structure: str, data: Given, kind: type[samplers.Penalty], basis: Array) -> Half:

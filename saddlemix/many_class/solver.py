@@ -9,13 +9,13 @@ from saddlemix.errors import InputError
 from saddlemix.many_class.outright import is_outright, solve_outright
 from saddlemix.many_class.refinement import refined_roots
 from saddlemix.many_class.saddle import MatrixSaddle
-from saddlemix.many_class.setups import Setup, setup_of
+from saddlemix.many_class.setups import Setup, outweighs_rounding, setup_of
 from saddlemix.problem import Problem
 from saddlemix.solution import OBSERVABLES, Solution
 
 MOST_VALUES = 20_000_000  # in one point's differentials, of which a dozen are alive at once
 _CHUNK_VALUES = 500_000
-_NO_LIMITS = "The limits lam=0, lam=inf and alpha=inf need one output. Use positive, finite values."
+_NO_LIMITS = "This limit of lam or alpha needs one output. With many, use positive, finite values."
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,8 @@ def solve_setup(problem: Problem, setup: Setup, alpha: Array, lam: Array, accura
         for points in np.array_split(np.arange(len(alpha)), count):
             found = refined_roots(system, points, lambda flat: setup.errors(layout.split(flat))[0], accuracy)
             known = np.isfinite(found.accuracy)
+            if layout.bias:
+                known &= outweighs_rounding(setup.overlaps(layout.split(found.unknowns)))
             if known.any():
                 at = layout.split(found.unknowns[known])
                 numbers = dict(zip(OBSERVABLES, found.observables[known].T, strict=True))

@@ -85,7 +85,7 @@ def root_change(root: Array, change: Array) -> Array:
 def positive_root(a: Array, b: Array, c: Array) -> Array:
     """The positive root of a·x² + b·x + c, for a > 0 > c, free of cancellation."""
     half_sum = (np.abs(b) + np.hypot(b, 2 * np.sqrt(a) * np.sqrt(-c))) / 2
-    return np.where(b > 0, -c / half_sum, half_sum / a)
+    return np.asarray(np.where(b > 0, -c / half_sum, half_sum / a))
 
 
 def solve_at_nodes(matrix: Array, right: Array) -> Array:
