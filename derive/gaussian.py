@@ -89,7 +89,7 @@ def segment_slopes(best: Optimum, graph: Graph, steps: Steps) -> list[tuple[sp.E
 
 
 def observe(observable: sp.Expr, best: Optimum, graph: Graph, mean: Averager) -> sp.Expr:
-    """The value of a `Mean`, `Wrong`, `NonZero` or `Below`. Chances are tails, as the optimiser rises with the field."""
+    """The value of a `Mean`, `Wrong`, `NonZero` or `Below`. A chance is a tail: the optimiser rises with ω."""
     subject, *place = observable.args
     if isinstance(observable, Below):
         return normal_tail(-best.edge(*place))
@@ -181,13 +181,14 @@ def _quadrature(best: Optimum, segment: Segment, steps: Steps, number: int) -> A
     else:
         ends = sp.Tuple(segment.lower, segment.upper)
         rule = interval_nodes(*setting, ends, sp.Tuple(*edges(best, segment)), turns, level)
-    names = " ".join(f"{name}_{number}" for name in ("weight", "xi", "x", "g", "dx", "dg"))
-    weight, *nodes = steps.unpack(names, rule)
+    names = " ".join(f"{name}_{number}" for name in ("weight", "xi", "x", "g", "dx", "dg", "trust"))
+    weight, *nodes, trust = steps.unpack(names, rule)
     at_nodes = dict(zip((xi, x, g, x_response, g_response), nodes, strict=True))
 
     def part(integrand: sp.Expr) -> sp.Expr:
         varying = sp.factor_terms(integrand).xreplace({height: segment.value}).xreplace(at_nodes)
         constant, varying = varying.as_independent(*nodes, as_Add=False)
-        return constant * average(weight, varying)
+        is_slope_of_response = integrand.has(xi) and not (integrand / xi).has(x, g, xi)
+        return constant * average(weight, varying) * (trust if is_slope_of_response else 1)
 
     return part

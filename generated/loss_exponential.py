@@ -34,7 +34,7 @@ def equations(given: Given, params: Given, level: int) -> Linearised:
     def slopes_1(x: Any) -> Any:
         s1 = exp(-x)
         return -s1, s1
-    weight_1, xi_1, _, g_1, _, dg_1 = line_nodes(slopes_1, 1, v, M, sd, ((0, -1),), level)
+    weight_1, xi_1, _, g_1, _, dg_1, trust_1 = line_nodes(slopes_1, 1, v, M, sd, ((0, -1),), level)
 
     # Gaussian means; Psi_x_y is the envelope's derivative by x and y
     shared_1 = average(weight_1, dg_1)
@@ -42,7 +42,7 @@ def equations(given: Given, params: Given, level: int) -> Linearised:
     Psi_loss_q = shared_1/2
     Psi_loss_v = -average(weight_1, g_1**2)/2
     Psi_loss_M_M = shared_1
-    Psi_loss_M_q = average(weight_1, dg_1*xi_1)/(2*sd)
+    Psi_loss_M_q = trust_1*average(weight_1, dg_1*xi_1)/(2*sd)
     Psi_loss_M_v = -average(weight_1, dg_1*g_1)
     Psi_loss_q_q = average(weight_1, dg_1*(xi_1**2 - 1))/(4*q)
     Psi_loss_q_v = -average(weight_1, dg_1*g_1*xi_1)/(2*sd)
@@ -104,7 +104,7 @@ def observables(given: Given, params: Given, level: int) -> Given:
     def slopes_1(x: Any) -> Any:
         s1 = exp(-x)
         return -s1, s1
-    weight_1, _, x_1, g_1, _, dg_1 = line_nodes(slopes_1, 1, v, M, sd, ((0, -1),), level)
+    weight_1, _, x_1, g_1, _, dg_1, _ = line_nodes(slopes_1, 1, v, M, sd, ((0, -1),), level)
 
     # Gaussian means; Psi_x_y is the envelope's derivative by x and y
     shared_1 = exp(-x_1)

@@ -54,7 +54,9 @@ def auc(solution: Solution) -> Array:
         areas = []
         for lower, upper in combinations(range(len(problem.mixture.classes)), 2):
             codes = problem.encoded(np.array([lower, upper]))
-            scores = _scores(problem, found, codes[1] - codes[0])
+            scores = _scores(
+                problem, replace(found, bias=0 * found.bias), codes[1] - codes[0]
+            )  # it would swamp a tiny W
             low, high = (np.flatnonzero(scores.class_index == number) for number in (lower, upper))
             gap = scores.mean[:, high, None] - scores.mean[:, None, low]
             ranked = ndtr(gap / np.sqrt(scores.variance[:, high, None] + scores.variance[:, None, low]))

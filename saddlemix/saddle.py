@@ -88,14 +88,19 @@ class Saddle:
         given, floor = self._problem(points, progress)
         forces, matrix = self._loss_half(old, given, floor, level)
         new, response = self._penalty_half(given, level)
-        new[self.variance] += self._variance_floor(old, floor)
+        force = self._force(given)
+        resolution = self._resolution(old, forces, force)
+        new[self.variance] += floor + resolution**2
         new[self.curvature] += floor
 
         # A positive unknown moves in logarithms. A signed one's unit is the move that changes the conjugates.
         spread = np.sqrt(old[self.variance].sum(axis=0))
         unit = spread + np.abs(old)
         unit[paired:] += 1 - 0.7 * np.abs(old[paired:])
-        unit = 1 / (1 / unit + np.abs(matrix[positive] / forces[positive, None]).max(axis=0))
+        sensitivity = np.abs(matrix[positive] / forces[positive, None]).max(axis=0)
+        for row in range(paired, len(old)):
+            sensitivity[row] += matrix[row, row] / force
+        unit = 1 / (1 / unit + sensitivity)
         unit[positive] = old[positive]
 
         matrix[:paired] = np.einsum("abn,bcn->acn", response, matrix[:paired])
@@ -112,11 +117,12 @@ class Saddle:
         residual[positive] = np.log(new[positive] / old[positive])
         matrix = self.identity - matrix / scale[:, None]
         noise = 1e-15 * np.einsum("abn,bn->an", np.abs(matrix), np.abs(old) / unit).max(axis=0)
+        noise += 2e-15 / RESOLUTION * resolution / spread
 
         def moved(step: Array) -> Array:
             grown = old[positive] * np.exp(step.T[positive])
             # Signed unknowns move in proportion to the spread, which is exact when everything only rescales.
-            growth = 0.5 * np.log(grown[: len(self.variance)].sum(axis=0) / spread**2) + 1e-300
+            growth = np.minimum(0.5 * np.log(grown[: len(self.variance)].sum(axis=0) / spread**2), 4) + 1e-300
             result = old + step.T * unit * (np.expm1(growth) / growth)
             result[positive] = grown
             return np.transpose(result)
@@ -127,7 +133,8 @@ class Saddle:
         """The order parameters, their conjugates and the observables, at a root.
 
         Also `floored`, where the variance is close to its floor, `force`, the size of the terms in a condition,
-        and `doubt`, how far rounding in those terms could move the first unknown that has a condition.
+        and `doubt`, how far rounding in those terms could move the first unknown that has a condition. It is NaN where
+        the root is the floors' doing.
         """
         old = unknowns.T.copy()
         given, floor = self._problem(points, None)
@@ -138,7 +145,7 @@ class Saddle:
             forces[rows] = of_loss[name]
         self._adopt(forces, given, floor)
         least_variance, force = old[self.variance].min(axis=0), self._force(given)
-        share = self._variance_floor(old, floor) / least_variance
+        share = (floor + self._resolution(old, forces, force) ** 2) / least_variance
         doubt = 4e-16 * force / forces[self.curvature].sum(axis=0) * (self.paired < len(old))
         if ((share > 1e-12) | (doubt > 1e-11 * np.sqrt(least_variance))).any():
             _, matrix = self._loss_half(old, given, floor, level)
@@ -149,6 +156,8 @@ class Saddle:
                 doubt = self._sharpen(old, given, matrix[self.paired])
             of_loss = self.loss.module.observables(given, self.loss.values(given), level)
         of_penalty = self.penalty.module.observables(given, self.penalty.values(given), level)
+        # Where the risk has no minimum, V runs away until the floor under its conjugate stops it.
+        doubt = np.where(LEAST_FLOOR * old[self.curvature].sum(axis=0) > 1e-12, np.nan, doubt)
         extras = {"floored": share > 1e-6, "force": force, "doubt": doubt}
         return {
             **of_loss,
@@ -172,11 +181,14 @@ class Saddle:
                 doubt[np.isfinite(imbalance(tails(given, self.loss.values(given), 0)))] = 4e-16
         return doubt
 
-    def _variance_floor(self, old: Array, floor: Array | float) -> Array:
-        # An unknown that is 0 but for noise must not pass that noise on.
-        size = np.maximum(np.abs(old[self.paired :]).sum(axis=0) - 1e-6, 0)
-        lowest: Array = floor + (RESOLUTION * size) ** 2
-        return lowest
+    def _resolution(self, old: Array, forces: Array, force: Array) -> Array | float:
+        """The least spread that rounding in the bias allows. It counts only where that sits on a kink."""
+        if self.paired == len(old):
+            return 0.0
+        size = np.abs(old[self.paired])
+        stiffness = size * forces[self.curvature].sum(axis=0)  # on a kink, this grows as 1/spread
+        least: Array = RESOLUTION * size * (stiffness / (stiffness + 1e3 * force)) ** 4
+        return least
 
     def _force(self, given: Given) -> Array:
         """A bound on the terms of a condition, from their mean square, which is a conjugate."""

@@ -115,6 +115,8 @@ class Solution:
             columns[f"class_error[{label}]"] = errors
         for output, bias in enumerate(flat.bias.T):
             columns["bias" if flat.bias.shape[1] == 1 else f"bias[{self.classes[output]}]"] = bias
+        if np.any(flat.accuracy > 0):
+            columns["accuracy"] = flat.accuracy
         return DataFrame({**columns, "converged": flat.converged})
 
     def plot(self, *observables: str, ax: "Axes | None" = None, **style: Any) -> "Axes":

@@ -38,11 +38,12 @@ def module_source(half: Half, graph: Graph, positive: Iterable[str], title: str)
     mean = averager(best, graph, steps)
     values = {symbol: mean(integrand(best, by)) for symbol, by in half.derivatives.items()}
     values |= {symbol: observe(node, best, graph, mean) for symbol, node in half.measured.items()}
-    constants = {symbol: value for symbol, value in values.items() if value.is_number}
+    constants = {name_of(symbol): value for symbol, value in values.items() if value.is_number}
     writer = _FunctionWriter(half, steps, values)
 
     def simplified(expr: sp.Expr) -> sp.Expr:
-        return expr.xreplace(constants).replace(Total, total) if expr.has(*constants) else expr
+        known = {s: constants[name_of(s)] for s in expr.atoms(sp.Symbol, sp.Indexed) if name_of(s) in constants}
+        return expr.xreplace(known).replace(Total, total) if known else expr
 
     variables = [name_of(variable) for variable in half.variables]
     names = [equation.name for equation in half.equations]
@@ -128,7 +129,8 @@ class _FunctionWriter:
         for name, (value, axes) in results.items():
             code = printer.array(value, axes)
             printer.lines.append(f"{name} = {code}")
-        needed = {s: v for s, v in self.values.items() if any(r.has(s) for r, _ in results.values())}
+        used = {name_of(symbol) for value, _ in results.values() for symbol in value.atoms(sp.Symbol, sp.Indexed)}
+        needed = {symbol: value for symbol, value in self.values.items() if name_of(symbol) in used}
         sections = _pruned(
             [
                 ("The envelope's arguments", arguments),

@@ -21,6 +21,11 @@ CATALOGUE: dict[Role, Mapping[str, Entry]] = {"loss": LOSSES, "penalty": PENALTI
 
 def generated_files() -> dict[str, str]:
     """The text of each file, by name."""
+    return scalar_files() | matrix_files() | dense_files()
+
+
+def scalar_files() -> dict[str, str]:
+    """The modules for one output, and the index."""
     files, shared = {}, {}
     owners: dict[tuple[Role, Graph, str], str] = {}
     plain = [Formula(role, n, e.definition, e.defaults) for role in CATALOGUE for n, e in CATALOGUE[role].items()]
@@ -35,7 +40,7 @@ def generated_files() -> dict[str, str]:
             else:
                 shared[name] = owner
     files["__init__.py"] = _index(shapes, shared)
-    return files | matrix_files() | dense_files()
+    return files
 
 
 def changes(folder: Path) -> dict[str, str | None]:

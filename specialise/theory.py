@@ -25,7 +25,7 @@ from saddlemix.specialise.reading import read
 
 
 class Theory:
-    """`energy`, in scalar order parameters, with the convex functions of its two terms named or typed as for `Model`."""
+    """`energy`, in scalar order parameters, with its two convex functions named or typed as for `Model`."""
 
     def __init__(
         self,

@@ -6,7 +6,7 @@ each that does not apply. To add one, write it and list it in `CHECKS`.
 
 from collections.abc import Callable, Iterator
 
-from saddlemix.checks import identities, invariances, witnesses
+from saddlemix.checks import identities, invariances, limits, witnesses
 from saddlemix.checks.case import Case
 from saddlemix.checks.report import Finding, Report, Skipped
 from saddlemix.errors import ConvergenceError, InputError
@@ -21,6 +21,9 @@ CHECKS: dict[str, Check] = {
     "real fits": witnesses.real_fits,
     "free energy": identities.free_energy,
     "growing lam": identities.growing_lam,
+    "limit lam=0": limits.vanishing_lam,
+    "limit lam=inf": limits.growing_penalty,
+    "limit alpha=inf": limits.growing_alpha,
     "permuted clusters": invariances.permuted_clusters,
     "split cluster": invariances.split_cluster,
     "swapped labels": invariances.swapped_labels,

@@ -31,15 +31,16 @@ def library(mp: Any) -> dict[str, Any]:
     def nodes(slopes: Slopes, setting: Sequence[Any], ends: Sequence[Any], level: int) -> tuple[Any, ...]:
         rules = [_rule(mp, slopes, one, ends, level) for one in np.broadcast(*setting)]
         shape = np.broadcast(*setting).shape
-        return tuple(np.stack(part, axis=1).reshape(-1, *shape) for part in zip(*rules, strict=True))
+        return *(np.stack(part, axis=1).reshape(-1, *shape) for part in zip(*rules, strict=True)), 1
 
     def line_nodes(slopes: Slopes, *arguments: Any) -> tuple[Any, ...]:
         *setting, bends, level = arguments
-        return nodes(slopes, setting, [-mp.inf, *sorted({mp.mpf(bend) for bend, _ in bends}), mp.inf], level)
+        return interval_nodes(slopes, *setting, (-mp.inf, mp.inf), None, bends, level)
 
     def interval_nodes(slopes: Slopes, *arguments: Any) -> tuple[Any, ...]:
-        *setting, ends, _, _, level = arguments
-        return nodes(slopes, setting, [mp.mpf(end) for end in ends], level)
+        *setting, (lower, upper), _, bends, level = arguments
+        cuts = sorted({mp.mpf(bend) for bend, _ in bends if lower < bend < upper})
+        return nodes(slopes, setting, [mp.mpf(lower), *cuts, mp.mpf(upper)], level)
 
     return {
         **{name: each(getattr(mp, name)) for name in ("cosh", "exp", "log", "sinh", "sqrt", "tanh")},

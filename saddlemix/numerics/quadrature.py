@@ -17,6 +17,7 @@ from saddlemix.arrays import Array
 FINEST_LEVEL = 8
 _GROWTH = 1.6  # of the number of nodes, from one level to the next
 _NODES_PER_UNIT = 9
+_RESOLVED = 1e-7
 _MOST_NODES = 8192
 _MOST_VALUES = 500_000
 
@@ -25,7 +26,11 @@ Number = Array | float
 
 
 class Nodes(NamedTuple):
-    """Along the first axis: the weights, ξ, the optimiser, its slope, and their responses to the field."""
+    """Along the first axis: the weights, ξ, the optimiser, its slope, and their responses to the field.
+
+    A response's slope is its mean with ξ, over the deviation. Where the nodes are too close to measure that slope,
+    the mean is rounding, and `trust` scales it down.
+    """
 
     weight: Array
     xi: Array
@@ -33,6 +38,7 @@ class Nodes(NamedTuple):
     g: Array
     x_response: Array
     g_response: Array
+    trust: Number = 1.0
 
 
 def average(weight: Array, values: Array) -> Array:
@@ -57,12 +63,13 @@ def line_nodes(
     field = Field(slopes, x_weight, g_weight)
     bend, width = min(bends, key=lambda bend: np.max(np.abs(bend[1])), default=(0.0, 1.0))
     # A narrower Gaussian would fall between neighbouring floats. This one differs from it by 1e-12.
-    deviation = np.maximum(deviation, 1e-6 * np.abs(centre))
+    asked, deviation = deviation, np.maximum(deviation, 1e-6 * np.abs(centre))
     reach = _reach(level) * deviation
     ends = field.invert(np.array([centre - reach, centre + reach]), -np.inf, np.inf, bend, 0.1 * deviation)
     origin, scale = np.minimum(np.maximum(bend, ends[0]), ends[1]), 2 * abs(width)
     first, last = np.arcsinh((ends - origin) / scale)
     span = last - first
+    trust = asked / deviation * (span > _RESOLVED)
     count = int(np.fmax.reduce(span, axis=None, initial=3.0).clip(max=40) * _NODES_PER_UNIT * _GROWTH**level)
     while True:
         t = np.multiply.outer(np.arange(count) / (count - 1), span)
@@ -80,7 +87,7 @@ def line_nodes(
         if count >= _MOST_NODES or x.size > _MOST_VALUES or not unresolved.any():
             weight *= np.where(unresolved, np.nan, 1 / total)
             response = np.reciprocal(stiffness, out=stiffness)
-            return Nodes(weight, xi, x, g, response, curvature * response)
+            return Nodes(weight, xi, x, g, response, curvature * response, trust)
         count += count // 2
 
 
@@ -99,11 +106,16 @@ def interval_nodes(
 
     The rule resolves sharp features only at its ends, so the piece is cut at the centres of its `bends`.
     """
-    cuts = sorted({float(bend) for bend, _ in bends if ends[0] < bend < ends[1]})
+    inside = [np.clip(bend, *ends) for bend, _ in bends if np.any((ends[0] < bend) & (bend < ends[1]))]
+    cuts = list(np.sort(np.broadcast_arrays(*inside), axis=0)) if inside else []
     scores = [(x_weight * cut + g_weight * slopes(np.array(cut))[0] - centre) / deviation for cut in cuts]
     spans = zip(pairwise([ends[0], *cuts, ends[1]]), pairwise([edges[0], *scores, edges[1]]), strict=True)
     parts = [_tanh_sinh(slopes, x_weight, g_weight, centre, deviation, *span, level) for span in spans]
-    return Nodes(*map(np.concatenate, zip(*(np.broadcast_arrays(*part) for part in parts), strict=True)))
+    weight, xi, x, g, dx, dg = map(
+        np.concatenate, zip(*(np.broadcast_arrays(*part[:6]) for part in parts), strict=True)
+    )
+    near_an_end = np.minimum(np.abs(edges[0]), np.abs(edges[1])) < 40
+    return Nodes(weight, xi, x, g, dx, dg, 1.0 * (near_an_end | (np.ptp(x, axis=0) > _RESOLVED)))
 
 
 def _tanh_sinh(

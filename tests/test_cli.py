@@ -1,0 +1,173 @@
+"""The command."""
+
+import io
+import json
+import shlex
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.image import imread
+
+import saddlemix as sm
+from saddlemix.cli import main
+
+BLOCKS = """
+kind = "blocks"
+weights = [0.7, 0.3]
+label_noise = 0.1
+
+[[blocks]]
+fraction = 0.25
+variance = 0.5
+gram = [[1, -1], [-1, 1]]
+
+[[blocks]]
+fraction = 0.75
+variance = 1
+gram = [[0, 0], [0, 0]]
+"""
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def command(line, code=0):
+        with pytest.raises(SystemExit) as stop:
+            main(shlex.split(line))
+        printed = capsys.readouterr()
+        assert stop.value.code == code, printed.err
+        return printed.err if code == 2 else printed.out
+
+    return command
+
+
+def table(text):
+    return pd.read_csv(io.StringIO(text), sep=r"\s+")
+
+
+def test_curve_prints_writes_and_draws(run, tmp_path):
+    line = "curve --loss logistic --penalty lasso --variance 0.5 --alpha 0.1:6:20 --lam 0.1"
+    expected = sm.Model(sm.Mixture.opposite(0.5), "logistic", "lasso").solve(np.linspace(0.1, 6, 20), 0.1).test_error
+    assert table(run(f"{line} --plot curve.png"))["test_error"].to_numpy() == pytest.approx(expected, rel=1e-5)
+    assert imread("curve.png").std() > 0.05
+    run(f"{line} --output curve.csv")
+    assert pd.read_csv("curve.csv")["test_error"].to_numpy() == pytest.approx(expected, rel=1e-14)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["curve.csv", "curve.png"]
+
+
+def test_json_spells_infinity(run, tmp_path):
+    run("curve --alpha 2 --lam optimal --output best.json")
+    (row,) = json.loads((tmp_path / "best.json").read_text())
+    assert (row["lam"], row["test_error"]) == ("inf", pytest.approx(sm.bayes_error(sm.Mixture.opposite(1), 2)))
+
+
+@pytest.mark.parametrize(
+    ("options", "model"),
+    [
+        ("--variance 2,0.2 --weights 0.6,0.4", sm.Model(sm.Mixture.opposite([2, 0.2], weights=[0.6, 0.4]), "logistic")),
+        (
+            "--gram '1,0.2;0.2,2' --no-bias",
+            sm.Model(sm.Mixture.isotropic([[1, 0.2], [0.2, 2]], 1), "logistic", fit_bias=False),
+        ),
+        ("--clusters 5 --loss square", sm.Model(sm.Mixture.orthogonal(5, 1), "square")),
+        ("--clusters 3 --loss cross_entropy", sm.Model(sm.Mixture.orthogonal(3, 1), "cross_entropy")),
+        ("--clusters 3 --labels a,a,b", sm.Model(sm.Mixture.orthogonal(3, 1, labels=[0, 0, 1]), "logistic")),
+        ("--loss 'Max(0, t - z)' --param t=1", sm.Model(sm.Mixture.opposite(1), "hinge")),
+        ("--positive-loss hinge", sm.Model(sm.Mixture.opposite(1), {1: "hinge", -1: "logistic"})),
+        (
+            "--class-weight -1=3 --label-noise 0.1",
+            sm.Model(sm.Mixture.opposite(1).with_label_noise(0.1), "logistic", class_weight={-1: 3}),
+        ),
+        (
+            "--scale 0.5,4 --scale-weights 0.8,0.2",
+            sm.Model(sm.Mixture.opposite(1).with_scale([0.5, 4], [0.8, 0.2]), "logistic"),
+        ),
+    ],
+)
+def test_options_build_the_model(run, options, model):
+    assert table(run(f"curve --alpha 2 {options}"))["test_error"][0] == pytest.approx(
+        model.solve(2, 0.1).test_error, rel=1e-5
+    )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [BLOCKS, "\ufeff" + BLOCKS.replace("\n", "\r\n"), BLOCKS.replace("kind", "Kind").replace('"blocks"', '"Blocks"')],
+)
+def test_a_mixture_file(run, tmp_path, text):
+    (tmp_path / "m.toml").write_bytes(text.encode())
+    model = sm.Model(sm.Mixture.sparse(0.25, 0.5, weights=[0.7, 0.3]).with_label_noise(0.1), "logistic")
+    assert table(run("curve --alpha 2 --mixture m.toml"))["test_error"][0] == pytest.approx(
+        model.solve(2, 0.1).test_error, rel=1e-5
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (BLOCKS.replace("weights", "wieghts"), "Did you mean 'weights'"),
+        (BLOCKS.replace("variance = 1\n", ""), "variance is missing"),
+        (BLOCKS.replace("0.25", "0,25"), "line 7"),
+        ("variance = 1", "kind is missing"),
+        ("kind = " + "[" * 5000, "nested too deeply"),
+    ],
+    ids=range(5),
+)
+def test_a_bad_mixture_file_names_the_cause(run, tmp_path, text, cause):
+    (tmp_path / "m.toml").write_text(text)
+    assert cause in run("curve --mixture m.toml", 2)
+
+
+def test_fits_and_the_bayes_error_join_the_curve(run):
+    rows = table(run("curve --alpha 1,3 --bayes --fits 8 --d 100 --plot curve.svg"))
+    assert (rows["bayes_error"] < rows["test_error"]).all()
+    assert ((rows["fit_test_error"] - rows["test_error"]).abs() < 4 * rows["fit_test_error_stderr"]).all()
+
+
+def test_a_sweep_draws_a_phase_diagram(run):
+    rows = table(run("curve --alpha 1:4:4 --sweep variance=0.5:2:3 --show auc --phase-diagram phases.png"))
+    assert rows["auc"].iloc[-1] == pytest.approx(
+        sm.Model(sm.Mixture.opposite(2), "logistic").solve(4, 0.1).auc, rel=1e-5
+    )
+    assert imread("phases.png").std() > 0.05
+
+
+def test_derive_in_each_format(run):
+    line = "derive --loss 'Max(0, 1 - z)**2'"
+    assert "erfc" in run(line)
+    assert run(f"{line} --format latex").startswith("\\begin{align*}")
+    assert "def loss_equations" in run(f"{line} --format python")
+    assert "cannot be fitted" in run(f"{line} --lam 0")
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--loss hnge", "Did you mean 'hinge'"),
+        ("--variance -1", "negative"),
+        ("--alpha 1:2", "START:STOP:COUNT"),
+        ("--alpha 1:2:1e12", "COUNT"),
+        ("--lam x", "not a number"),
+        ("--param t", "NAME=VALUE"),
+        ("--output table.xls", ".csv or .json"),
+        ("--plot nowhere/curve.png", "does not exist"),
+        ("--mixture missing.toml", "Cannot read"),
+        ("--mixture m.toml --variance 2", "not both"),
+        ("--alpha 2 --plot curve.png --output curve.csv", "at least two values"),
+    ],
+)
+def test_bad_input_exits_with_two_and_writes_nothing(run, tmp_path, options, cause):
+    assert cause in run(f"curve {options}", 2)
+    assert not list(tmp_path.iterdir())
+
+
+def test_help_loads_no_numerical_library():
+    trace = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "saddlemix", "--help"], capture_output=True, text=True
+    )
+    assert "curve" in trace.stdout
+    assert "numpy" not in trace.stderr
