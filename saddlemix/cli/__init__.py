@@ -7,6 +7,7 @@ import typer
 from saddlemix.cli.check import check
 from saddlemix.cli.curve import curve
 from saddlemix.cli.derive import derive, regenerate
+from saddlemix.cli.figures import figures
 from saddlemix.cli.forecast import forecast
 from saddlemix.errors import ConvergenceError, InputError
 
@@ -17,7 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (curve, derive, check, forecast, regenerate):
+for command in (curve, derive, check, forecast, figures, regenerate):
     app.command()(command)
 
 
