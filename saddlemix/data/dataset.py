@@ -1,5 +1,6 @@
 """Users' features and labels, checked at the door."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,11 +28,14 @@ def dataset(X: Any, y: Any) -> Dataset:
     if hasattr(X, "toarray"):
         raise InputError("X is sparse, and its covariances are not. Pass X.toarray().")
     try:
-        frame, labels = pd.DataFrame(X), y if isinstance(y, pd.Series) else pd.DataFrame(y).squeeze(axis="columns")
+        frame, labels = (
+            pd.DataFrame(X, copy=False),
+            y if isinstance(y, pd.Series) else pd.DataFrame(y).squeeze(axis="columns"),
+        )
     except (TypeError, ValueError):
         raise InputError("X must be a table with a row for each sample, and y a list of their labels.") from None
     if frame.empty:
-        raise InputError(f"X has {frame.shape[0]} rows and {frame.shape[1]} feature columns. It needs some of each.")
+        raise InputError(f"The data have {len(frame)} rows and {frame.shape[1]} features. They need some of each.")
     if labels.shape != (len(frame),):
         raise InputError(f"y must hold one label for each of the {len(frame)} rows of X, but has shape {labels.shape}.")
     return Dataset(_features(frame), *_classes(labels.set_axis(frame.index)))
@@ -42,17 +46,12 @@ def _place(index: "pd.Index[Any]", position: Any) -> str:
 
 
 def _features(frame: pd.DataFrame) -> Array:
-    features = np.empty(frame.shape)
-    for number, (name, column) in enumerate(frame.items()):
-        if is_complex_dtype(column) or not is_numeric_dtype(column):
-            text = column.astype(str)
-            column = pd.to_numeric(text, errors="coerce")
-            if (words := np.flatnonzero(column.isna() & frame.iloc[:, number].notna() & (text.str.strip() != ""))).size:
-                raise InputError(
-                    f"Column {name!r} holds text, such as {text.iloc[words[0]][:40]!r} in "
-                    f"{_place(frame.index, words[0])}. Encode it as numbers, or leave it out."
-                )
-        features[:, number] = column.to_numpy(dtype=float, na_value=np.nan)
+    other_types = [kind for kind in set(frame.dtypes) if is_complex_dtype(kind) or not is_numeric_dtype(kind)]
+    if other_types:
+        frame = frame.copy(deep=False)
+        for number in np.flatnonzero(frame.dtypes.isin(other_types)).tolist():
+            frame.isetitem(number, _numbers(frame.iloc[:, number]))
+    features = np.ascontiguousarray(frame.to_numpy(dtype=float, na_value=np.nan))
     if (unusable := ~(np.abs(features) < _LARGEST)).any():
         row, number = np.unravel_index(unusable.argmax(), features.shape)
         fault = "a missing value" if np.isnan(features[row, number]) else f"the value {features[row, number]:g}"
@@ -61,6 +60,19 @@ def _features(frame: pd.DataFrame) -> Array:
             f"Fill in or remove every missing or infinite value ({np.count_nonzero(unusable):,} in all)."
         )
     return features
+
+
+def _numbers(column: "pd.Series[Any]") -> Array:
+    text = column.astype(str)
+    numbers = pd.to_numeric(text, errors="coerce")
+    if (words := np.flatnonzero(numbers.isna() & column.notna() & (text.str.strip() != ""))).size:
+        example, cure = text.iloc[words[0]][:40], "Encode it as numbers, or leave it out (--drop)."
+        if re.fullmatch(r"\s*[-+]?\d+[.,][\d.,]+\s*", example):
+            cure = "Name the decimal mark (--decimal), and write no marks between thousands."
+        raise InputError(
+            f"Column {column.name!r} holds text, such as {example!r} in {_place(column.index, words[0])}. {cure}"
+        )
+    return numbers.to_numpy(dtype=float, na_value=np.nan)
 
 
 def _classes(labels: "pd.Series[Any]") -> tuple[NDArray[Any], Indices]:

@@ -83,7 +83,7 @@ def _text_table(path: Path, label: str, decimal: str) -> pd.DataFrame:
             low_memory=False,
         )
     frame.index = pd.RangeIndex(skipped + 2, skipped + 2 + len(frame), name="line")
-    frame[target] = frame[target].str.strip().replace("", None)
+    frame[target] = frame[target].str.strip().str.normalize("NFC").replace("", None)
     frame = frame.dropna(how="all").infer_objects()
     frame[target] = _labels(frame[target])
     # Without a name, a first column is the index that pandas and R write, and an empty one is a stray delimiter.

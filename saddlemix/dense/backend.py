@@ -67,6 +67,7 @@ class DenseBackend:
         moments, ratio = self._principal(problem, whiten=True)
         if _fitted_without_noise(problem, moments):
             return np.inf
+        moments = replace(moments, means=moments.means - problem.fit_bias * moments.means.mean(axis=0))
         if isinstance(moments, DiagonalMoments):
             return self.diagonal.threshold(_on(problem, moments)) / ratio
         reduction = dense_reduction(moments)

@@ -86,7 +86,9 @@ def _proposal(system: Saddle, point: int, progress: float | None) -> Proposal:
 
     def propose(unknowns: Array) -> tuple[Array, Callable[[Array], Array]]:
         here = system.linearise(unknowns, np.array([point]), stage, _SAMPLED_LEVEL)
-        return (inverse(shifted(here.matrix, _DAMPING)) @ here.residual[..., None])[..., 0], here.moved
+        step = (inverse(shifted(here.matrix, _DAMPING)) @ here.residual[..., None])[..., 0]
+        # A rough Jacobian must not make a large residual pass for a root.
+        return step * max(1, 1e-3 * np.abs(here.residual).max() / (np.abs(step).max() + 1e-300)), here.moved
 
     return propose
 

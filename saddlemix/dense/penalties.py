@@ -132,8 +132,8 @@ class Sampled:
             if max(gap, drift) <= _SWEEP_TOLERANCE * size + 1e-14 * np.linalg.norm(field / np.sqrt(scale)):
                 self.weights, self.slopes = weights, force / lam
                 share = function.stiffness(weights, scale, np.asarray(lam)).reshape(len(self.basis), d, -1)
-                held = np.tile(share.mean(axis=(0, 2)), self.basis.shape[1]).clip(1e-6, 1 - 1e-9)
-                self.stiffness = (np.maximum(a.diagonal(), scale.min()) * held / (1 - held))[:, None]
+                held = np.tile(share.mean(axis=(0, 2)), self.basis.shape[1]).clip(1e-6)
+                self.stiffness = (np.maximum(a.diagonal(), scale.min()) * held / (1 - held + 1e-100))[:, None]
                 return weights
             if sweep % 50 == 49 and not 0.2 * drift < gap < 5 * drift:
                 self.tension = float(np.clip(tension * (2 if gap > drift else 0.5), 1e-6, 1e3))

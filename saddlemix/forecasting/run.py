@@ -45,12 +45,13 @@ def forecast(
     """
     data = _centred(dataset(X, y), standardise)
     rows, d = data.features.shape
-    sizes, fixed = _sizes(samples, data), _fixed_lam(lam, C, d)
+    sizes, fixed = None if samples is None else _checked_sizes(samples, len(data.classes)), _fixed_lam(lam, C, d)
     if whole_number("fits", fits, 0) == 1 or fits > MAX_FITS:
         raise InputError(f"fits must be 0, or from 2 to {MAX_FITS}, so that they have a standard error.")
     if n_jobs is not None and (not isinstance(n_jobs, int | np.integer) or n_jobs == 0):
         raise InputError(f"n_jobs must be a number of workers, or -1 for all cores, not {n_jobs!r}.")
     mixture = estimated(data, clusters)
+    sizes = _round_sizes(data, len(mixture.weights)) if sizes is None else sizes
     solver = solver_for(Model(mixture, "logistic" if len(data.classes) == 2 else "cross_entropy").problem, _ACCURACY)
     jobs = (delayed(_at_size)(solver, data, size, fixed, fits) for size in sizes.tolist())
     results = progress(Parallel(n_jobs, return_as="generator")(jobs), "Forecasting", len(sizes))
@@ -77,13 +78,14 @@ def _centred(data: Dataset, standardise: bool) -> Dataset:
     return replace(data, features=features)
 
 
-def _sizes(samples: ArrayLike | None, data: Dataset) -> Indices:
-    rows, classes = len(data.features), len(data.classes)
-    if samples is None:
-        rounded = np.outer(10 ** np.arange(1, 12), [1, 2, 5]).ravel()
-        # Fewer samples than this would hold hardly any of a class.
-        least = max(rows / 100, min(2 * rows / np.bincount(data.class_index).min(), rows / 2), 4 * classes)
-        return np.asarray(rounded[(rounded >= least) & (rounded <= 10 * rows)][:10])
+def _round_sizes(data: Dataset, clusters: int) -> Indices:
+    rows, rounded = len(data.features), np.outer(10 ** np.arange(1, 12), [1, 2, 5]).ravel()
+    # The theory gives each class and each cluster its exact share of the samples, which too few would miss by far.
+    least = max(rows / 100, min(2 * rows / np.bincount(data.class_index).min(), rows / 2), 3 * clusters)
+    return np.asarray(rounded[(rounded >= least) & (rounded <= 10 * rows)][:10])
+
+
+def _checked_sizes(samples: ArrayLike, classes: int) -> Indices:
     sizes = np.unique(real_array("samples", samples).round())
     if not (0 < len(sizes) <= MAX_SIZES and classes <= sizes[0] and sizes[-1] <= MAX_SAMPLES):
         raise InputError(f"samples must be 1 to {MAX_SIZES} numbers from {classes}, one a class, to {MAX_SAMPLES:.0e}.")

@@ -37,7 +37,7 @@ class Anderson:
             last, move = step, self._improved(step)
             if max(size, np.abs(move).max()) < tolerance:
                 return unknowns
-            move = move * min(1, _LONGEST_STEP / np.abs(move).max())
+            move = move * min(1, _LONGEST_STEP * max(1, size / 8) / np.abs(move).max())
             unknowns = moved(move)
         self.moves, self.changes = [], []
         return None
