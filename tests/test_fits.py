@@ -196,7 +196,7 @@ def test_plot_draws_error_bars_against_what_varies():
 def test_progress_shows_on_a_terminal_only(capsys, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     for terminal in (False, True):
-        monkeypatch.setenv("TTY_COMPATIBLE", str(int(terminal)))
+        monkeypatch.setattr("sys.stderr.isatty", terminal.__bool__)
         simulate(UNEVEN, "square")
         printed = capsys.readouterr()
         assert not printed.out

@@ -5,8 +5,6 @@ from dataclasses import fields
 import numpy as np
 import psutil  # type: ignore[import-untyped]
 from joblib import Parallel, delayed, effective_n_jobs
-from rich.console import Console
-from rich.progress import track
 from threadpoolctl import threadpool_limits
 
 from saddlemix.arrays import Array, Indices, whole_number
@@ -18,6 +16,7 @@ from saddlemix.fits.solvers import bytes_per_entry, minimise
 from saddlemix.general.theorem import population_errors
 from saddlemix.moments import BlockMoments
 from saddlemix.problem import Problem
+from saddlemix.progress import progress
 from saddlemix.solution import OBSERVABLES
 
 MAX_FITS = 1_000_000
@@ -46,9 +45,7 @@ def simulate(
 
     points = zip(np.ravel(alpha), np.ravel(lam), strict=True)
     jobs = (delayed(_measure)(problem, *point, d, (seed, number)) for point in points for number in range(seeds))
-    results, console = Parallel(n_jobs, return_as="generator")(jobs), Console(stderr=True)
-    total = np.size(alpha) * seeds
-    fits = list(track(results, "Fitting", total, console=console, transient=True, disable=not console.is_terminal))
+    fits = list(progress(Parallel(n_jobs, return_as="generator")(jobs), "Fitting", np.size(alpha) * seeds))
 
     means, errors, axis = {}, {}, np.ndim(alpha)
     for field in fields(Measurements):
