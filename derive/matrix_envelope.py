@@ -166,8 +166,11 @@ class Means:
     setting: tuple[sp.Expr, ...]  # what a quadrature needs: the field's mean and root, x_weight and g_weight
 
 
-def quadratic_means(term: Term, function: sp.Expr) -> Means:
-    """Closed forms for a `function` of the vector x whose curvature is a multiple of the identity."""
+def quadratic_means(term: Term, function: sp.Expr, order: int = 0) -> Means:
+    """Closed forms for a `function` of the vector x whose curvature is a multiple of the identity.
+
+    A limit may leave ε**order on it. It then holds x at its minimum if the order is negative, and vanishes if positive.
+    """
     best, envelope = Optimum(term), term.envelope
     x, zero = Matrix("x"), {Matrix("x"): sp.S.Zero}
     rate = replaced(gradient(function, x), zero)
@@ -175,6 +178,9 @@ def quadratic_means(term: Term, function: sp.Expr) -> Means:
     lowest = expanded(replaced(function, zero) - inner(rate, rate) / (2 * curvature))
     rate = substituted(rate, lambda node: Matrix(node.name, *best.sites) if isinstance(node, Matrix) else None)
     steps: Steps = {}
+    give = int(order >= 0)  # the slope g and the optimiser x obey give·g = curvature·x + rate
+    if order > 0:
+        curvature = rate = sp.S.Zero
 
     def named(kind: type[Matrix], name: str, value: sp.Expr) -> sp.Expr:
         if value == 0:
@@ -183,14 +189,14 @@ def quadratic_means(term: Term, function: sp.Expr) -> Means:
         steps[symbol] = value
         return symbol
 
-    response = named(SymmetricMatrix, "response", (best.x_weight + curvature * best.g_weight) ** -1)
+    response = named(SymmetricMatrix, "response", (give * best.x_weight + curvature * best.g_weight) ** -1)
     # The slope has its own formula, since curvature·x + rate would cancel where the response is small.
-    x_mean = named(Matrix, "optimum", response * (envelope.mean - best.g_weight * rate))
+    x_mean = named(Matrix, "optimum", response * (envelope.mean - best.g_weight * rate) if give else -rate / curvature)
     g_mean = named(Matrix, "slope", response * (curvature * envelope.mean + best.x_weight * rate))
     noise = Matrix("noise", *best.sites)
-    linear = {best.x: x_mean + response * noise, best.g: g_mean + curvature * response * noise}
-    linear |= {best.responses[best.x]: response, best.responses[best.g]: curvature * response}
-    linear[best.height] = inner(linear[best.g], linear[best.g]) / (2 * curvature) + lowest
+    linear = {best.x: x_mean + give * response * noise, best.g: g_mean + curvature * response * noise}
+    linear |= {best.responses[best.x]: give * response, best.responses[best.g]: curvature * response}
+    linear[best.height] = sp.S.Zero if order else inner(linear[best.g], linear[best.g]) / (2 * curvature) + lowest
     moments = {Expect(noise): sp.S.Zero, Expect(transposed(noise)): sp.S.Zero}
     moments |= {
         Expect(noise * transposed(noise)): envelope.variance,
@@ -203,7 +209,9 @@ def quadratic_means(term: Term, function: sp.Expr) -> Means:
     def measure(node: sp.Expr) -> sp.Expr:
         if isinstance(node, Mean):
             return mean(best.on_graph(node.args[0]))
-        return sp.S.One if isinstance(node, NonZero) else wrong(x_mean, response * envelope.variance * response)
+        if isinstance(node, NonZero):
+            return sp.S.One
+        return wrong(x_mean, response * envelope.variance * response) if give else sp.S.Zero
 
     steps |= {symbol: mean(integrand) for symbol, integrand in best.integrands().items()}
     gradients = {symbol: value for symbol, value in steps.items() if symbol != derivative_symbol(term)}

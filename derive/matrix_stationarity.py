@@ -44,24 +44,38 @@ class MatrixHalf:
         return arguments | moved | self.means.linearised | self.equations | changes(self.equations, varying)
 
 
-def loss_half(energy: FreeEnergy, quadratic: sp.Expr | None) -> MatrixHalf:
-    """In closed form for a `quadratic` function of the vector x, and for any convex loss otherwise."""
-    return _half(energy, energy.loss, quadratic, energy.order_parameters, energy.conjugates, sp.S.Zero)
+def loss_half(energy: FreeEnergy, quadratic: sp.Expr | None, order: int = 0) -> MatrixHalf:
+    """In closed form for a `quadratic` function of the vector x, and for any convex loss otherwise.
+
+    `order` is the power of ε that a limit leaves on the function.
+    """
+    return _half(
+        energy,
+        energy.loss,
+        _means(energy.loss, quadratic, order),
+        energy.order_parameters,
+        energy.conjugates,
+        sp.S.Zero,
+    )
 
 
-def penalty_half(energy: FreeEnergy, quadratic: sp.Expr | None) -> MatrixHalf:
-    return _half(energy, energy.penalty, quadratic, energy.conjugates, energy.order_parameters, energy.coupling)
+def penalty_half(energy: FreeEnergy, quadratic: sp.Expr | None, order: int = 0) -> MatrixHalf:
+    means = _means(energy.penalty, quadratic, order)
+    return _half(energy, energy.penalty, means, energy.conjugates, energy.order_parameters, energy.coupling)
+
+
+def _means(term: Term, quadratic: sp.Expr | None, order: int) -> Means:
+    return sampled_means(term) if quadratic is None else quadratic_means(term, quadratic, order)
 
 
 def _half(
     energy: FreeEnergy,
     term: Term,
-    quadratic: sp.Expr | None,
+    means: Means,
     variables: Sequence[sp.Expr],
     results: Sequence[sp.Expr],
     share: sp.Expr,
 ) -> MatrixHalf:
-    means = sampled_means(term) if quadratic is None else quadratic_means(term, quadratic)
     # With its gradients held fixed, this has the same first derivatives as the term.
     tangent = sp.Add(
         *(

@@ -23,6 +23,7 @@ from saddlemix.solution import Solution
 _HAIR = 1e-22
 _AT_THRESHOLD = 1e-11  # relative; the threshold itself is known ten times better
 _BESIDE_THRESHOLD = 1e-8
+_AT_SAMPLED_THRESHOLD, _BESIDE_SAMPLED_THRESHOLD = 1e-4, 2e-4  # with many outputs, separability rests on a quadrature
 
 Completion = Callable[[Solution], Solution]
 
@@ -62,11 +63,12 @@ class Solver:
             raise InputError("alpha=inf and lam=inf cannot be taken together: the result depends on their order.")
         free, ordinary = (lam == 0) & ~endless, (lam > 0) & ~strong & ~endless
         gap = np.where(free, self.threshold / alpha - 1, np.nan) if free.any() else np.full(len(alpha), np.nan)
+        at = _AT_SAMPLED_THRESHOLD if free.any() and self._is_sampled else _AT_THRESHOLD
         regimes: list[tuple[Mask, Callable[[Array], Solution], Completion]] = [
             (ordinary, lambda alphas: self._at(self.problem, alphas, lam[ordinary]), lambda found: found),
-            (gap > _AT_THRESHOLD, self._constrained, self._completed_fit),
-            (gap < -_AT_THRESHOLD, self._unregularised, lambda found: found),
-            (np.abs(gap) <= _AT_THRESHOLD, self._beside_threshold, self._at_threshold),
+            (gap > at, self._constrained, self._completed_fit),
+            (gap < -at, self._unregularised, lambda found: found),
+            (np.abs(gap) <= at, self._beside_threshold, self._at_threshold),
             (strong, self._strongly_penalised, self._with_infinite_penalty),
             (endless, lambda alphas: self._unregularised(np.full(len(alphas), 1 / _HAIR)), _on_population),
         ]
@@ -98,6 +100,14 @@ class Solver:
     def _margins_diverge(self) -> bool:
         return shape(self.problem.loss).minimisers is None
 
+    @property
+    def _is_sampled(self) -> bool:
+        return self.problem.outputs > 1 and self._margins_diverge
+
+    @property
+    def _beside(self) -> float:
+        return _BESIDE_SAMPLED_THRESHOLD if self._is_sampled else _BESIDE_THRESHOLD
+
     def _at(self, problem: Problem, alpha: Array, lam: Array | float = 1.0) -> Solution:
         return self.backend.solve(problem, alpha, lam + np.zeros(len(alpha)))
 
@@ -121,12 +131,12 @@ class Solver:
         return _changed(found, {"train_loss": least, "free_energy": found.alpha * least, **changes})
 
     def _beside_threshold(self, alpha: Array) -> Solution:
-        return self._constrained(alpha * (1 - _BESIDE_THRESHOLD))
+        return self._constrained(alpha * (1 - self._beside))
 
     def _at_threshold(self, close: Solution) -> Solution:
         """Extrapolate from the fitted side, where everything is a series in the root of the distance."""
-        alpha = close.alpha / (1 - _BESIDE_THRESHOLD)
-        far = self._constrained(alpha * (1 - 4 * _BESIDE_THRESHOLD))
+        alpha = close.alpha / (1 - self._beside)
+        far = self._constrained(alpha * (1 - 4 * self._beside))
         close.blank_out(np.flatnonzero(~far.converged))
         changes = {}
         for name in ("test_error", "train_error", "class_errors", "nonzero_fraction", "m", "Q", "bias"):

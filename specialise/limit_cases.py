@@ -22,19 +22,19 @@ def variant_graph(function: Graph, variant: Variant, values: Values) -> Graph | 
     lower, upper = limits.domain(function)
     match variant:
         case "fitted":
-            constraint = limits.weighted_limit(function, _order(limits.FITTED, "loss"), values)
+            constraint = limits.weighted_limit(function, function_order(limits.FITTED, "loss"), values)
             if constraint is None and limits.has_exponential_tail(function, values):
                 # The margins grow as log(1/λ). In that unit, the loss is a wall at 1.
                 return limits.confined(sp.S.Zero, sp.S.One, sp.oo, values)
             return constraint
         case "free":
-            return limits.weighted_limit(function, _order(limits.UNREGULARISED, "penalty"), values)
+            return limits.weighted_limit(function, function_order(limits.UNREGULARISED, "penalty"), values)
         case "far":
             return limits.homogeneous(limits.leading_powers(function, sp.oo, values), values)
         case "stiff":
             if _is_least_at_zero_alone(function, values):
                 return None
-            return limits.weighted_limit(function, _order(limits.STIFF, "penalty"), values)
+            return limits.weighted_limit(function, function_order(limits.STIFF, "penalty"), values)
         case "ridge_on_domain":
             return limits.confined(x**2 / 2, lower, upper, values)
         case "ridge_on_cone":
@@ -64,5 +64,5 @@ def _is_least_at_zero_alone(function: Graph, values: Values) -> bool:
 
 
 @cache
-def _order(scaling: limits.Scaling, term: str) -> int:
+def function_order(scaling: limits.Scaling, term: str) -> int:
     return limits.limit(STRUCTURES["diagonal"](FREE_ENERGY), scaling).function_orders[term]

@@ -8,6 +8,7 @@ from typing import cast
 import sympy as sp
 
 from saddlemix.derive import free_energy as spec
+from saddlemix.derive import limits
 from saddlemix.derive.functions import Parameter
 from saddlemix.derive.indices import Total, indices_of, name_of
 from saddlemix.derive.matrix_envelope import Steps, changed
@@ -19,6 +20,7 @@ from saddlemix.formula import Formula, Role
 from saddlemix.many_class.modules import GraphModule, graph_name, half_name, outright_name
 from saddlemix.specialise.catalogue import PENALTIES
 from saddlemix.specialise.derivation import load
+from saddlemix.specialise.limit_cases import function_order
 from saddlemix.specialise.matrix_printer import HELPERS, function_source
 from saddlemix.specialise.matrix_structures import MATRIX_STRUCTURES, QUADRATICS, isotropic
 from saddlemix.specialise.modules import BANNER
@@ -34,7 +36,11 @@ _IMPORTS = {
     "saddlemix.numerics.special": ("log_cosh", "sigmoid", "softplus"),
     "saddlemix.numerics.stacks": HELPERS,
 }
-_FUNCTIONS: dict[Role, tuple[str | None, ...]] = {"loss": ("square", None), "penalty": ("ridge", None)}
+_FUNCTIONS: dict[Role, tuple[str | None, ...]] = {
+    "loss": ("square", "square_fitted", None, "kinked"),
+    "penalty": ("ridge", "ridge_free", None),
+}
+_SCALINGS = {"fitted": limits.FITTED, "free": limits.UNREGULARISED}
 
 
 def matrix_files(energy: FreeEnergy = spec.FREE_ENERGY) -> dict[str, str]:
@@ -44,7 +50,8 @@ def matrix_files(energy: FreeEnergy = spec.FREE_ENERGY) -> dict[str, str]:
         specialised = rule(energy)
         for role, functions in _FUNCTIONS.items():
             for function in functions:
-                if (name := half_name(role, function, structure)) not in files:
+                # A ridge sees only the second moments of the means, which plain blocks hold.
+                if (name := half_name(role, function, structure)) not in files and not (function and "shifted" in name):
                     files[name] = half_source(specialised, role, function, structure)
     for name, entry in PENALTIES.items():
         if name not in QUADRATICS:
@@ -55,8 +62,10 @@ def matrix_files(energy: FreeEnergy = spec.FREE_ENERGY) -> dict[str, str]:
 
 
 def half_of(energy: FreeEnergy, role: Role, function: str | None) -> MatrixHalf:
-    """The half for the quadratic of this name, or for any convex function."""
-    return (loss_half if role == "loss" else penalty_half)(energy, None if function is None else QUADRATICS[function])
+    """The half for the quadratic of this name, which a variant may follow, or for any convex function."""
+    name, _, variant = (function or "").partition("_")
+    order = function_order(_SCALINGS[variant], role) if variant else 0
+    return (loss_half if role == "loss" else penalty_half)(energy, QUADRATICS.get(name), order)
 
 
 def half_source(energy: FreeEnergy, role: Role, function: str | None, structure: str) -> str:
@@ -66,7 +75,7 @@ def half_source(energy: FreeEnergy, role: Role, function: str | None, structure:
     results, setting = list(half.equations), half.means.setting
     # The free energy is wanted at the order parameters that were given, not at those that come back.
     observed = {symbol: value for symbol, value in half.steps.items() if symbol not in half.equations}
-    if role == "penalty":  # it may have kinks, where a mean response would jump from one step to the next
+    if role == "penalty" or function == "kinked":  # at a kink, a mean response would jump from one step to the next
         observed |= half.means.linearised
     new = {sp.Symbol(f"new_{name_of(symbol)}"): value for symbol, value in half.equations.items()}
     functions = [
@@ -74,7 +83,8 @@ def half_source(energy: FreeEnergy, role: Role, function: str | None, structure:
         function_source("linearised", half.linearised, [*results, *map(changed, results)], setting),
         *([function_source("site_observables", observed, at_sites)] if at_sites else []),
     ]
-    what = f"the {function} {role}" if function else f"any convex {role}"
+    name, _, variant = (function or "convex").partition("_")
+    what = f"{'the' if name in QUADRATICS else 'any'} {name} {role}" + f", {variant} at λ = 0," * bool(variant)
     where = "exchangeable classes" if structure == "exchangeable" else "many outputs"
     kind = f", on a mixture of kind {structure}" if role == "penalty" and structure != "exchangeable" else ""
     return module_text(f"The equations of {what} for {where}{kind}. dX is the differential of X.", functions)

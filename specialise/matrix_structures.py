@@ -84,12 +84,19 @@ def matrix_form(energy: FreeEnergy, site: Index | None = j) -> FreeEnergy:
 
 def gaussian_means(energy: FreeEnergy) -> FreeEnergy:
     """Mean entries that are N(0, Theta): their part of the field joins its variance."""
+    term = shifted_gaussian_means(energy).penalty
+    arguments = {symbol: value for symbol, value in term.arguments.items() if symbol != term.envelope.mean}
+    return replace(energy, penalty=replace(term, envelope=replace(term.envelope, mean=sp.S.Zero), arguments=arguments))
+
+
+def shifted_gaussian_means(energy: FreeEnergy) -> FreeEnergy:
+    """Mean entries that are N(mu, Theta)."""
     term, envelope = energy.penalty, energy.penalty.envelope
     arguments = dict(term.arguments)
-    number, (*chain, entries) = split(arguments.pop(envelope.mean))
+    number, (*chain, entries) = split(arguments[envelope.mean])
     factor = number * sp.Mul(*chain)
     arguments[envelope.variance] += factor * SymmetricMatrix("Theta", *indices_of(entries)) * transposed(factor)
-    return replace(energy, penalty=replace(term, envelope=replace(envelope, mean=sp.S.Zero), arguments=arguments))
+    return replace(energy, penalty=replace(term, arguments=arguments))
 
 
 def shared_covariances(energy: FreeEnergy) -> FreeEnergy:
@@ -119,6 +126,7 @@ def isotropic(energy: FreeEnergy) -> FreeEnergy:
 
 MATRIX_STRUCTURES: dict[str, Callable[[FreeEnergy], FreeEnergy]] = {
     "blocks": lambda energy: gaussian_means(matrix_form(shared_covariances(energy))),
+    "shifted": lambda energy: shifted_gaussian_means(matrix_form(shared_covariances(energy))),
     "diagonal": lambda energy: matrix_form(shared_covariances(energy)),
     "exchangeable": lambda energy: exchangeable(shared_covariances(energy)),
 }

@@ -78,7 +78,9 @@ def test_changing_a_term_of_the_free_energy_changes_the_modules():
     envelope = energy.penalty.envelope
     stiffer = replace(envelope, objective=envelope.objective.xreplace({spec.lam: 2 * spec.lam}))
     assert changed(penalty=replace(energy.penalty, envelope=stiffer)) == {
-        name for name in usual if "penalty" in name or "outright" in name
+        name
+        for name in usual
+        if ("penalty" in name or "outright" in name) and "free" not in name  # λ has dropped out there
     }
 
 

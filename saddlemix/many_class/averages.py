@@ -17,7 +17,7 @@ from saddlemix.numerics import cubature
 
 _CHUNK_VALUES = 40_000  # in the vectors at one batch of nodes, to stay in the cache
 
-Nodes = dict[str, Any]
+Nodes = dict[str, Any]  # a value may be a function that gives it, and is then only worked out on request
 
 
 class Field(NamedTuple):
@@ -65,7 +65,7 @@ class Sampler(ABC):
         """A rotation of the rule for each site, if the rule allows one."""
         return None
 
-    def stretch(self, field: Field) -> Array | None:
+    def stretch(self, field: Field, sites: Indices) -> Array | None:
         """How much wider than the Gaussian to spread the nodes, if only its tails matter."""
         return None
 
@@ -85,7 +85,8 @@ class Average:
         parts = [np.atleast_2d(part) + np.zeros((points, sites, 1, 1)) for part in (mean, root, x_weight, g_weight)]
         cases = Field(*(part.reshape(points * sites, *part.shape[2:]) for part in parts))
         site, turns = np.tile(np.arange(sites), points), self.sampler.turns(sites, self.level)
-        stretch = self.sampler.stretch(cases)
+        stretch = self.sampler.stretch(cases, site)
+        wanted = {name.rstrip("'") for request in requests for name in request.split()}
         width = max(min(count, _CHUNK_VALUES // size), 1)
         height = max(_CHUNK_VALUES // (size * width), 1)
 
@@ -100,6 +101,7 @@ class Average:
                 xi = turns[site[rows]] @ xi
             field = here.mean + (here.root * xi if here.root.shape[-1] == 1 else here.root @ xi)
             nodes = self.sampler.optimum(field, here, site[rows], 1.2 * count ** (-1 / 3)) | {"xi": xi}
+            nodes = {name: value() if callable(value) else value for name, value in nodes.items() if name in wanted}
             return [_mean(request, nodes, weights, len(field)) for request in requests]
 
         def whole(rows: slice) -> list[Array]:

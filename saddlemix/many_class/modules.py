@@ -4,11 +4,15 @@ Their arrays are the stacks of `saddlemix.numerics.stacks`. Two of their inputs 
 Gaussian means that have no closed form, and `wrong(mean, covariance)` is the chance of picking a wrong class.
 """
 
+from dataclasses import replace
 from importlib import import_module
+from math import inf
 from typing import Any, Protocol
 
 from saddlemix.formula import Formula, Role
-from saddlemix.halves import Given
+from saddlemix.generated import CATALOGUE, SHARED
+from saddlemix.halves import Given, module_name
+from saddlemix.lookup import has_usual_shape
 from saddlemix.numerics.proximal import Segment
 
 
@@ -36,12 +40,29 @@ class GraphModule(Protocol):
 
 
 def quadratic_name(formula: Formula) -> str | None:
-    """The name of a function whose Gaussian means have closed forms."""
-    return formula.name if formula.name in ("square", "ridge") else None
+    """The name of a function whose Gaussian means have closed forms, with its variant."""
+    return "_".join(filter(None, [formula.name, formula.variant])) if formula.name in ("square", "ridge") else None
+
+
+def simplest_penalty(formula: Formula) -> Formula:
+    """A variant as the built-in penalty that it equals, if there is one. The only variant left then is a free ridge."""
+    if formula.variant is None:
+        return formula
+    known = [Formula("penalty", name, entry.definition, entry.defaults) for name, entry in CATALOGUE["penalty"].items()]
+    ridge = next(other for other in known if other.name == "ridge")
+    free = replace(ridge, variant="free")
+    if formula.name is not None and has_usual_shape(formula):
+        own = module_name(formula, "blocks")
+        return next(other for other in (*known, free) if module_name(other, "blocks") == SHARED.get(own, own))
+    typed = replace(formula, name=None)
+    first = graph_module(typed).segments(typed.params)[0]
+    if (first.lower, first.upper, first.straight) != (-inf, inf, True):
+        return typed
+    return ridge if first.slopes(0.0)[1] else free
 
 
 def half_name(role: Role, function: str | None, structure: str) -> str:
-    """`function` names a quadratic, or is None for any convex function."""
+    """`function` names a quadratic, or is None for any convex function, or "kinked" for one that may have kinks."""
     if structure == "exchangeable":
         return f"exchangeable_{role}_{function or 'convex'}"
     return f"matrix_{role}_{function or 'convex'}" + (f"_{structure}" if role == "penalty" else "")

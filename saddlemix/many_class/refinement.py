@@ -13,6 +13,8 @@ from saddlemix.solution import OBSERVABLES
 
 DEFAULT_ACCURACY = 1e-4
 _CHEAP = 30_000  # the cost of a level up to which every observable is held to the default, not just the test error
+_ROUGH = 2e-3  # the change allowed in the others after that. The error that is left is a third of it or less.
+_ENERGY = OBSERVABLES.index("free_energy")
 _MOST_JACOBIANS = 6
 _BASES = 3  # a quadrature can be too coarse to have a root at all
 
@@ -33,11 +35,12 @@ def refined_roots(
     rows = np.arange(len(points))
     for base in range(max(min(_BASES, system.levels - 1), 1)):
         roots = find_roots(coarse := replace(system, base=base), points[rows])
-        found, rows = rows[roots.converged], rows[~roots.converged]
-        if found.size:
-            parts = _refined(coarse, points[found], roots.unknowns[roots.converged], test_error, accuracy)
-            for whole, part in zip(result, parts, strict=True):
-                whole[found] = part
+        for form, suited in coarse.forms(roots.unknowns):
+            if (found := suited & roots.converged).any():
+                parts = _refined(form, points[rows[found]], roots.unknowns[found], test_error, accuracy)
+                for whole, part in zip(result, parts, strict=True):
+                    whole[rows[found]] = part
+        rows = rows[~roots.converged]
         if not rows.size:
             break
     return result
@@ -57,13 +60,20 @@ def _refined(
         before = values[rows]
         unknowns[rows], values[rows] = _polished(system, points[rows], unknowns[rows], level, target, test_error)
         changes = np.abs(values[rows] - before)
+        energy = np.abs(values[rows, _ENERGY])
+        settled = (changes[:, _ENERGY] <= _ROUGH * energy) | (accuracy is not None)
+        changes[:, _ENERGY] /= np.maximum(energy, 1)
         # Two levels can agree by luck, so the change before theirs counts too, at the rate at which errors fall.
         last_change[rows], changes[:, 0] = changes[:, 0], np.maximum(changes[:, 0], last_change[rows] / 8)
         worst = changes.max(axis=1)
-        costly = level == system.levels or system.loss.cost(level + 1) + system.penalty.cost(level + 1) > _CHEAP
-        done = np.isfinite(worst) & ((changes[:, 0] if costly and accuracy is None else worst) < target)
+        costly = level == system.levels or system.cost(level + 1) > _CHEAP
+        settled &= worst < (_ROUGH if costly and accuracy is None else target)
+        if level == system.levels and accuracy is None:
+            settled = np.isfinite(worst)
+        done = settled & (changes[:, 0] < target)
         errors[rows[done]] = worst[done]
-        rows = rows[~done & np.isfinite(unknowns[rows]).all(axis=1)]
+        lost = costly & np.isnan(values[rows, 1]) & np.isnan(before[:, 1]) & (level > system.base + 1)
+        rows = rows[~done & ~lost & np.isfinite(unknowns[rows]).all(axis=1)]
         if not rows.size:
             break
     return Refined(unknowns, values, errors)

@@ -4,23 +4,23 @@ This module knows no equation. It passes a basis of changes through the halves' 
 in the logarithms of Q and V, which keeps them positive definite.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from saddlemix.arrays import Array, Indices
+from saddlemix.arrays import Array, Indices, Mask
 from saddlemix.halves import Given
 from saddlemix.many_class.averages import Average, Sampler
 from saddlemix.many_class.modules import MatrixModule
 from saddlemix.numerics import cubature
-from saddlemix.numerics.newton import Linearisation
+from saddlemix.numerics.newton import Linearisation, newton_step
 from saddlemix.numerics.stacks import eigen, inverse, shifted, spectral, total, trace
 
-_EASY = {"alpha": 0.5, "lam": 0.3}
 # Q may be singular, so the logarithm is that of Q plus this share of its trace. No root moves.
 _PADDING = 1e-6
+_WIDE = 1.0  # the least eigenvalue of a Q that counts as large
 _LEAST_RATIO = 1e-12  # of a new Q or V to the old one
 
 
@@ -162,6 +162,9 @@ class MatrixSaddle:
     layout: Layout
     alpha: Array
     lam: Array
+    easy: Given  # for each point, the alpha and lam from which a path to it starts
+    aligned: Callable[[Array, int], Array] | None = None  # the α that a level is to use
+    sharp_loss: Half | None = None  # the same equations, in a form that is quicker to integrate where Q is large
     base: int = 0
     finest_level: int = 0
 
@@ -170,28 +173,39 @@ class MatrixSaddle:
         """The finest level that both halves have, or 0 if they are exact."""
         return min((half.finest_level for half in (self.loss, self.penalty) if half.finest_level), default=0)
 
+    def cost(self, level: int) -> int:
+        return self.loss.cost(level) + self.penalty.cost(level)
+
+    def forms(self, unknowns: Array) -> Iterator[tuple["MatrixSaddle", Mask]]:
+        """This system in each of its forms, with the rows of `unknowns` that it suits."""
+        wide = eigen(self.layout.split(unknowns)["Q"])[0].min(axis=(1, 2, 3)) > _WIDE
+        yield self, ~wide
+        yield replace(self, loss=self.sharp_loss or self.loss), wide
+
     def start(self, points: Indices) -> Array:
         shape = self.layout.split(np.zeros((len(points), self.layout.ends[-1])))
         return self.layout.joined(shape | {name: shifted(shape[name], 1.0) for name in "QV"})
 
     def linearise(self, unknowns: Array, points: Indices, progress: Array | None, level: int) -> Linearisation:
-        return self._linearised(unknowns, self._problem(points, progress), self.base + level)[0]
+        return self._linearised(unknowns, self._problem(points, progress, self.base + level), self.base + level)[0]
 
     def corrector(self, unknowns: Array, points: Indices, level: int) -> Callable[[Array, Indices, int], Evaluation]:
         """Newton steps at any level, for some of these points, with the Jacobian that they have now at this one."""
-        here, compliance = self._linearised(unknowns, self._problem(points, None), level)
-        solver = inverse(here.matrix)
+        here, compliance = self._linearised(unknowns, self._problem(points, None, level), level)
 
         def corrected(current: Array, rows: Indices, finer: int) -> Evaluation:
             chart = Chart(self.layout, current)
-            given = self._problem(points[rows], None) | chart.at
+            given = self._problem(points[rows], None, finer) | chart.at
             forces = self.loss.equations(given, finer)
             answer = self.penalty.equations(given | _new(forces), finer)
             residual = chart.towards(_new(answer))[0]
             if self.layout.bias:
                 residual["b"] = -compliance[rows] @ forces["new_b_condition"]
-            step = (solver[rows] @ self.layout.joined(residual)[..., None])[..., 0]
-            step /= np.maximum(np.abs(step).max(axis=1, keepdims=True), 1)
+            # Beside a threshold the size of W is nearly free. Damping holds it until the rest has settled.
+            flat = self.layout.joined(residual)
+            system = here._replace(residual=flat, matrix=here.matrix[rows])
+            step, size = newton_step(system, np.abs(flat).max(axis=1))
+            step /= np.maximum(size, 1)[:, None]
             energy = forces["free_energy"] + answer["free_energy"]
             return Evaluation(step, chart.moved(step), {**forces, **answer, "free_energy": energy})
 
@@ -213,13 +227,17 @@ class MatrixSaddle:
             columns["b"] = layout.split(identity[:, None])["b"] - compliance @ moved
         matrix = identity - layout.joined(columns).transpose(1, 2, 0)
         # A coarse quadrature's root need not be found to more digits than it has.
-        noise = np.full(len(unknowns), 1e-3 if self.levels else 1e-13)
+        noise = np.full(len(unknowns), 1e-3 if self.levels else 1e-15 / _PADDING)
         return Linearisation(layout.joined(residual), matrix, noise, chart.moved), compliance
 
-    def _problem(self, points: Indices, progress: Array | None) -> dict[str, Array]:
+    def _problem(self, points: Indices, progress: Array | None, level: int) -> dict[str, Array]:
         values = {"alpha": self.alpha[points], "lam": self.lam[points]}
+        if self.aligned is not None:
+            values["alpha"] = self.aligned(values["alpha"], level)
         if progress is not None:
-            values = {name: _EASY[name] ** (1 - progress) * value**progress for name, value in values.items()}
+            values = {
+                name: self.easy[name][points] ** (1 - progress) * value**progress for name, value in values.items()
+            }
         return {name: value.reshape(-1, 1, 1, 1) for name, value in values.items()}
 
 

@@ -9,7 +9,7 @@ from saddlemix.many_class.averages import Deflated, Field, Nodes, Sampler
 from saddlemix.numerics import cubature, softmax
 from saddlemix.numerics.proximal import Separable
 from saddlemix.numerics.special import sigmoid
-from saddlemix.numerics.stacks import inverse, solve_at_nodes, trace
+from saddlemix.numerics.stacks import inverse, root_change, shifted, solve_at_nodes, trace
 from saddlemix.orthant import MAX_EXACT_RIVALS, pick_probability
 
 # A strong lasso makes Q exponentially small. Below this, W changes no error by more than its square root.
@@ -27,6 +27,11 @@ def wrong_pick(labels: Indices, basis: Array, exact_rivals: int = MAX_EXACT_RIVA
         return 1 - pick_probability((basis @ mean)[..., 0], spread, labels, exact_rivals)[..., None, None]
 
     return wrong
+
+
+def widening(distance: Array, dimension: int) -> Array:
+    """The stretch of a rule, for an integrand that is 0 within this many standard deviations."""
+    return np.asarray(np.sqrt(1 + np.clip(np.maximum(distance, 0) ** 2 - 4, 0, -2 * np.log(VANISHING)) / dimension))
 
 
 class CrossEntropy(Sampler):
@@ -48,15 +53,19 @@ class CrossEntropy(Sampler):
         spread, centre = to_leads @ weights.g_weight @ to_leads.mT, to_leads @ field
         z = softmax.leads(centre, spread)
         p, loss = softmax.rival_chances(z)
-        hessian, precision = softmax.curvature(p), inverse(spread)
-        # (I + H·v)⁻¹H as it stands: through I − ∂h/∂ω it would cancel wherever the loss is flat.
-        solved = solve_at_nodes(hessian + precision[..., None], hessian)
-        response = (to_leads.mT @ precision) @ solved.reshape(len(z), self.dimension, -1)
+
+        def response() -> Array:
+            hessian, precision = softmax.curvature(p), inverse(spread)
+            # (I + H·v)⁻¹H as it stands: through I − ∂h/∂ω it would cancel wherever the loss is flat.
+            solved = solve_at_nodes(hessian + precision[..., None], hessian)
+            on_leads = (to_leads.mT @ precision) @ solved.reshape(len(z), self.dimension, -1)
+            return np.asarray(to_leads.mT[:, None] @ on_leads.reshape(solved.shape))
+
         return {
             "g": to_leads.mT @ p,
-            "g_response": to_leads.mT[:, None] @ response.reshape(solved.shape),
+            "g_response": response,
             "height": loss,
-            "wrong": _extra_errors(z, centre, spread, blur * _deviation(to_leads @ weights.root)),
+            "wrong": lambda: _extra_errors(z, centre, spread, blur * _deviation(to_leads @ weights.root)),
         }
 
     def known_parts(self, field: Field) -> dict[str, Callable[[], Array]]:
@@ -125,6 +134,10 @@ class Penalty(Sampler):
         left = [segment.upper_slope for segment in function.segments if segment.upper == 0]
         right = [segment.lower_slope for segment in function.segments if segment.lower == 0]
         self.threshold = max(min([-slope for slope in left] + right, default=0), 0)
+        # The curvature beside 0, if that is the only knot.
+        ends = {end for segment in function.segments for end in (segment.lower, segment.upper) if np.isfinite(end)}
+        beside = np.array([[[-1e-9, 1e-9]]])
+        self.bend = float(function.near(beside).curvature.max()) if ends == {0} and self.threshold else None
 
     def rule(self, level: int) -> cubature.Rule:
         rule = cubature.normal_rule(self.dimension, level)
@@ -133,24 +146,36 @@ class Penalty(Sampler):
     def turns(self, sites: int, level: int) -> Array | None:
         return cubature.rotations(sites, self.dimension, level, np.ones((self.dimension, 1)) if self.sees_sum else None)
 
-    def stretch(self, field: Field) -> Array | None:
+    def stretch(self, field: Field, sites: Indices) -> Array | None:
         if not self.threshold:
             return None
         gap = np.maximum(self.threshold * field.g_weight - np.abs(field.mean).sum(axis=1, keepdims=True), 0)
         variance = trace(field.root @ field.root) / field.root.shape[-1]
-        return np.asarray(np.sqrt(1 + np.clip(gap**2 / variance - 4, 0, -2 * np.log(VANISHING)) / self.dimension))
+        return widening(gap / np.sqrt(variance), self.dimension)
 
     def optimum(self, field: Array, weights: Field, sites: Indices, blur: float) -> Nodes:
         basis, lam = self.basis, weights.g_weight
         matrix = basis @ weights.x_weight @ basis.T
         w = self.function.coupled(basis @ field, matrix, lam)
-        moves = self.function.response(self.function.near(w), matrix, lam, basis[..., None])
-        response = basis.T @ moves.reshape(len(w), len(basis), -1)
         x = basis.T @ w
-        slopes = {"g": (field - weights.x_weight @ x) / lam}
-        return (
-            self.observed(w) | slopes | {"x": x, "x_response": response.reshape(len(w), self.dimension, *x.shape[1:])}
-        )
+
+        def response() -> Array:
+            moves = self.function.response(self.function.near(w), matrix, lam, basis[..., None])
+            return (basis.T @ moves.reshape(len(w), len(basis), -1)).reshape(len(w), self.dimension, *x.shape[1:])
+
+        nodes = self.observed(w) | {"x": x, "g": (field - weights.x_weight @ x) / lam, "x_response": response}
+        if self.bend is None:
+            return nodes
+        stiffness = shifted(weights.x_weight, lam * self.bend)
+
+        def nonzero() -> Array:
+            # The count jumps just as tr(stiffness·response) does, whose mean has a continuous form by Stein's lemma.
+            xi = inverse(weights.root) @ (field - weights.mean)
+            smooth = 2 * (xi * (root_change(weights.root, stiffness) @ x)).sum(axis=1, keepdims=True)
+            jumping = np.einsum("cab,cabn->cn", stiffness, response())[:, None]
+            return np.asarray(nodes["nonzero"] + (smooth - jumping) / len(basis))
+
+        return nodes | {"nonzero": nonzero}
 
     def observed(self, w: Array) -> Nodes:
         count = np.count_nonzero(w, axis=1, keepdims=True)
@@ -173,4 +198,8 @@ class ExchangeablePenalty(Penalty):
         w = self.function.centred(field, a, lam)
         x = w - w.mean(axis=1, keepdims=True)
         response = Deflated(self.function.stiffness(w, a, lam), 1 / a, -1 / a)
-        return self.observed(w) | {"x": x, "g": (field - a * x) / lam, "x_response": response}
+        nodes = self.observed(w) | {"x": x, "g": (field - a * x) / lam, "x_response": response}
+        if self.bend is not None:  # as in `Penalty`
+            smooth = (field * x).sum(axis=1, keepdims=True) / weights.root**2
+            nodes["nonzero"] += (a + lam * self.bend) * (smooth - response.trace()) / len(self.basis)
+        return nodes

@@ -9,8 +9,8 @@ import numpy as np
 from saddlemix.arrays import Array, Indices, Mask
 from saddlemix.formula import Formula
 from saddlemix.halves import Given
-from saddlemix.many_class import samplers
-from saddlemix.many_class.modules import generated, graph_module, half_name, quadratic_name
+from saddlemix.many_class import margins, samplers
+from saddlemix.many_class.modules import generated, graph_module, half_name, quadratic_name, simplest_penalty
 from saddlemix.many_class.saddle import GeneratedHalf, Half, Layout
 from saddlemix.moments import BlockMoments, DenseMoments, DiagonalMoments
 from saddlemix.numerics.cubature import sum_zero_basis
@@ -31,9 +31,11 @@ class Setup:
     errors: Callable[[Given], tuple[Array, Array]]  # the test error and the class errors
     overlaps: Callable[[Given], Given]  # m, Q, V and bias, as a `Solution` has them
     least_error: float = 0.0  # in `errors`, which no quadrature of the halves can lower
+    sharp_loss: Half | None = None  # for fields so wide that a smooth loss's bend looks like a kink
 
 
 def setup_of(problem: Problem) -> Setup:
+    problem = replace(problem, penalty=simplest_penalty(problem.penalty))
     moments = simplest_moments(problem)
     if uses_exchangeable(problem, moments):
         return exchangeable_setup(problem, moments)
@@ -41,11 +43,13 @@ def setup_of(problem: Problem) -> Setup:
 
 
 def simplest_moments(problem: Problem) -> BlockMoments | DiagonalMoments:
-    """Ridge sees explicit means only through their Gram matrix on each set of equal variances: that is a block."""
+    """Ridge sees the means only through their Gram matrix on each set of equal variances: that is a block."""
     moments = problem.mixture.moments
     assert not isinstance(moments, DenseMoments)  # they have a backend of their own
-    if isinstance(moments, BlockMoments) or problem.penalty.name != "ridge":
+    if problem.penalty.name != "ridge":
         return moments
+    if isinstance(moments, BlockMoments):
+        return moments if moments.offsets is None and len(moments.fractions) == 1 else _merged(moments)
     clusters, d = moments.means.shape
     variances, block, sizes = np.unique(moments.variances, axis=1, return_inverse=True, return_counts=True)
     if len(sizes) > max(d // clusters, 1) or len(sizes) > 100:
@@ -54,10 +58,20 @@ def simplest_moments(problem: Problem) -> BlockMoments | DiagonalMoments:
     return BlockMoments(sizes / d, variances, np.array([means @ means.T * d / means.shape[1] for means in members]))
 
 
+def _merged(moments: BlockMoments) -> BlockMoments:
+    _, first, block = np.unique(moments.variances, axis=1, return_index=True, return_inverse=True)
+    shares = (block.ravel() == np.argsort(first)[:, None]) * moments.fractions
+    fractions = shares.sum(axis=1)
+    grams = np.tensordot(shares / fractions[:, None], moments.second_moments, 1)
+    return BlockMoments(fractions, moments.variances[:, np.sort(first)], grams)
+
+
 def is_exchangeable(problem: Problem, moments: BlockMoments | DiagonalMoments) -> bool:
     """Whether permuting the classes leaves the training set's law as it is."""
     count = len(problem.mixture.weights)
     if not isinstance(moments, BlockMoments) or count != problem.outputs:
+        return False
+    if moments.offsets is not None:  # the exchangeable equations know only centred Gaussian entries
         return False
     own = np.eye(count, dtype=bool)
     weights = np.ones(1) if problem.class_weights is None else problem.class_weights
@@ -74,6 +88,11 @@ def uses_exchangeable(problem: Problem, moments: BlockMoments | DiagonalMoments)
 def output_basis(problem: Problem) -> Array:
     """The directions of the outputs that the loss can see."""
     return sum_zero_basis(problem.outputs) if problem.loss.name == "cross_entropy" else np.eye(problem.outputs)
+
+
+def loss_name(problem: Problem) -> str | None:
+    """The function for which the loss's module was derived."""
+    return quadratic_name(problem.loss) or ("kinked" if problem.loss.variant else None)
 
 
 def training_data(problem: Problem, reduction: Reduction) -> dict[str, Any]:
@@ -97,9 +116,10 @@ def coordinate_data(reduction: Reduction) -> dict[str, Any]:
 def general_setup(problem: Problem, reduction: Reduction) -> Setup:
     basis, mixture = output_basis(problem), problem.mixture
     labels, scales = problem.training.class_index, mixture.scales.values
-    module = generated(half_name("loss", quadratic_name(problem.loss), reduction.structure))
     data = training_data(problem, reduction) | {"wrong": samplers.wrong_pick(labels, basis)}
-    sampler = None if quadratic_name(problem.loss) else samplers.CrossEntropy(labels, basis)
+    kind = margins.MaxMargin if problem.loss.variant else samplers.CrossEntropy
+    sampler = None if quadratic_name(problem.loss) else kind(labels, basis)
+    module = generated(half_name("loss", loss_name(problem), reduction.structure))
     exact_rivals = samplers.QUICK_RIVALS if sampler else MAX_EXACT_RIVALS
     clusters = np.arange(len(mixture.weights)).repeat(len(scales))
     tests = {
@@ -117,12 +137,13 @@ def general_setup(problem: Problem, reduction: Reduction) -> Setup:
         return matrices | {"m": reduction.U @ (basis @ at["m"][:, 0]).mT, "bias": (basis @ at["b"])[:, 0, :, 0]}
 
     return Setup(
-        GeneratedHalf(module, data, len(labels), sampler),
+        loss := GeneratedHalf(module, data, len(labels), sampler),
         _penalty(problem.penalty, reduction.structure, coordinate_data(reduction), samplers.Penalty, basis),
         Layout(basis.shape[1], reduction.U.shape[1], reduction.C.shape[1], problem.fit_bias),
         errors,
         overlaps,
         samplers.PICK_ERROR * (problem.outputs - 1 > exact_rivals),
+        _sharpened(loss, reduction.structure),
     )
 
 
@@ -155,8 +176,9 @@ def exchangeable_data(problem: Problem, moments: BlockMoments) -> tuple[dict[str
 def exchangeable_setup(problem: Problem, moments: Any) -> Setup:
     size, scales, quadratic = problem.outputs, problem.mixture.scales.values, quadratic_name(problem.loss)
     data, coordinates, labels = exchangeable_data(problem, moments)
-    module, identity = generated(half_name("loss", quadratic, "exchangeable")), np.eye(size)
-    sampler = None if quadratic else samplers.ExchangeableCrossEntropy(labels, size)
+    module, identity = generated(half_name("loss", loss_name(problem), "exchangeable")), np.eye(size)
+    kind = margins.ExchangeableMaxMargin if problem.loss.variant else samplers.ExchangeableCrossEntropy
+    sampler = None if quadratic else kind(labels, size)
     tests = {"C": _scaled(np.ones((len(scales), 1)), scales), "wrong": samplers.wrong_pick(labels[:1] * 0, identity)}
 
     def errors(at: Given) -> tuple[Array, Array]:
@@ -174,11 +196,12 @@ def exchangeable_setup(problem: Problem, moments: Any) -> Setup:
         }
 
     return Setup(
-        GeneratedHalf(module, data | {"wrong": samplers.wrong_pick(labels, identity)}, len(labels), sampler),
+        loss := GeneratedHalf(module, data | {"wrong": samplers.wrong_pick(labels, identity)}, len(labels), sampler),
         _penalty(problem.penalty, "exchangeable", coordinates, samplers.ExchangeablePenalty, sum_zero_basis(size)),
         Layout(1, 1, 1, bias=False),
         errors,
         overlaps,
+        sharp_loss=_sharpened(loss, "exchangeable"),
     )
 
 
@@ -187,6 +210,10 @@ def outweighs_rounding(overlaps: Given) -> Mask:
     spread = np.sqrt(np.abs(overlaps["Q"]).max(axis=(1, 2, 3)))
     second, first = np.sort(overlaps["bias"])[:, -2:].T
     return np.asarray((spread > 1e-10) | (first - second > 1e-8))
+
+
+def _sharpened(loss: GeneratedHalf, structure: str) -> Half | None:
+    return replace(loss, module=generated(half_name("loss", "kinked", structure))) if loss.sampler else None
 
 
 def _penalty(formula: Formula, structure: str, data: Given, kind: type[samplers.Penalty], basis: Array) -> Half:

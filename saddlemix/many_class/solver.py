@@ -1,36 +1,51 @@
 """From a problem with many outputs to its solution."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from saddlemix.arrays import Array
 from saddlemix.errors import InputError
+from saddlemix.formula import Variant
+from saddlemix.lookup import shape
+from saddlemix.many_class.critical import Threshold
 from saddlemix.many_class.outright import is_outright, solve_outright
 from saddlemix.many_class.refinement import refined_roots
 from saddlemix.many_class.saddle import MatrixSaddle
 from saddlemix.many_class.setups import Setup, outweighs_rounding, setup_of
+from saddlemix.mixture import Mixture
 from saddlemix.problem import Problem
 from saddlemix.solution import OBSERVABLES, Solution
 
 MOST_VALUES = 20_000_000  # in one point's differentials, of which a dozen are alive at once
 _CHUNK_VALUES = 500_000
-_NO_LIMITS = "This limit of lam or alpha needs one output. With many, use positive, finite values."
+_BEYOND_THRESHOLDS = 1e20  # an α
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Backend:
-    """For `saddlemix.limits.Solver`. The limits' own losses and penalties have no modules for many outputs."""
+    """For `saddlemix.limits.Solver`. It serves one problem and its variants."""
 
     accuracy: float | None = None
+    _thresholds: dict[Mixture, Threshold] = field(default_factory=dict)
 
     def solve(self, problem: Problem, alpha: Array, lam: Array, near: Solution | None = None) -> Solution:
-        if problem.loss.variant or problem.penalty.variant:
-            raise InputError(_NO_LIMITS)
-        return solve(problem, alpha, lam, accuracy=self.accuracy)
+        ridge: Variant = "ridge_on_cone" if problem.loss.name == "cross_entropy" else "ridge_on_domain"
+        at_zero = (problem.loss.variant or problem.penalty.variant == "free") and alpha.min() < _BEYOND_THRESHOLDS
+        if not at_zero or ridge not in shape(problem.penalty).variants:
+            return solve(problem, alpha, lam, accuracy=self.accuracy)
+        aligned = self._threshold(problem.varied("fitted", ridge)).aligned
+        return solve_setup(problem, setup_of(problem), alpha, lam, self.accuracy, aligned)
 
     def threshold(self, problem: Problem) -> float:
-        raise InputError(_NO_LIMITS)
+        return self._threshold(problem).value
+
+    def _threshold(self, problem: Problem) -> Threshold:
+        if problem.mixture not in self._thresholds:
+            _values_per_point(problem, setup_of(problem))
+            self._thresholds[problem.mixture] = Threshold(problem)
+        return self._thresholds[problem.mixture]
 
 
 def solve(problem: Problem, alpha: Array, lam: Array, *, accuracy: float | None = None) -> Solution:
@@ -42,9 +57,7 @@ def solve(problem: Problem, alpha: Array, lam: Array, *, accuracy: float | None 
     return solve_setup(problem, setup_of(problem), alpha, lam, accuracy)
 
 
-def solve_setup(problem: Problem, setup: Setup, alpha: Array, lam: Array, accuracy: float | None) -> Solution:
-    """The same, for any two halves."""
-    _check_reach(accuracy, setup.least_error)
+def _values_per_point(problem: Problem, setup: Setup) -> int:
     layout = setup.layout
     unknowns = int(layout.ends[-1])
     values = unknowns * max(unknowns, (setup.loss.sites + setup.penalty.sites) * layout.outputs**2)
@@ -54,7 +67,29 @@ def solve_setup(problem: Problem, setup: Setup, alpha: Array, lam: Array, accura
             f"whose Jacobian takes {values:,} numbers. The limit is {MOST_VALUES:,}. "
             "Use fewer classes, or fewer distinct variances."
         )
-    system, solution = MatrixSaddle(setup.loss, setup.penalty, layout, alpha, lam), Solution.blank(problem, alpha, lam)
+    return values
+
+
+def _easy(problem: Problem, alpha: Array, lam: Array) -> dict[str, Array]:
+    """Where a path to each point may start. A branch of λ = 0 exists only on its own side of the threshold."""
+    if problem.loss.variant or problem.penalty.variant == "free":
+        return {"alpha": alpha * (0.1 if problem.loss.variant else 10), "lam": lam}
+    return {"alpha": np.full(len(alpha), 0.5), "lam": np.full(len(alpha), 0.3)}
+
+
+def solve_setup(
+    problem: Problem,
+    setup: Setup,
+    alpha: Array,
+    lam: Array,
+    accuracy: float | None,
+    aligned: Callable[[Array, int], Array] | None = None,
+) -> Solution:
+    """As `solve`, for any two halves."""
+    _check_reach(accuracy, setup.least_error)
+    layout, values, solution = setup.layout, _values_per_point(problem, setup), Solution.blank(problem, alpha, lam)
+    easy = _easy(problem, alpha, lam)
+    system = MatrixSaddle(setup.loss, setup.penalty, layout, alpha, lam, easy, aligned, setup.sharp_loss)
     count = min(len(alpha), 1 + len(alpha) * (values + problem.outputs**2) // _CHUNK_VALUES)
     with np.errstate(all="ignore"):  # trial steps may overflow; Newton's method rejects them
         for points in np.array_split(np.arange(len(alpha)), count):
@@ -65,6 +100,7 @@ def solve_setup(problem: Problem, setup: Setup, alpha: Array, lam: Array, accura
             if known.any():
                 at = layout.split(found.unknowns[known])
                 numbers = dict(zip(OBSERVABLES, found.observables[known].T, strict=True))
+                numbers["nonzero_fraction"] = numbers["nonzero_fraction"].clip(0, 1)
                 extras = {
                     "accuracy": np.maximum(found.accuracy[known], setup.least_error),
                     "class_errors": setup.errors(at)[1],

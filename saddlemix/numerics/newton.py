@@ -61,7 +61,7 @@ def find_roots(system: System, points: Indices, guess: Array | None = None) -> R
         if not moving.size:
             break
         here = system.linearise(unknowns[moving], points[moving], None, level)
-        step, size = _newton_step(here, 0.0)
+        step, size = newton_step(here, 0.0)
         unknowns[moving], levels[moving] = here.moved(step), level
         moving = moving[~_settled(here, size, TOLERANCE)]
         converged[moving] = False
@@ -82,7 +82,7 @@ def _iterate(
         stage = None if progress is None else np.full(len(active), progress)
         here = system.linearise(unknowns[active], points[active], stage, level)
         distance = np.abs(here.residual).max(axis=1)
-        step, size = _newton_step(here, 0.3 * np.minimum(distance, 1) ** 2)
+        step, size = newton_step(here, 0.3 * np.minimum(distance, 1) ** 2)
         # A step that undoes the last one has overshot.
         reversal = np.einsum("np,np->n", step, previous) < -0.5 * np.einsum("np,np->n", previous, previous)
         radius = np.where(reversal, radius / 2, np.minimum(1.5 * radius, _LONGEST_STEP))
@@ -110,9 +110,11 @@ def _follow_path(system: System, points: Indices, tolerance: float) -> tuple[Arr
             break
         goal = np.minimum(reached[active] + stride[active], 1)
         here = system.linearise(unknowns[active], points[active], goal, 0)
-        step, size = _newton_step(here, 0.0)
+        step, size = newton_step(here, 0.0)
         converged[active] = (goal == 1) & _settled(here, size, tolerance)
-        arrived = (goal < 1) & _settled(here, size, _NEAR)
+        # One short step can mislead where the equations are ill-conditioned. Two that shrink fast do not.
+        near = np.where(tries[active] > 0, np.clip(0.2 * last_size[active], _NEAR / 20, _NEAR), _NEAR / 20)
+        arrived = (goal < 1) & _settled(here, size, near)
         lost = ~(arrived | converged[active] | (size < np.minimum(0.9 * last_size[active], 40)))
         tries[active] += 1
         last_size[active] = size
@@ -133,7 +135,7 @@ def _follow_path(system: System, points: Indices, tolerance: float) -> tuple[Arr
     return unknowns, converged
 
 
-def _newton_step(here: Linearisation, damping: Array | float) -> tuple[Array, Array]:
+def newton_step(here: Linearisation, damping: Array | float) -> tuple[Array, Array]:
     """The step and its size, which is NaN where there is none."""
     matrix = here.matrix + np.multiply.outer(damping, np.eye(here.matrix.shape[-1]))
     try:
@@ -144,6 +146,6 @@ def _newton_step(here: Linearisation, damping: Array | float) -> tuple[Array, Ar
     return step.astype(float, copy=False), np.abs(step).max(axis=1)
 
 
-def _settled(here: Linearisation, size: Array, tolerance: float) -> Mask:
-    settled: Mask = (size < tolerance) | ((size < _NEAR) & (np.abs(here.residual).max(axis=1) < here.noise))
+def _settled(here: Linearisation, size: Array, tolerance: Array | float) -> Mask:
+    settled: Mask = (size < tolerance) | ((size < 0.5) & (np.abs(here.residual).max(axis=1) < here.noise))
     return settled
