@@ -37,7 +37,7 @@ def inversions():
     for clusters in (1, "auto"):
         mixture = sm.Mixture.from_data(images, garments < 5, clusters)
         matrix = mixture.moments.covariances[0] + np.eye(784)
-        whole, inverse = best_times(partial(curve, mixture), partial(np.linalg.inv, matrix), rounds=3)
+        whole, inverse = best_times(partial(curve, mixture), partial(np.linalg.inv, matrix), rounds=2)
         each = whole / len(ALPHAS)
         print(f"d = 784, {len(mixture.weights)} clusters: {each:.2f} s a point, or {each / inverse:.1f} inversions")
 

@@ -35,9 +35,6 @@ CASES = {
     "fashion tops": Case("fashion", (0, 1, 2, 3, 4, 6), 1.0, FASHION_SIZES, 10_000),
     "fashion first five": Case("fashion", (0, 1, 2, 3, 4), 0.1, FASHION_SIZES, 10_000),
     "fashion even": Case("fashion", (0, 2, 4, 6, 8), 0.01, FASHION_SIZES, 10_000),
-    "few images, tops": Case("fashion", (0, 1, 2, 3, 4, 6), 1.0, FASHION_SIZES, 1500, 3),
-    "few images, first five": Case("fashion", (0, 1, 2, 3, 4), 0.1, FASHION_SIZES, 1500, 3),
-    "few images, even": Case("fashion", (0, 2, 4, 6, 8), 0.01, FASHION_SIZES, 1500, 3),
     "small digits, below five": Case("digits", (0, 1, 2, 3, 4), 0.01, (32, 64, 128, 256, 1024), 300, 10),
     "small digits, even": Case("digits", (0, 2, 4, 6, 8), 0.01, (32, 64, 128, 256, 1024), 300, 10),
     "small breast cancer": Case("breast_cancer", (1,), 0.03, (30, 60, 120, 240, 450), 150, 10),
@@ -87,14 +84,14 @@ def real_errors(source, positive, lam, sizes):
     return np.mean(errors, axis=0), np.std(errors, axis=0, ddof=1) / np.sqrt(len(errors))
 
 
-def forecast_errors(case, **options):
+def forecast_errors(case):
     X, y = labelled(case.source, case.positive)
     errors = []
     for draw in range(case.draws):
         rows = np.random.default_rng(draw).permutation(len(X))[: case.rows]
-        mixture = sm.Mixture.from_data(X[rows], y[rows], **options)
+        mixture = sm.Mixture.from_data(X[rows], y[rows])
         model = sm.Model(mixture, "logistic" if case.positive else "cross_entropy")
-        errors.append(model.solve(np.array(case.sizes) / X.shape[1], case.lam).test_error)
+        errors.append(model.solve(np.array(case.sizes) / X.shape[1], case.lam, accuracy=2e-3).test_error)
     return np.mean(errors, axis=0)
 
 

@@ -44,6 +44,11 @@ def whole_number(name: str, value: object, least: int) -> int:
     return int(value)
 
 
+def check_workers(n_jobs: object) -> None:
+    if n_jobs is not None and (not isinstance(n_jobs, int | np.integer) or n_jobs == 0):
+        raise InputError(f"n_jobs must be a number of workers, or -1 for all cores, not {n_jobs!r}.")
+
+
 def non_negative(name: str, value: ArrayLike, *, allow_inf: bool = False) -> Array:
     array = real_array(name, value, allow_inf=allow_inf)
     if (array < 0).any():

@@ -14,6 +14,7 @@ from saddlemix.data.dataset import Dataset
 
 _FOLDS = 5
 _BANDS = 8
+_FAINT = 3e-3  # of the mean variance. The fits that set the blur cannot see axes below it, so those get none.
 _ROUNDING = 1e-14  # of the largest variance
 
 
@@ -45,10 +46,11 @@ def corrections(data: Dataset) -> Corrections:
     whitened = contrasts[:, noisy] / np.sqrt(variances[noisy])
     shifts[:, used] = contrasts[:, noisy] * (np.sqrt(_signal_shares(whitened, sizes)) - 1) @ axes[:, noisy].T
     distances = ((whitened[:, None] - whitened) ** 2).sum(axis=2) + np.diag(np.full(len(sizes), np.inf))
+    relative = variances / variances.mean()
     return Corrections(
         along_axes(variances - seen),
         shifts,
-        along_axes(variances / (1 + (variances / variances.mean()) ** 2)),
+        along_axes(variances * relative / (relative + _FAINT) / (1 + relative**2)),
         np.array(np.unravel_index(distances.argmin(), distances.shape)),
     )
 

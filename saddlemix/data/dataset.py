@@ -28,10 +28,8 @@ def dataset(X: Any, y: Any) -> Dataset:
     if hasattr(X, "toarray"):
         raise InputError("X is sparse, and its covariances are not. Pass X.toarray().")
     try:
-        frame, labels = (
-            pd.DataFrame(X, copy=False),
-            y if isinstance(y, pd.Series) else pd.DataFrame(y).squeeze(axis="columns"),
-        )
+        frame = pd.DataFrame(X, copy=False)
+        labels: Any = y if isinstance(y, pd.Series) else pd.DataFrame(y).squeeze(axis="columns")
     except (TypeError, ValueError):
         raise InputError("X must be a table with a row for each sample, and y a list of their labels.") from None
     if frame.empty:

@@ -66,6 +66,7 @@ def _folded(name: str) -> str:
 def _text_table(path: Path, label: str, decimal: str) -> pd.DataFrame:
     skipped, delimiter, names = _header(path, label)
     target = names.index(_column("--label", label, names))
+    missing: Any = {number: [""] if number == target else _MISSING for number in range(len(names))}
     with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):  # it would drop extra fields
         frame = pd.read_csv(
             path,
@@ -79,7 +80,7 @@ def _text_table(path: Path, label: str, decimal: str) -> pd.DataFrame:
             skip_blank_lines=False,
             dtype={target: str},
             keep_default_na=False,  # "None" and "NA" may well be classes
-            na_values={number: [""] if number == target else _MISSING for number in range(len(names))},
+            na_values=missing,
             low_memory=False,
         )
     frame.index = pd.RangeIndex(skipped + 2, skipped + 2 + len(frame), name="line")

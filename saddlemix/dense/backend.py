@@ -34,7 +34,6 @@ class DenseBackend:
     _rotated: dict[bool, DenseMoments | DiagonalMoments] = field(default_factory=dict)
 
     def solve(self, problem: Problem, alpha: Array, lam: Array, near: Solution | None = None) -> Solution:
-        _refuse_limits(problem)
         strength = ridge_strength(problem.penalty)
         if strength is None:
             if isinstance(plain := as_diagonal(self.moments), DiagonalMoments):
@@ -46,6 +45,7 @@ class DenseBackend:
         if isinstance(moments, DiagonalMoments):
             found = self.diagonal.solve(inner, *points, near)
         else:
+            _refuse_limits(problem)
             reduction = dense_reduction(moments)
             with np.errstate(all="ignore"):
                 if problem.outputs > 1:
@@ -59,17 +59,17 @@ class DenseBackend:
         return replace(found, problem=problem, alpha=alpha, lam=lam, free_energy=energy, nonzero_fraction=nonzero)
 
     def threshold(self, problem: Problem) -> float:
-        _refuse_limits(problem)
         if ridge_strength(problem.penalty) is None:
             if isinstance(plain := as_diagonal(self.moments), DiagonalMoments):
                 return self.diagonal.threshold(_on(problem, plain))
             raise InputError("lam=0 with dense covariances needs a penalty without constraints. Use a small lam.")
         moments, ratio = self._principal(problem, whiten=True)
-        if _fitted_without_noise(problem, moments):
+        if problem.outputs == 1 and _fitted_without_noise(problem, moments):
             return np.inf
         moments = replace(moments, means=moments.means - problem.fit_bias * moments.means.mean(axis=0))
         if isinstance(moments, DiagonalMoments):
             return self.diagonal.threshold(_on(problem, moments)) / ratio
+        _refuse_limits(problem)
         reduction = dense_reduction(moments)
         with np.errstate(all="ignore"):
             return one_output.threshold(_on(problem, moments), reduction, Ridge(reduction, 1.0)) / ratio
@@ -84,6 +84,7 @@ class DenseBackend:
 
     def _sampled(self, problem: Problem, alpha: Array, lam: Array, near: Solution | None) -> Solution:
         """The mean of independent replicates, with larger ones wherever they miss an accuracy that was asked for."""
+        _refuse_limits(problem)
         _check_memory(problem, self.moments)
         solution, points, entries = Solution.blank(problem, alpha, lam), np.arange(len(alpha)), _ENTRIES
         while points.size and entries <= _MOST_ENTRIES:

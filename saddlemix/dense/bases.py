@@ -53,7 +53,7 @@ def principal(moments: DenseMoments, fit_bias: bool, whiten: bool) -> DenseMomen
 def _differing(means: Array, axes: Array) -> Array:
     """The directions in the span of `axes` that these means reach."""
     directions, sizes, _ = np.linalg.svd((means @ axes).T, full_matrices=False)
-    return axes @ directions[:, sizes > 1e-7 * np.linalg.norm(means)]
+    return np.asarray(axes @ directions[:, sizes > 1e-7 * np.linalg.norm(means)])
 
 
 def used_share(moments: DenseMoments, fit_bias: bool) -> float:

@@ -1,5 +1,6 @@
 """A dense penalty as the `HalfModule` that `Saddle` joins to a loss with one output."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -36,6 +37,7 @@ class DenseHalf:
 
     def __init__(self, penalty: Penalty, probes: int | None = None) -> None:
         self.penalty, self.probes, self.evaluations = penalty, probes, 0
+        self.AXES: Mapping[str, str] = dict(zip((*self.VARIABLES, *self.RESULTS), "iggigg", strict=True))
         means, covariances = (len(penalty.data[name]) for name in ("mu", "Sigma"))
         self.rows = slice(means), slice(means, means + covariances), slice(means + covariances, None)
         self.last: _Evaluation | None = None

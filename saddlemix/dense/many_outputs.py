@@ -55,7 +55,8 @@ def solve(
 
 
 def _unknowns(near: Solution, layout: Layout, basis: Array, reduction: Reduction) -> Array:
-    matrices = {name: mixed(np.linalg.pinv(reduction.C), basis.T @ getattr(near, name) @ basis) for name in "QV"}
+    shared = np.asarray(np.linalg.pinv(reduction.C), dtype=float)
+    matrices = {name: mixed(shared, basis.T @ getattr(near, name) @ basis) for name in "QV"}
     return layout.joined(matrices | {"m": (basis.T @ near.m.mT @ reduction.U)[:, None], "b": near.bias @ basis})
 
 
@@ -122,7 +123,7 @@ class _Point:
     def _mean_step(self, chart: Chart, given: Given, forces: Given, answer: Given, level: int) -> tuple[Given, Array]:
         """Newton's step in m and b at fixed Q and V, and the change in m̂ that it makes."""
         layout = self.setup.layout
-        places = _signed_places(layout)
+        places = np.r_[: layout.ends[0], layout.ends[2] : layout.ends[3]]  # of m and b
         directions = np.zeros((len(places), 1, layout.ends[-1]))
         directions[np.arange(len(places)), 0, places] = 1
         changes = chart.changes(directions)
@@ -139,10 +140,6 @@ class _Point:
         matrix = np.hstack([row.reshape(len(places), -1) for row in rows]).T
         amounts = inverse(matrix) @ np.hstack([residual.ravel() for residual in residuals])
         return layout.split(np.tensordot(amounts, directions, 1)), np.tensordot(amounts, pushes, 1)[None]
-
-
-def _signed_places(layout: Layout) -> Array:
-    return np.r_[: layout.ends[0], layout.ends[2] : layout.ends[3]]
 
 
 def _as_sites(means: Array) -> Array:

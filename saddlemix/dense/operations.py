@@ -58,7 +58,7 @@ def dots(left: Array, right: Array) -> Array:
 
 def probed(covariances: Array, response: Array, probes: Array | None = None) -> Array:
     """(Σ_g Z)ᵀ for a factor ZZᵀ of the response. A few `probes` with a mean square of I make Z narrow."""
-    factor = np.array([lapack.dpotrf(each.T, lower=True)[0] for each in response[:, 0]])
+    factor: Array = np.array([lapack.dpotrf(each.T, lower=True)[0] for each in response[:, 0]])
     factor = factor if probes is None else factor @ probes
     return factor.mT[:, None] @ covariances
 

@@ -3,17 +3,17 @@
 from dataclasses import fields
 
 import numpy as np
-import psutil  # type: ignore[import-untyped]
 from joblib import Parallel, delayed, effective_n_jobs
 from threadpoolctl import threadpool_limits
 
-from saddlemix.arrays import Array, Indices, whole_number
+from saddlemix.arrays import Array, Indices, check_workers, whole_number
 from saddlemix.errors import ConvergenceError, InputError
 from saddlemix.fits.population import Population, apportion, draw_scales, tiled_dimension
 from saddlemix.fits.risk import Risk
 from saddlemix.fits.simulation import Measurements, Simulation
 from saddlemix.fits.solvers import bytes_per_entry, minimise
 from saddlemix.general.theorem import population_errors
+from saddlemix.memory import require_memory
 from saddlemix.moments import BlockMoments
 from saddlemix.problem import Problem
 from saddlemix.progress import progress
@@ -38,8 +38,7 @@ def simulate(
     `joblib.parallel_config` says.
     """
     d, seeds, seed = whole_number("d", d, 1), whole_number("seeds", seeds, 2), whole_number("seed", seed, 0)
-    if n_jobs is not None and (not isinstance(n_jobs, int | np.integer) or n_jobs == 0):
-        raise InputError(f"n_jobs must be a number of workers, or -1 for all cores, not {n_jobs!r}.")
+    check_workers(n_jobs)
     d = tiled_dimension(problem.mixture.moments, d)
     _check_points(problem, alpha, lam, d, seeds, n_jobs)
 
@@ -72,14 +71,11 @@ def _check_points(problem: Problem, alpha: Array, lam: Array, d: int, seeds: int
     if not 0 < total <= MAX_FITS:
         raise InputError(f"alpha, lam and seeds ask for {total:,} fits. Ask for 1 to {MAX_FITS:,}.")
 
-    memory, size = psutil.virtual_memory().total, float(min(d, 10**30))
+    size = float(min(d, 10**30))
     workers = min(effective_n_jobs(n_jobs) if n_jobs else 1, total)
     needed = bytes_per_entry(problem) * workers * size * (float(np.max(alpha)) * size + len(mixture.weights))
-    if needed > memory:
-        raise InputError(
-            f"Fits at d = {d} and alpha = {np.max(alpha):g} may need {needed / 1e9:.3g} GB on {workers} "
-            f"worker(s), and this machine has {memory / 1e9:.3g} GB. Lower d, alpha or n_jobs."
-        )
+    what = f"Fits at d = {d} and alpha = {np.max(alpha):g} on {workers} worker(s) may"
+    require_memory(needed, what, "Lower d, alpha or n_jobs.")
     if isinstance(mixture.moments, BlockMoments) and not apportion(mixture.moments.fractions, d).all():
         raise InputError(f"d = {d} leaves a block of the mixture with no coordinate. Raise d.")
     for value in np.unique(alpha):

@@ -7,7 +7,7 @@ import numpy as np
 from joblib import Parallel, delayed
 from numpy.typing import ArrayLike
 
-from saddlemix.arrays import Indices, real_array, real_number, whole_number
+from saddlemix.arrays import Indices, check_workers, real_array, real_number, whole_number
 from saddlemix.backends import solver_for
 from saddlemix.data.dataset import Dataset, dataset
 from saddlemix.data.estimation import estimated
@@ -48,8 +48,7 @@ def forecast(
     sizes, fixed = None if samples is None else _checked_sizes(samples, len(data.classes)), _fixed_lam(lam, C, d)
     if whole_number("fits", fits, 0) == 1 or fits > MAX_FITS:
         raise InputError(f"fits must be 0, or from 2 to {MAX_FITS}, so that they have a standard error.")
-    if n_jobs is not None and (not isinstance(n_jobs, int | np.integer) or n_jobs == 0):
-        raise InputError(f"n_jobs must be a number of workers, or -1 for all cores, not {n_jobs!r}.")
+    check_workers(n_jobs)
     mixture = estimated(data, clusters)
     sizes = _round_sizes(data, len(mixture.weights)) if sizes is None else sizes
     solver = solver_for(Model(mixture, "logistic" if len(data.classes) == 2 else "cross_entropy").problem, _ACCURACY)

@@ -9,7 +9,7 @@ from saddlemix.solution import Solution
 
 _MOST_DECADES = 16
 _RISE = 1.03  # of the error over the least so far, at which a scan turns back
-_FLAT = 1e-3  # the relative gain that is not worth a weaker ridge
+_FLAT = 5e-3  # the relative gain that is not worth a weaker ridge
 _LEAST_ERROR = 1e-6
 
 
@@ -36,7 +36,9 @@ def best_lam(solver: Solver, size: int, variances: Array) -> tuple[float, float]
     settled = 1 / (size * np.quantile(variances[variances > 0], 0.1))
     for power in range(first, first + _MOST_DECADES):
         C = 10.0**power
-        if error(C) < _LEAST_ERROR or (10 * settled < C and 50 * best() < C) or error(C) > _RISE * error(best()):
+        if error(C) < _LEAST_ERROR or error(C) > _RISE * error(best()):
+            break
+        if 1e4 * settled < C or (10 * settled < C and 50 * best() < C):
             break
     for power in range(first - 1, first - 4, -1):
         if best() > min(found) or error(10.0**power) > (1 - _FLAT) * error(10.0 ** (power + 1)):
