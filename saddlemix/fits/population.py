@@ -1,13 +1,14 @@
 """A mixture made concrete in d dimensions: its samples, and the exact statistics of a classifier on it."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from numpy.random import Generator
 
 from saddlemix.arrays import Array, Indices
 from saddlemix.general.numerics import square_root
-from saddlemix.moments import BlockMoments, DiagonalMoments, Moments
+from saddlemix.moments import BlockMoments, DenseMoments, DiagonalMoments, Moments
 from saddlemix.samples import Scales, quantile_functions
 
 
@@ -48,7 +49,7 @@ class Population:
         means = np.tile(moments.means, tiles) / np.sqrt(tiles)
         if isinstance(moments, DiagonalMoments):
             return cls(means, np.tile(np.sqrt(moments.variances), tiles))
-        return cls(means, square_root(moments.covariances))
+        return cls(means, _dense_roots(moments))
 
     def sample(self, counts: Indices, rng: Generator, scales: Array | float = 1.0) -> Array:
         """x/√d for `counts` samples of each cluster in turn, each with its scale on the covariance."""
@@ -65,6 +66,12 @@ class Population:
     def _colour(self, cluster: int, rows: Array) -> Array:
         root = self.roots[cluster]
         return np.asarray(rows * root if root.ndim == 1 else (rows.reshape(-1, len(root)) @ root).reshape(rows.shape))
+
+
+@lru_cache(maxsize=1)
+def _dense_roots(moments: DenseMoments) -> Array:
+    """Kept from one fit to the next, since they cost more than a fit."""
+    return square_root(moments.covariances)
 
 
 def _gaussian_means(gram: Array, size: int, rng: Generator) -> Array:
