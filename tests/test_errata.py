@@ -11,6 +11,7 @@ from planting import plant, with_the_papers_bias
 from scipy.special import ndtr
 
 import saddlemix as sm
+from saddlemix.figures import figure_08, figure_09
 from saddlemix.general.losses import Cases, CrossEntropy
 from saddlemix.general.numerics import smooth_rule, square_root
 from saddlemix.general.search import fixed_point
@@ -47,6 +48,31 @@ def test_bias_condition_of_theorem_1_and_169d(monkeypatch, loss, right, printed)
         assert scores[0] < 3
         assert scores[1] > 5
     assert equal_variances.solve(1.5, 0.1).bias == pytest.approx(shared)
+
+
+def test_figure_4_has_no_finite_optimal_lam(monkeypatch):
+    mixture, alpha, lam = sm.Mixture.opposite([0.1, 0.01]), np.array([0.25, 0.5, 1.2, 4]), np.geomspace(1e-4, 100, 61)
+    model, marked = sm.Model(mixture, "(1 - z)**2/2"), [0.1, 1, 100]
+    fits = sm.Model(mixture, "square").simulate(1.2, marked, d=200, seeds=20)
+    assert (abs(model.solve(1.2, marked).test_error - fits.test_error) < 4 * fits.stderr.test_error).all()
+    assert np.isinf(model.optimal_lam(alpha).lam).all()
+    assert 0 < sm.Model(mixture, "logistic").optimal_lam(1.2).lam < 0.1
+
+    plant(monkeypatch, "loss", wrap=with_the_papers_bias)
+    optima = lam[model.solve(alpha[:, None], lam).test_error.argmin(axis=1)]
+    np.testing.assert_allclose(optima, [0.14, 0.28, 0.68, 2.2], rtol=0.15)
+    assert (abs(model.solve(1.2, marked).test_error - fits.test_error) > 10 * fits.stderr.test_error).all()
+
+
+def test_figure_9_has_one_curve_for_xor():
+    labels, means = figure_08.LABELS["XOR"], figure_08.MEANS
+    four = sm.Model(sm.Mixture.isotropic(means @ means.T, 0.5, labels=labels), "logistic")
+    theory = four.solve(5, 1e-4)
+    assert (theory.test_error, theory.train_error) == pytest.approx((0.5, 0.3080), abs=1e-4)
+    for model in (four, sm.Model(figure_09.matched(labels, 200), "logistic")):
+        fits = model.simulate(5, 1e-4, d=200, seeds=10)
+        assert fits.test_error == pytest.approx(0.5, abs=0.003)
+        assert fits.train_error == pytest.approx(theory.train_error, abs=4 * fits.stderr.train_error)
 
 
 @pytest.mark.parametrize("misprint", ["B lacks √d", "r lacks λ"])

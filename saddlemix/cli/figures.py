@@ -23,7 +23,7 @@ def figures(
     openml: Annotated[bool, Option("--openml", help="Download the data sets that have no folder.")] = False,
     fits: Annotated[int, Option(help="Add dots, each the mean of so many real fits.")] = 0,
     d: Annotated[int, Option("--d", help="The dimension of the fits on synthetic mixtures.")] = 400,
-    points: Annotated[int, Option(help="Points on a curve. Curves on images get about a seventh.")] = 100,
+    points: Annotated[int, Option(help="Points on a curve. Curves on images get about a sixth.")] = 100,
     suffix: Annotated[Literal["png", "pdf", "svg"], Option("--format", help="That of the pictures.")] = "png",
 ) -> None:
     """Draw the figures of the paper, each with its data beside it. Figures 4 to 7 and 10 use images."""

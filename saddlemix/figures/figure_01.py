@@ -4,7 +4,7 @@ import numpy as np
 
 import saddlemix as sm
 from saddlemix.figures.settings import Settings
-from saddlemix.figures.sheet import COLOURS, Sheet
+from saddlemix.figures.sheet import CLASS_NAMES, COLOURS, Sheet
 
 SPARSITY, VARIANCE = 0.1, 0.1  # ρ, and Δ₁ on the coordinates that carry the means
 RATIOS = (0.1, 1, 10)  # Δ₁/Δ₂
@@ -19,7 +19,7 @@ def draw(settings: Settings) -> Sheet:
     rng, spreads = np.random.default_rng(0), np.sqrt([VARIANCE, VARIANCE / RATIOS[0]])
     for label, colour in zip((1, -1), COLOURS[3:], strict=True):
         samples = rng.normal([label * np.sqrt(SPARSITY), 0], spreads, (700, 2))
-        cloud.plot(f"y = {label:+}", colour, samples[:, 0], samples[:, 1], "samples")
+        cloud.plot(CLASS_NAMES[label], colour, samples[:, 0], samples[:, 1], "samples")
     cloud.legend(markerscale=4, loc="upper right", handletextpad=0)
 
     share, strength = (sheet.panel(row, 1, "alpha", y) for row, y in enumerate(("nonzero_fraction", "optimal_lam")))

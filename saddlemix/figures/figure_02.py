@@ -19,6 +19,8 @@ def draw(settings: Settings) -> Sheet:
             best = model.optimal_lam(alpha)
             error.plot(penalty, colour, alpha, best.test_error)
             loss.plot(penalty, colour, alpha, best.train_loss)
+            if np.isinf(best.lam).all():
+                loss.axes.text(4, 0.47, "optimal λ = ∞", color=colour, fontsize=9, ha="right", va="top")
             if settings.fits:
                 lam = model.optimal_lam(FITTED_ALPHAS).lam.clip(1e-6, 1e3)  # a fit takes neither 0 nor inf
                 fits = settings.simulate(model, FITTED_ALPHAS, lam)

@@ -4,7 +4,7 @@ import numpy as np
 
 from saddlemix.arrays import Array
 from saddlemix.figures.settings import Settings
-from saddlemix.figures.sheet import COLOURS, Sheet
+from saddlemix.figures.sheet import CLASS_NAMES, COLOURS, Sheet
 
 VARIANCE = 0.5
 MEANS = np.array([[1.0, 1], [1, -1], [-1, 1], [-1, -1]])
@@ -19,9 +19,9 @@ def draw(settings: Settings) -> Sheet:
         two = sheet.panel(1, column, "x1", "x2", f"{name}, two matched clusters", **frame)
         for label, colour, mean, covariance in zip((1, -1), COLOURS, *class_moments(labels), strict=False):
             samples = rng.normal(MEANS[np.equal(labels, label)].repeat(400, axis=0), np.sqrt(VARIANCE))
-            four.plot(f"y = {label:+}", colour, samples[:, 0], samples[:, 1], "samples")
+            four.plot(CLASS_NAMES[label], colour, samples[:, 0], samples[:, 1], "samples")
             samples = rng.multivariate_normal(mean, covariance, 800, method="cholesky")
-            two.plot(f"y = {label:+}", colour, samples[:, 0], samples[:, 1], "samples")
+            two.plot(CLASS_NAMES[label], colour, samples[:, 0], samples[:, 1], "samples")
     sheet.panels[0].legend(markerscale=4, ncols=2, loc="upper center", borderaxespad=0, handletextpad=0)
     return sheet
 

@@ -29,13 +29,8 @@ class Settings:
         if whole_number("fits", self.fits, 0) == 1:
             raise InputError("fits is 0 for none, or at least 2 for a standard error.")
 
-    @property
-    def dense_points(self) -> int:
-        """Fewer, for the curves on images, where a point costs several inversions of a large matrix."""
-        return max(self.points // 7, 5)
-
     def simulate(self, model: Model, alpha: ArrayLike, lam: ArrayLike, d: int | None = None) -> Simulation:
-        """Fits with α rounded to equally large classes: under a strong penalty, one odd sample decides the bias."""
-        d, classes = d or self.d, len(model.mixture.classes)
-        each = np.rint(np.multiply(alpha, d / classes)).clip(1)
-        return model.simulate(each * classes / d, lam, d=d, seeds=self.fits)
+        """Fits with α rounded to equally large clusters: under a strong penalty, one odd sample decides the bias."""
+        d, clusters = d or self.d, len(model.mixture.weights)
+        each = np.rint(np.multiply(alpha, d / clusters)).clip(1)
+        return model.simulate(each * clusters / d, lam, d=d, seeds=self.fits)

@@ -11,11 +11,13 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike
 
+from saddlemix.errors import InputError
 from saddlemix.files import replacing
 from saddlemix.fits import Simulation
 from saddlemix.plots import AXIS_LABELS
 
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00")  # Okabe and Ito's, for colour-blind readers
+CLASS_NAMES = {1: "y = +1", -1: "y = −1"}
 # How each source of numbers is drawn.
 LOOKS: dict[str, dict[str, Any]] = {
     "theory": {"linewidth": 1.5},
@@ -76,7 +78,9 @@ class Panel:
 
 class Sheet:
     def __init__(self, title: str, rows: int, columns: int) -> None:
-        self.figure = Figure(figsize=(max(3.7 * columns, 5.5), 2.7 * rows + 0.8), layout="constrained")
+        if not columns:
+            raise InputError("This figure has a column for each data set. Give Settings some images.")
+        self.figure = Figure(figsize=(max(3.9 * columns, 5.5), 2.7 * rows + 0.8), layout="constrained")
         self.figure.suptitle(title, fontsize=11, wrap=True)
         self.grid = self.figure.add_gridspec(rows, columns)
         self.panels: list[Panel] = []
@@ -88,7 +92,7 @@ class Sheet:
         axes.spines[["top", "right"]].set_visible(False)
         axes.tick_params(which="both", labelsize=9)
         if title not in (panel.title for panel in self.panels):
-            axes.set_title(title, fontsize=10, parse_math=False)
+            axes.set_title(title, fontsize=9.5, parse_math=False)
         self.panels.append(Panel(axes, title, x, y))
         return self.panels[-1]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from math import ceil
 from typing import Self
 
 import numpy as np
@@ -57,6 +58,12 @@ class Task:
         }
 
 
+def through(fitted: Sequence[float], settings: Settings) -> Array:
+    """A grid through these values, which have equal ratios. It is coarse, since a dense point is costly."""
+    gaps = len(fitted) - 1
+    return np.geomspace(fitted[0], fitted[-1], gaps * ceil(settings.points / (7 * gaps)) + 1)
+
+
 def learning_panels(sheet: Sheet, column: int, task: Task, lam: float) -> list[Panel]:
     """The test error above the training loss."""
     title = f"{task.title}, λ = {lam:g}"
@@ -68,8 +75,7 @@ def plot_mixture(
 ) -> None:
     """The learning curve of `model`, and the fits on its mixture if `settings` asks for fits."""
     features = task.X.shape[1]
-    alpha = np.union1d(np.geomspace(FITTED_ALPHAS[0], FITTED_ALPHAS[-1], settings.dense_points - 1), FITTED_ALPHAS)
-    alpha = np.unique(alpha.round(9))
+    alpha = through(FITTED_ALPHAS, settings)
     theory = model.solve(alpha * task.pixels / features, lam)
     for panel in panels:
         panel.plot(series, colour, alpha, getattr(theory, panel.y))
@@ -77,7 +83,7 @@ def plot_mixture(
         fits = settings.simulate(model, np.multiply(FITTED_ALPHAS, task.pixels / features), lam, features)
         for panel in panels:
             means, errors = getattr(fits, panel.y), getattr(fits.stderr, panel.y)
-            panel.plot(series, colour, FITTED_ALPHAS, means, "fits on the mixture", errors)
+            panel.plot(series, colour, fits.alpha * features / task.pixels, means, "fits on the mixture", errors)
 
 
 def plot_image_fits(
