@@ -22,6 +22,10 @@ def solver_for(problem: Problem, accuracy: float | None = None) -> Solver:
         from saddlemix.many_class import solver
 
         backend = solver.Backend(accuracy)
+    elif (problem.loss.name, problem.penalty.name) == ("square", "ridge"):
+        from saddlemix.many_class import one_output
+
+        backend = one_output
     if isinstance(moments := problem.mixture.moments, DenseMoments):
         from saddlemix.dense.backend import DenseBackend
 

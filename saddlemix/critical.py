@@ -14,6 +14,7 @@ from saddlemix.numerics.newton import Linearisation, find_roots
 from saddlemix.saddle import Saddle
 
 _NUDGE = 1e-7
+_FEW_SAMPLES = 0.02
 
 
 def critical_alpha(saddle_at: Callable[[Array, Array], Saddle], least_variance: float) -> float:
@@ -21,7 +22,8 @@ def critical_alpha(saddle_at: Callable[[Array, Array], Saddle], least_variance: 
 
     At λ = 0 itself the size of W is free. But α is smooth in λ, so four weak ridges extrapolate to it.
     """
-    system = _ForAlpha(saddle_at(np.ones(4), 1e-4 * least_variance * np.linspace(1.0, 4.0, 4)))
+    weak = 1e-4 * least_variance * np.linspace(1.0, 4.0, 4)
+    system = _ForAlpha(saddle_at(np.ones(4), weak), saddle_at(np.array([_FEW_SAMPLES]), np.array([least_variance])))
     roots = find_roots(system, np.arange(4))
     return float(roots.unknowns[:, system.slot] @ [4, -6, 4, -1]) if roots.converged.all() else np.nan
 
@@ -31,10 +33,16 @@ class _ForAlpha:
 
     finest_level = 0
 
-    def __init__(self, saddle: Saddle) -> None:
-        self.saddle, self.slot, self.start = saddle, saddle.curvature[0], saddle.start
-        # A ridge as strong as the noise makes an easy problem.
-        self.easy_lam = float(saddle.data["Delta"].max()) if "Delta" in saddle.data else 1.0
+    def __init__(self, saddle: Saddle, few_samples: Saddle) -> None:
+        """The path starts from the ordinary solution on `few_samples`, rescaled so that its V is 1."""
+        self.saddle, self.slot = saddle, saddle.curvature[0]
+        self.anchor = find_roots(few_samples, np.arange(1)).unknowns[0]
+        self.easy_lam = self.anchor[self.slot] * few_samples.data["lam"][0]
+        self.anchor[saddle.curvature] /= self.anchor[self.slot]
+        self.anchor[self.slot] = few_samples.data["alpha"][0]
+
+    def start(self, points: Indices) -> Array:
+        return np.tile(self.anchor, (len(points), 1))
 
     def linearise(self, unknowns: Array, points: Indices, progress: Array | None, level: int) -> Linearisation:
         alpha, lam, count = unknowns[:, self.slot], self.saddle.data["lam"][points], len(points)

@@ -22,8 +22,8 @@ from saddlemix.solution import Solution
 # it in the rescaled variables. What that changes is far below rounding.
 _HAIR = 1e-22
 _AT_THRESHOLD = 1e-11  # relative; the threshold itself is known ten times better
-_BESIDE_THRESHOLD = 1e-8
-_AT_SAMPLED_THRESHOLD, _BESIDE_SAMPLED_THRESHOLD = 1e-4, 2e-4  # with many outputs, separability rests on a quadrature
+_BESIDE_THRESHOLD = 1e-5
+_STEEPEST = 3  # the fall of the test error per relative step in α, just past the separability threshold
 
 Completion = Callable[[Solution], Solution]
 
@@ -63,7 +63,7 @@ class Solver:
             raise InputError("alpha=inf and lam=inf cannot be taken together: the result depends on their order.")
         free, ordinary = (lam == 0) & ~endless, (lam > 0) & ~strong & ~endless
         gap = np.where(free, self.threshold / alpha - 1, np.nan) if free.any() else np.full(len(alpha), np.nan)
-        at = _AT_SAMPLED_THRESHOLD if free.any() and self._is_sampled else _AT_THRESHOLD
+        at = max(self._blur, _AT_THRESHOLD)
         regimes: list[tuple[Mask, Callable[[Array], Solution], Completion]] = [
             (ordinary, lambda alphas: self._at(self.problem, alphas, lam[ordinary]), lambda found: found),
             (gap > at, self._constrained, self._completed_fit),
@@ -101,12 +101,15 @@ class Solver:
         return shape(self.problem.loss).minimisers is None
 
     @property
-    def _is_sampled(self) -> bool:
-        return self.problem.outputs > 1 and self._margins_diverge
+    def _blur(self) -> float:
+        """The relative distance from the threshold that the cross-entropy's quadratures can resolve."""
+        if self.problem.loss.name != "cross_entropy":
+            return 0
+        return 1e-4 if self.problem.outputs <= 4 else 4e-4
 
     @property
     def _beside(self) -> float:
-        return _BESIDE_SAMPLED_THRESHOLD if self._is_sampled else _BESIDE_THRESHOLD
+        return max(2 * self._blur, _BESIDE_THRESHOLD)
 
     def _at(self, problem: Problem, alpha: Array, lam: Array | float = 1.0) -> Solution:
         return self.backend.solve(problem, alpha, lam + np.zeros(len(alpha)))
@@ -136,13 +139,17 @@ class Solver:
     def _at_threshold(self, close: Solution) -> Solution:
         """Extrapolate from the fitted side, where everything is a series in the root of the distance."""
         alpha = close.alpha / (1 - self._beside)
-        far = self._constrained(alpha * (1 - 4 * self._beside))
-        close.blank_out(np.flatnonzero(~far.converged))
+        weights = [2, -1] if self._blur else [4, -6, 4, -1]  # more points would magnify a sample's noise
+        steps = range(2, len(weights) + 1)
+        series = [close, *(self._constrained(alpha * (1 - step**2 * self._beside)) for step in steps)]
+        close.blank_out(np.flatnonzero(~np.all([found.converged for found in series], axis=0)))
         changes = {}
         for name in ("test_error", "train_error", "class_errors", "nonzero_fraction", "m", "Q", "bias"):
-            here, there = getattr(close, name), getattr(far, name)
+            here, there, *_ = values = [getattr(found, name) for found in series]
             grows = (np.abs(here) > 1.5 * np.abs(there)) & (np.abs(here) > 1e2)
-            changes[name] = np.where(grows, np.copysign(np.inf, here), 2 * here - there)
+            changes[name] = np.where(grows, np.copysign(np.inf, here), np.tensordot(weights, values, 1))
+        if self._blur:
+            changes["accuracy"] = 2 * close.accuracy + _STEEPEST * np.maximum(alpha / self.threshold - 1, 0)
         return self._completed_fit(_changed(replace(close, alpha=alpha), changes))
 
     def _strongly_penalised(self, alpha: Array) -> Solution:

@@ -136,7 +136,7 @@ class Model:
 
         They hold for all α and λ. `lam=0`, `lam=inf` or `alpha=inf` gives those of that limit instead.
         """
-        from saddlemix.specialise import describe, describe_limits
+        from saddlemix.specialise import describe, describe_limits, describe_matrices, describe_matrix_limits
 
         if isinstance(moments := self.mixture.moments, DenseMoments):
             from saddlemix.specialise import describe_dense
@@ -144,19 +144,16 @@ class Model:
             if (alpha, lam) != (None, None):
                 raise InputError("The equations of a limit need a mixture that is not dense. Leave out alpha and lam.")
             return describe_dense.equations_of(self.problem, moments)
-        if self.problem.outputs > 1:
-            from saddlemix.specialise import describe_matrices
-
-            if (alpha, lam) != (None, None):
-                raise InputError("The equations of a limit need one output. Leave out alpha and lam.")
-            return describe_matrices.equations_of(self.problem)
+        many = self.problem.outputs > 1
         if (alpha, lam) == (None, None):
-            return describe.equations_of(self.problem)
+            return (describe_matrices.equations_of if many else describe.equations_of)(self.problem)
+        limits = describe_matrix_limits if many else describe_limits
         if alpha == np.inf and lam is None:
-            return describe_limits.on_population(self.problem)
+            found: Equations = limits.on_population(self.problem)
+            return found
         if alpha is None and lam in (0, np.inf):
-            limit = describe_limits.with_infinite_penalty if lam else describe_limits.without_penalty
-            return limit(self.problem)
+            found = (limits.with_infinite_penalty if lam else limits.without_penalty)(self.problem)
+            return found
         raise InputError("The equations hold for every alpha and lam. Give one of lam=0, lam=inf, alpha=inf, or none.")
 
     def simulate(

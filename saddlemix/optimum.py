@@ -1,9 +1,9 @@
-"""The λ with the least test error, at every α of a curve at once."""
+"""The λ with the least test error, at every α of a curve at once. The search runs in log λ."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
-from scipy.optimize.elementwise import find_minimum
 
 from saddlemix.arrays import Array, Indices, Mask
 from saddlemix.errors import InputError
@@ -11,125 +11,145 @@ from saddlemix.limits import Solver
 from saddlemix.lookup import shape
 from saddlemix.solution import Solution
 
-# λ is tried on a ladder of rungs, evenly spaced in its logarithm, around the typical variance.
-_RUNG = np.log(5) / 3
-_STRIDE = 3  # rungs between the steps of the scan
-_LOWEST, _START, _HIGHEST = -48, -6, 36
-_ALWAYS = {-1: -12, 1: 6}  # the scan reaches these, down and up, in case there are two minima
-_HOPELESS = 1.3  # unless the error has grown by this factor
-_TIE = 1e-11  # errors this close are equal, and a limit is then preferred
+# In logarithms of λ over the typical variance, for the scans down (−1) and up (+1):
+_START = np.log(0.1)
+_FURTHEST = {-1: np.log(1e-40), 1: np.log(1e8)}
+_ALWAYS = {-1: np.log(5e-3), 1: np.log(10)}  # the scan goes this far, in case there are two minima
+_HOPELESS = 1.2  # unless the error has grown by this factor
+_STRIDE = np.log(5)
+_SHORT_STRIDE = np.log(2)  # where W is about to vanish, and the error is soon that of a constant
+_REFINEMENTS = 12
+_ROUNDING = 1e-12
 
 
 def optimal_solution(solver: Solver, alpha: Array) -> Solution:
     """Scan λ in both directions, refine the best value, and compare it with the two limits."""
     search = _Search(solver, alpha)
-    everywhere = np.arange(len(alpha))
-    first = search.on_rungs(everywhere, np.full(len(alpha), _START), None)
-    limits = [search.limit(everywhere, 0.0)]
-    search.scan(first, -1, limits[0])
-    # A kinked penalty ends in a constant classifier, which is costly to solve for and can seldom win.
-    penalty, mixture = shape(solver.problem.penalty), solver.problem.mixture
-    ends_constant = penalty.degree_at_zero == 1 and "stiff" not in penalty.variants
-    if not ends_constant:
-        limits.append(search.limit(everywhere, np.inf))
-    search.scan(first, 1, None if ends_constant else limits[-1])
+    search.scan(-1)
+    search.scan(1)
     falling = search.refine()
-    if ends_constant:
-        least = 1 - np.bincount(mixture.class_index, mixture.test_weights).max()
-        limits.append(search.limit(np.flatnonzero(falling | (search.best.test_error >= least - _TIE)), np.inf))
-
-    for limit in limits:
-        better = np.flatnonzero(limit.test_error <= search.best.test_error + _TIE)
+    # Past a rise, the error can still end below the best one: at that of a constant classifier.
+    search.take_limit(1, np.flatnonzero(falling[1] | (search.best.test_error >= search.constant_error - search.tie)))
+    search.take_limit(-1, np.flatnonzero(falling[0]))
+    unbounded = [still & ~limit.converged for still, limit in zip(falling, search.limits.values(), strict=True)]
+    search.failed |= np.any(unbounded, axis=0) & ~falling.all(axis=0)
+    for limit in search.limits.values():
+        better = np.flatnonzero(limit.test_error <= search.best.test_error + search.tie)
         search.adopt(better, limit.taken(better))
-        falling[better] = False
-    search.best.blank_out(np.flatnonzero(falling | search.failed))
+    search.best.blank_out(np.flatnonzero(search.failed))
     return search.best
+
+
+def _closing(gaps: Array, distances: Array, logarithmic: Mask, tie: Array) -> Mask:
+    """Whether the last two gaps to the limit, at these sizes of log λ, will close without changing sign."""
+    # Most close in proportion to λ or 1/λ. Diverging margins close as a series in 1/log λ, and may cross on the way.
+    ratio = gaps[1] / np.where(gaps[0] > 0, gaps[0] * np.exp(distances[0] - distances[1]), np.nan)
+    scaled = gaps * distances
+    leading = np.diff(scaled * distances, axis=0)[0] / np.diff(distances, axis=0)[0]
+    steady = np.where(
+        logarithmic, (distances[1] > 7) & (leading > 0.3 * scaled[1]), (gaps[1] < 1e-4) & (np.abs(ratio - 1.1) < 0.4)
+    )
+    closing: Mask = (np.abs(gaps[1]) <= tie) | ((gaps[1] > 0) & steady)
+    return closing
 
 
 class _Search:
     def __init__(self, solver: Solver, alpha: Array) -> None:
-        self.solver, self.alpha = solver, alpha
+        mixture = solver.problem.mixture
+        self.solver, self.alpha, self.scale = solver, alpha, mixture.typical_variance
+        self.constant_error = 1 - np.bincount(mixture.class_index, mixture.test_weights).max()
         self.best = Solution.blank(solver.problem, alpha, np.full(len(alpha), np.nan))
         self.failed = np.zeros(len(alpha), dtype=bool)
-        self.origin = np.log(solver.problem.mixture.typical_variance)
-        self.errors = np.full((_HIGHEST - _LOWEST + 1, len(alpha)), np.nan)  # by rung
+        self.is_kinked = shape(solver.problem.penalty).degree_at_zero == 1
+        ends = {-1: 0.0, 1: np.inf}
+        self.limits = {
+            side: Solution.blank(solver.problem, alpha, np.full(len(alpha), lam)) for side, lam in ends.items()
+        }
+        self.trials: list[Array] = []  # log λ and the error at each point, NaN where it was not tried
+        self.first = self.attempt(np.arange(len(alpha)), np.full(len(alpha), _START), None)
+        # Errors this close are equal, and a limit is then preferred. A sampled test error is good to 1e-4 at worst.
+        self.tie = 1e-11 + 0.1 * np.fmin(self.first.accuracy, 1e-4)
 
-    def limit(self, points: Indices, lam: float) -> Solution:
-        """The limit at these points. It is NaN at the others, and if this loss or penalty has none."""
-        found = Solution.blank(self.solver.problem, self.alpha, np.full(len(self.alpha), lam))
-        with suppress(InputError):
-            found.absorb(points, self.solver.solve(self.alpha[points], found.lam[points]))
-            self.failed[points] |= ~found.converged[points]
-        return found
+    def take_limit(self, direction: int, points: Indices) -> None:
+        """Solve for a limit at these points. It stays NaN at the others, and if this loss or penalty has none."""
+        limit = self.limits[direction]
+        if (points := points[~limit.converged[points]]).size:
+            with suppress(InputError):
+                limit.absorb(points, self.solver.solve(self.alpha[points], limit.lam[points]))
+                self.failed[points] |= ~limit.converged[points]
 
-    def attempt(self, points: Indices, rungs: Array | Indices, near: Solution | None) -> Solution:
-        found = self.solver.solve(self.alpha[points], np.exp(self.origin + _RUNG * rungs), near)
-        self.failed[points[~found.converged]] = True
-        better = np.flatnonzero(found.converged & ~(found.test_error >= self.best.test_error[points]))
-        better = better[np.argsort(-found.test_error[better])]  # of several at one point, the last is kept
+    def attempt(self, points: Indices, logs: Array, near: Solution | None) -> Solution:
+        lam = self.scale * np.exp(logs)
+        if near is not None:  # on fitted data V goes as 1/λ, which is most of what a long stride changes
+            fitted = (near.V[:, 0, 0, 0] > 30) & (near.V[:, 0, 0, 0] * near.lam > 1e-3 * self.scale)
+            near = replace(near, V=near.V * np.where(fitted, near.lam / lam, 1)[:, None, None, None])
+        found = self.solver.solve(self.alpha[points], lam, near)
+        self.failed[points] |= ~found.converged
+        self.trials.append(np.full((2, len(self.alpha)), np.nan))
+        self.trials[-1][:, points] = logs, found.test_error
+        # Of equal errors, the one with the highest λ is kept: a dip can only follow a level stretch.
+        margin = np.where(found.lam > self.best.lam[points], _ROUNDING, -_ROUNDING)
+        better = np.flatnonzero(found.converged & ~(found.test_error > self.best.test_error[points] + margin))
         self.adopt(points[better], found.taken(better))
-        return found
-
-    def on_rungs(self, points: Indices, rungs: Indices, near: Solution | None) -> Solution:
-        found = self.attempt(points, rungs, near)
-        self.errors[rungs - _LOWEST, points] = found.test_error
         return found
 
     def adopt(self, points: Indices, found: Solution) -> None:
         self.best.absorb(points, found)
         self.best.lam[points] = found.lam
 
-    def scan(self, last: Solution, direction: int, limit: Solution | None) -> None:
+    def scan(self, direction: int) -> None:
         """Step away from the start while the error falls, unless it is plainly on its way to the limit."""
-        points, step = np.arange(len(self.alpha)), direction * _STRIDE
-        for rung in range(_START, _HIGHEST if direction > 0 else _LOWEST, step):
-            best = self.best.test_error[points]
-            going = last.test_error <= best + _TIE
-            if limit is not None:
-                gap, before = self.errors[[rung - _LOWEST, rung - step - _LOWEST]][:, points] - limit.test_error[points]
-                going &= ~((np.abs(gap) <= _TIE) | ((gap < 1e-4) & (gap > 0.15 * before) & (gap < 0.5 * before)))
-            going |= (direction * rung < direction * _ALWAYS[direction]) & (last.test_error < _HOPELESS * best)
-            going &= (direction < 0) | (last.nonzero_fraction > 1e-9)
+        points, last, limit = np.arange(len(self.alpha)), self.first, self.limits[direction]
+        earlier, earlier_logs = np.full((2, len(points)), np.nan)
+        while True:
+            logs, errors, tie = np.log(last.lam / self.scale), last.test_error, self.tie[points]
+            # A kinked penalty ends in a constant classifier, which is costly to solve for: approach it with care.
+            vanishing = (last.nonzero_fraction < 0.9) & self.is_kinked & (direction > 0)
+            far_out = direction * (logs - _ALWAYS[direction]) > 0
+            going = errors <= np.fmax(self.best.test_error[points], earlier) + tie
+            self.take_limit(direction, points[going & far_out & ~vanishing])
+            going |= ~far_out & ~vanishing & (errors < _HOPELESS * self.best.test_error[points])
+            gaps = np.array([earlier, errors]) - limit.test_error[points]
+            going &= ~_closing(gaps, np.abs([earlier_logs, logs]), np.isinf(limit.Q[points, 0, 0, 0]), tie)
+            going &= direction * (_FURTHEST[direction] - logs) > 1e-9
+            if direction > 0:
+                going &= (np.ptp(last.class_errors, axis=1) < 1 - 1e-7) & (last.nonzero_fraction > 1e-9)
             if not going.any():
                 return
-            points = points[going]
-            last = self.on_rungs(points, np.full(len(points), rung + step), last.taken(np.flatnonzero(going)))
+            stride = np.where(vanishing, _SHORT_STRIDE, np.maximum(_STRIDE, 0.4 * direction * logs))
+            ahead = np.clip(logs + direction * stride, _FURTHEST[-1], _FURTHEST[1])
+            points, earlier, earlier_logs = points[going], errors[going], logs[going]
+            last = self.attempt(points, ahead[going], last.taken(np.flatnonzero(going)))
 
     def refine(self) -> Mask:
-        """Find the minimum beside each best rung. Returns where the error still fell at the end of the scan."""
-        columns = np.arange(len(self.alpha))
-        rows, (below, least, above) = self._bracket(_STRIDE)
-        falling: Mask = (np.isnan(below) & (above > least + _TIE)) | (np.isnan(above) & (below > least + _TIE))
-        inside = columns[np.maximum(below, above) > least + _TIE]
-        if not inside.size:
-            return falling
-        # The error may be level on one side, with a narrow dip before it rises.
-        between = np.delete(np.arange(1 - _STRIDE, _STRIDE), _STRIDE - 1)
-        points = inside.repeat(len(between))
-        self.on_rungs(points, (rows[inside, None] + between).ravel() + _LOWEST, self.best.taken(points))
-        rows, (below, least, above) = self._bracket(1)
-        inside = columns[np.minimum(below, above) > least + _TIE]
+        """Close in on each minimum by parabolas. Returns where the error does not rise below it, and above it."""
+        for _ in range(_REFINEMENTS):
+            logs, offsets, rises = self._around_best()
+            (left, right), (left_rise, right_rise) = np.abs(offsets[1:3]), rises[1:3]
+            nearest = np.argsort(np.abs(offsets), axis=0)[:2]
+            (one, other), heights = (np.take_along_axis(values, nearest, axis=0) for values in (offsets, rises))
+            with np.errstate(invalid="ignore", divide="ignore"):
+                curvature = (heights[1] / other - heights[0] / one) / (other - one)
+                move = (one - heights[0] / (one * curvature)) / 2
+            trusted = (curvature > 0) & (-0.9 * left < move) & (move < 0.9 * right)
+            # A level side may hide a dip before the rise on the other.
+            level = (left_rise < 1e-3 * right_rise * (left / right) ** 2) & (right > 0.02)
+            settled = trusted & ~level & (curvature * move**2 < self.tie) & (np.abs(other) < 0.3)
+            move = np.where(trusted & ~level, move, np.where(level | (right > left), right, -left) / 2)
+            points = np.flatnonzero(~settled & (left_rise + right_rise > 2 * self.tie))
+            if not points.size:
+                break
+            move = np.copysign(np.maximum(np.abs(move), 1e-5), move)
+            self.attempt(points, (logs + move)[points], self.best.taken(points))
+        return np.array([np.isnan(left) | (left_rise <= self.tie), np.isnan(right) | (right_rise <= self.tie)])
 
-        def error(rungs: Array, numbers: Array) -> Array:
-            chosen, nearest = numbers.astype(int), np.rint(rungs).astype(int)
-            values = np.where(rungs == nearest, self.errors[nearest - _LOWEST, chosen], np.nan)
-            if (new := np.isnan(values)).any():
-                values[new] = self.attempt(chosen[new], rungs[new], self.best.taken(chosen[new])).test_error
-            return values
-
-        if inside.size:
-            middle = rows[inside] + float(_LOWEST)
-            find_minimum(
-                error,
-                (middle - 1, middle, middle + 1),
-                args=(inside,),
-                tolerances={"xatol": 1e-3, "fatol": _TIE, "frtol": 0},
-            )
-        return falling
-
-    def _bracket(self, spacing: int) -> tuple[Indices, Array]:
-        """The row of the least error, the highest of equal ones, and the errors below it, at it and above it."""
-        errors = np.nan_to_num(self.errors, nan=np.inf)
-        rows = len(errors) - 1 - (errors <= errors.min(axis=0) + _TIE)[::-1].argmax(axis=0)
-        padded = np.pad(self.errors, ((spacing, spacing), (0, 0)), constant_values=np.nan)
-        return rows, padded[rows + spacing * np.arange(3)[:, None], np.arange(len(rows))]
+    def _around_best(self) -> tuple[Array, Array, Array]:
+        """The best log λ, and the offsets and rises in error of the two trials on each side of it, or NaN."""
+        missing = np.full_like(self.trials[0], np.nan)
+        logs, errors = np.stack([*self.trials, missing, missing], axis=1)
+        order, columns = np.argsort(logs, axis=0), np.arange(len(self.alpha))  # NaN last, so it lies beyond both ends
+        logs, errors = logs[order, columns], errors[order, columns]
+        best = np.log(self.best.lam / self.scale)
+        rows = np.nan_to_num(np.abs(logs - best), nan=np.inf).argmin(axis=0)
+        sides = (rows + np.array([[-2], [-1], [1], [2]])) % len(errors)
+        return best, logs[sides, columns] - best, errors[sides, columns] - self.best.test_error

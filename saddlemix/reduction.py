@@ -52,8 +52,8 @@ def _covariance_basis(variances: Array, by_block: bool) -> tuple[Array, Array]:
     shapes = variances / sizes[:, None]
     leaders: list[int] = []
     loadings = np.zeros((len(shapes), len(shapes)))
-    for k, shape in enumerate(shapes):
-        alike = (np.abs(shapes[leaders] - shape) <= 1e-13 * shape).all(axis=1)
+    for k in np.argsort(-sizes, kind="stable").tolist():  # the widest leads, so that Q is of the usual size
+        alike = (np.abs(shapes[leaders] - shapes[k]) <= 1e-13 * shapes[k]).all(axis=1)
         if not alike.any():
             leaders.append(k)
         group = int(alike.argmax()) if alike.any() else len(leaders) - 1

@@ -20,7 +20,7 @@ from saddlemix.numerics.quadrature import FINEST_LEVEL
 # of 1 makes the problem easy. The least one changes no digit, but keeps logarithms finite where W vanishes.
 LEAST_FLOOR = 1e-60
 # A spread below this share of the bias could not be told from rounding in it.
-RESOLUTION = 1e-12
+RESOLUTION = 3e-12
 PARAMETER = "parameter "  # before its name, in the data, for one that varies by point
 _NUDGE = 1e-7
 _EASY = {"alpha": 0.5, "lam": 1.0}
@@ -116,7 +116,7 @@ class Saddle:
         residual /= scale
         residual[positive] = np.log(new[positive] / old[positive])
         matrix = self.identity - matrix / scale[:, None]
-        noise = 1e-15 * np.einsum("abn,bn->an", np.abs(matrix), np.abs(old) / unit).max(axis=0)
+        noise = 4e-15 * np.einsum("abn,bn->an", np.abs(matrix), np.abs(old) / unit).max(axis=0)
         noise += 2e-15 / RESOLUTION * resolution / spread
 
         def moved(step: Array) -> Array:

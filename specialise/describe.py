@@ -11,11 +11,13 @@ from saddlemix.derive import free_energy as spec
 from saddlemix.derive.indices import Total, entry
 from saddlemix.derive.pieces import Graph
 from saddlemix.derive.terms import FreeEnergy
+from saddlemix.many_class import is_outright
 from saddlemix.moments import BlockMoments, DenseMoments
 from saddlemix.problem import Problem
 from saddlemix.reduction import reduced
 from saddlemix.specialise import structures
 from saddlemix.specialise.derivation import joined_source
+from saddlemix.specialise.describe_matrices import solved_equations
 from saddlemix.specialise.display import Written, distinct_parameters, finished, substituted, written
 from saddlemix.specialise.equations import Equations
 from saddlemix.specialise.reading import read
@@ -36,7 +38,8 @@ class Setting:
 def equations_of(problem: Problem) -> Equations:
     setting = setting_of(problem)
     result = written(setting.energy, *graphs_of(problem))
-    return presented(problem, setting, result, "")
+    equations = presented(problem, setting, result, "")
+    return replace(equations, solved=solved_equations(problem)) if is_outright(problem) else equations
 
 
 def graphs_of(problem: Problem) -> list[Graph]:

@@ -21,6 +21,13 @@ from saddlemix.specialise.equations import Equations
 from saddlemix.specialise.reading import read
 from saddlemix.specialise.structures import k, without_bias, y
 
+FITTED_NOTES = (
+    "Here $V$ is $lam$ times the true one, $m_hat$ and $V_hat$ are over $lam$,",
+    "$Q_hat$ is over its square, and $f$ is the rise of the free energy over $lam$.",
+)
+MARGIN_NOTE = "Margins are in units of the least one, which grows without bound."
+POPULATION_NOTE = "Here $f$, $m_hat$ and $V_hat$ are over $alpha$."
+
 
 def without_penalty(problem: Problem) -> Equations:
     """The fitted branch of λ = 0, with the unregularised one as its `otherwise`."""
@@ -31,17 +38,14 @@ def without_penalty(problem: Problem) -> Equations:
     diverges = loss.minimisers is None
     if diverges and "far" not in penalty.variants:
         return regular
-    notes = ["Here $V$ is $lam$ times the true one, $m_hat$ and $V_hat$ are over $lam$,"]
-    notes += ["$Q_hat$ is over its square, and $f$ is the rise of the free energy over $lam$."]
-    notes += ["Margins are in units of the least one, which grows without bound."] * diverges
+    notes = [*FITTED_NOTES, *[MARGIN_NOTE] * diverges]
     regime = ", at $lam$ = 0, where the data can be fitted"
     fitted = _rescaled(problem, limits.FITTED, "fitted", "far" if diverges else None, regime, *notes)
     return replace(fitted, otherwise=regular)
 
 
 def on_population(problem: Problem) -> Equations:
-    note = "Here $f$, $m_hat$ and $V_hat$ are over $alpha$."
-    equations = _rescaled(problem, limits.POPULATION, None, "free", ", at infinite $alpha$", note)
+    equations = _rescaled(problem, limits.POPULATION, None, "free", ", at infinite $alpha$", POPULATION_NOTE)
     setting = setting_of(problem)
     graphs = graphs_of(problem)
     quadratic = all(len(graph.segments) == 1 and graph.segments[0].is_straight for graph in graphs)

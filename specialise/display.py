@@ -71,6 +71,14 @@ def finished(result: Written) -> tuple[sp.Eq, tuple[sp.Eq, ...], tuple[sp.Eq, ..
     return energy, equalities(summed.equations), equalities(summed.definitions), equalities(summed.observables)
 
 
+def general_equations(half: Half) -> list[sp.Eq]:
+    """One half's equations and the envelope's arguments, for any convex function."""
+    sites = [] if half.term.site is None else [half.term.site]
+    pairs = [(_plain(sp.S.Zero if e.result is None else e.result), _plain(e.value)) for e in half.equations]
+    pairs += [(entry(symbol.name, *sites), value) for symbol, value in half.term.arguments.items()]
+    return [sp.Eq(left, _in_sums(right), evaluate=False) for left, right in pairs]
+
+
 def distinct_parameters(result: Written) -> dict[Parameter, Parameter]:
     """A name for each of the user's parameters that none of our symbols has."""
     symbols = set().union(*(part.atoms(sp.Symbol) for part in result.parts()))

@@ -26,6 +26,7 @@ class Equations:
     notes: tuple[str, ...] = ()  # ours, never a user's; $…$ marks a SymPy name
     values: Mapping[str, Array] = field(default_factory=dict)
     otherwise: "Equations | None" = None  # the other branch of a limit
+    solved: "Equations | None" = None  # their solution, where it has a closed form
     expansion: sp.Eq | None = None  # the test error at large α, where it has a closed form
 
     def __iter__(self) -> Iterator[sp.Eq]:
@@ -42,12 +43,12 @@ class Equations:
         groups.append([typeset.latex_note(note) for note in self.notes])
         body = " \\\\[1.5ex]\n".join(" \\\\\n".join(rows) for rows in groups if rows)
         own = f"\\begin{{align*}}\n{body}\n\\end{{align*}}"
-        return own if self.otherwise is None else f"{own}\n{self.otherwise.latex()}"
+        return "\n".join([own, *(more.latex() for more in (self.otherwise, self.solved) if more)])
 
     def __str__(self) -> str:
         parts = [self.title.replace("$", "")]
         parts += ["\n  ".join([heading, *map(typeset.text, section)]) for heading, section in self._sections()]
-        parts += ["\n".join(note.replace("$", "") for note in self.notes), str(self.otherwise or "")]
+        parts += ["\n".join(note.replace("$", "") for note in self.notes), str(self.otherwise or self.solved or "")]
         return "\n\n".join(part for part in parts if part)
 
     __repr__ = __str__

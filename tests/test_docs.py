@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import sys
 from pathlib import Path
 
 import pytest
@@ -25,6 +26,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
     for text in blocks(page, "toml"):
         if named := re.match(r"# (\S+\.toml)\n", text):
             Path(named[1]).write_text(text, encoding="utf-8")
+    monkeypatch.setattr(sys, "path", [*sys.path])
     names = {}
     for code in blocks(page, "python"):
         exec(compile(code, page.name, "exec"), names)

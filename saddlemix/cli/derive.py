@@ -1,12 +1,13 @@
 """`saddlemix derive` and `saddlemix regenerate`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NoReturn
 
 from typer import Exit, Option
 
 from saddlemix.cli.options import ModelOptions, takes_model
 from saddlemix.errors import InputError
+from saddlemix.files import replacing
 
 
 @takes_model
@@ -26,7 +27,7 @@ def derive(
 def regenerate(
     check: Annotated[bool, Option("--check", help="Write nothing, and fail if generated/ is stale.")] = False,
 ) -> None:
-    """Derive the built-in solver modules again, in a checkout."""
+    """Derive the built-in solver modules and the manual's catalogue again, in a checkout."""
     from saddlemix.specialise import regenerate as generator
 
     checkout = Path(generator.__file__).resolve().parents[1]
@@ -37,10 +38,21 @@ def regenerate(
         )
     folder = checkout / "generated"
     changed = list(generator.changes(folder)) if check else generator.regenerate(folder)
-    if not changed:
-        print(f"{folder} is up to date.")
-        return
-    print(f"{'Stale' if check else 'Rewrote'}: {', '.join(changed)}")
-    if check:
-        print("Run `saddlemix regenerate`.")
-        raise Exit(1)
+    if check and changed:
+        _stop(changed)
+
+    from saddlemix.specialise.catalogue_page import catalogue_page  # it imports what was just written
+
+    page, text = checkout / "docs" / "catalogue.md", catalogue_page()
+    if not page.is_file() or page.read_text(encoding="utf-8") != text:
+        changed.append("docs/catalogue.md")
+        if check:
+            _stop(changed)
+        with replacing(page) as draft:
+            draft.write_text(text, encoding="utf-8", newline="\n")
+    print(f"Rewrote {', '.join(changed)}." if changed else f"{folder} is up to date.")
+
+
+def _stop(stale: list[str]) -> NoReturn:
+    print(f"Stale: {', '.join(stale)}. Run `saddlemix regenerate`.")
+    raise Exit(1)
