@@ -175,7 +175,7 @@ def quadratic_means(term: Term, function: sp.Expr, order: int = 0) -> Means:
     x, zero = Matrix("x"), {Matrix("x"): sp.S.Zero}
     rate = replaced(gradient(function, x), zero)
     curvature = replaced(gradient(function, x) - rate, {x: sp.S.One})
-    lowest = expanded(replaced(function, zero) - inner(rate, rate) / (2 * curvature))
+    lowest = expanded(replaced(function, zero) - inner(rate, rate) / (2 * curvature)) if curvature else None
     rate = substituted(rate, lambda node: Matrix(node.name, *best.sites) if isinstance(node, Matrix) else None)
     steps: Steps = {}
     give = int(order >= 0)  # the slope g and the optimiser x obey give·g = curvature·x + rate
@@ -196,7 +196,10 @@ def quadratic_means(term: Term, function: sp.Expr, order: int = 0) -> Means:
     noise = Matrix("noise", *best.sites)
     linear = {best.x: x_mean + give * response * noise, best.g: g_mean + curvature * response * noise}
     linear |= {best.responses[best.x]: give * response, best.responses[best.g]: curvature * response}
-    linear[best.height] = sp.S.Zero if order else inner(linear[best.g], linear[best.g]) / (2 * curvature) + lowest
+    if curvature and not order:
+        linear[best.height] = inner(linear[best.g], linear[best.g]) / (2 * curvature) + lowest
+    else:
+        linear[best.height] = inner(rate, linear[best.x]) if give else sp.S.Zero
     moments = {Expect(noise): sp.S.Zero, Expect(transposed(noise)): sp.S.Zero}
     moments |= {
         Expect(noise * transposed(noise)): envelope.variance,

@@ -1,7 +1,7 @@
 """The equations of one model with matrix order parameters, in the simplest form that its mixture allows."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -18,10 +18,11 @@ from saddlemix.derive.matrices import (
     substituted,
     summed,
 )
-from saddlemix.derive.matrix_envelope import Steps, derivative_symbol, replaced, square_root
+from saddlemix.derive.matrix_envelope import Average, Expect, Steps, derivative_symbol, replaced, square_root
 from saddlemix.derive.matrix_stationarity import MatrixHalf
 from saddlemix.derive.outright import positive_root
 from saddlemix.derive.terms import FreeEnergy
+from saddlemix.formula import Role
 from saddlemix.many_class import setups
 from saddlemix.many_class.modules import half_name, quadratic_name
 from saddlemix.many_class.outright import is_outright, outright_data
@@ -59,28 +60,46 @@ _ERRORS = (
 )
 
 
+_MAX_MARGIN = (
+    "The loss is 0 where the label's output leads every other by 1, and infinite elsewhere.",
+    "It has the subgradient $g$ at $h$, and $G$ is the response of $g$ to the field.",
+)
+
+
+class Setting(NamedTuple):
+    """The arguments of `assembled`."""
+
+    energy: FreeEnergy
+    values: Mapping[str, Array]
+    notes: list[str]
+    title: str
+    python: Callable[[], str]
+
+
 def equations_of(problem: Problem) -> Equations:
     """For many outputs, or for any number where `is_outright` holds."""
-    if is_outright(problem):
-        return solved_equations(problem)
+    return solved_equations(problem) if is_outright(problem) else assembled(problem, *setting_of(problem))
+
+
+def setting_of(problem: Problem, *, use_symmetry: bool = True) -> Setting:
     moments = setups.simplest_moments(problem)
-    exchangeable = setups.uses_exchangeable(problem, moments)
+    exchangeable = use_symmetry and setups.uses_exchangeable(problem, moments)
     energy, values, notes = (_exchangeable if exchangeable else _general)(problem, moments)
-    structure = "exchangeable" if exchangeable else "blocks" if isinstance(moments, BlockMoments) else "diagonal"
-    formulas = problem.loss, problem.penalty
+    structure = "exchangeable" if exchangeable else reduced(moments).structure
+    functions: dict[Role, str | None] = {"loss": setups.loss_name(problem), "penalty": quadratic_name(problem.penalty)}
 
     def python() -> str:
         generic = matrices.MATRIX_STRUCTURES[structure](spec.FREE_ENERGY)
         sources = {
-            half_name(f.role, quadratic_name(f), structure): half_source(generic, f.role, quadratic_name(f), structure)
-            for f in formulas
+            half_name(role, function, structure): half_source(generic, role, function, structure)
+            for role, function in functions.items()
         }
         if not quadratic_name(problem.penalty):
             sources["the penalty's pieces"] = graph_source(read(problem.penalty).graph)
         return "\n\n".join(f"# ---- {name} ----\n{source}" for name, source in sources.items())
 
     title = f"{problem.outputs}{' exchangeable' * exchangeable} classes"
-    return assembled(problem, energy, values, notes, title, python)
+    return Setting(energy, values, notes, title, python)
 
 
 def assembled(
@@ -90,22 +109,55 @@ def assembled(
     notes: list[str],
     setting: str,
     python: Callable[[], str],
+    halves: list[MatrixHalf] | None = None,
+    known: Mapping[str, int] | None = None,
 ) -> Equations:
-    """Both halves of a free energy in matrices. `setting` ends the title."""
-    halves = [half_of(energy, formula.role, quadratic_name(formula)) for formula in (problem.loss, problem.penalty)]
+    """Both halves of a free energy in matrices. `setting` ends the title.
+
+    A limit gives its own `halves`, and the numbers that it puts for some symbols.
+    """
+    halves = halves or [half_of(energy, f.role, quadratic_name(f)) for f in (problem.loss, problem.penalty)]
     penalty = f"{problem.penalty.name} penalty" if problem.penalty.name else "a typed penalty"
     energies, *sections = zip(*map(shown_half, halves), strict=True)
-    equations, definitions, observables = (equalities([*loss, *penalty]) for loss, penalty in sections)
+    pairs = [[(entry("f"), sum(energies))], *([pair for half in section for pair in half] for section in sections)]
+    explained = sampling_notes(halves)
+    if problem.loss.variant and halves[0].means.setting:  # a constraint has no Hessian
+        pairs[2] = [pair for pair in pairs[2] if not (is_symbol(pair[0]) and name_of(pair[0]) == "G")]
+        explained[:1] = _MAX_MARGIN
+    (total,), equations, definitions, observables = map(equalities, _with_numbers(pairs, known) if known else pairs)
     return Equations(
         f"{problem.loss.name} loss with {penalty}, {setting}".capitalize().replace("_", " "),
-        equalities([(entry("f"), sum(energies))])[0],
+        total,
         equations,
         definitions,
         observables,
         python=python,
-        notes=(*notes, *sampling_notes(halves), *_ERRORS),
+        notes=(*notes, *explained, *_ERRORS),
         values=values,
     )
+
+
+def _with_numbers(sections: list["Pairs"], known: Mapping[str, int]) -> list["Pairs"]:
+    """Put in the known symbols, and then every definition that has become a number."""
+    numbers = {name: sp.Integer(value) for name, value in known.items()}
+
+    def rule(node: sp.Expr) -> sp.Expr | None:
+        if isinstance(node, Root | Expect | Average) and substituted(node.args[0], rule) == 0:
+            return sp.S.Zero
+        if isinstance(node, Total):
+            body = substituted(node.body, rule)
+            return body if body == 0 else replaced(summed(body, node.index), _WHOLE)
+        return numbers.get(name_of(node)) if is_symbol(node) else None
+
+    while True:
+        sections = [
+            [(substituted(s, rule), substituted(v, rule)) for s, v in pairs if not is_symbol(s) or rule(s) is None]
+            for pairs in sections
+        ]
+        found = {name_of(s): value for s, value in sections[2] if is_symbol(s) and value.is_Number}
+        if not found:
+            return sections
+        numbers |= found
 
 
 def sampling_notes(halves: list[MatrixHalf]) -> list[str]:
@@ -172,7 +224,9 @@ def _general(problem: Problem, moments: Any) -> tuple[FreeEnergy, dict[str, Arra
     notes = ["Cluster $k$ has the weight $rho$, the target $y$, and the loadings $U$ on a basis of the means."]
     energy = _on_samples(problem, values, notes)
     if isinstance(moments, BlockMoments):
-        energy = matrices.gaussian_means(matrices.matrix_form(energy, _blocks(values, notes)))
+        means = matrices.gaussian_means if moments.offsets is None else matrices.shifted_gaussian_means
+        energy = means(matrices.matrix_form(energy, _blocks(values, notes)))
+        notes += ["The scaled entries of the means are centred on $mu$."] * (moments.offsets is not None)
     else:
         energy = matrices.matrix_form(energy)
         notes.append("Coordinate $j$ has the share $p$, the variance $Delta$ and the scaled means $mu$.")
@@ -200,7 +254,7 @@ def _blocks(values: dict[str, Any], notes: list[str]) -> Any:
         return j
     notes.append("The variance is $Delta$, and the means have the Gram matrix $Theta$.")
     del values["p"]
-    values |= {name: values[name][0] for name in ("Delta", "Theta")}
+    values |= {name: values[name][0] for name in ("Delta", "Theta", "mu") if name in values}
     return None
 
 

@@ -4,11 +4,14 @@
 |--------------|-----------------------------------------------------------------------------|
 | `solver`     | from a problem to a solution                                                |
 | `outright`   | the square loss with ridge and Σ = ΔI, which needs no iteration             |
+| `one_output` | sends two classes there too, where rounding allows                          |
+| `critical`   | the α up to which the data can be fitted                                    |
 | `setups`     | picks the two halves: exchangeable classes if it can, and matrices if not   |
 | `saddle`     | joins any two halves for Newton's method                                    |
 | `refinement` | refines the quadrature, and estimates the error that is left                |
 | `averages`   | takes the Gaussian means that generated modules ask for                     |
 | `samplers`   | the optimum at a node, for the cross-entropy and for penalties              |
+| `margins`    | the same for the max-margin constraint                                      |
 | `modules`    | names and finds the generated modules                                       |
 """
 

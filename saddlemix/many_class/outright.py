@@ -4,15 +4,16 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtr
 
 from saddlemix.arrays import Array, Indices
 from saddlemix.many_class.modules import OutrightModule, generated, outright_name
 from saddlemix.many_class.samplers import PICK_ERROR, wrong_pick
-from saddlemix.many_class.setups import is_exchangeable, outweighs_rounding, simplest_moments, training_data
+from saddlemix.many_class.setups import is_exchangeable, outweighs_rounding, simplest_moments
 from saddlemix.moments import BlockMoments, DenseMoments
 from saddlemix.orthant import MAX_EXACT_RIVALS
 from saddlemix.problem import Problem
-from saddlemix.reduction import reduced
+from saddlemix.reduction import mean_basis
 from saddlemix.solution import OBSERVABLES, Solution
 
 _CHUNK_VALUES = 1_000_000
@@ -25,21 +26,27 @@ def is_outright(problem: Problem) -> bool:
         [formula.name for formula in (*problem.losses, problem.penalty)] == ["square", "ridge"]
         and not (problem.loss.variant or problem.penalty.variant)
         and not isinstance(moments, DenseMoments)
-        and np.ptp(moments.variances) == np.ptp(problem.mixture.scales.values) == 0
+        and all((values == values.flat[0]).all() for values in (moments.variances, problem.mixture.scales.values))
         and (weights is None or (weights == 1).all())
     )
 
 
 def outright_data(problem: Problem) -> tuple[dict[str, Any], Array]:
     """The inputs of the solved equations, and each cluster's loadings on the basis of the means."""
-    moments = simplest_moments(problem)
-    assert isinstance(moments, BlockMoments)
-    reduction = reduced(moments)
-    data = training_data(problem, reduction)
-    return {name: data[name] for name in ("U", "rho", "y")} | {
-        "Delta": moments.variances[0, 0] * problem.mixture.scales.values[0],
-        "Theta": np.tensordot(moments.fractions, reduction.coordinates["Theta"], 1),
-    }, reduction.U
+    moments, samples = problem.mixture.moments, problem.training
+    assert not isinstance(moments, DenseMoments)
+    if isinstance(moments, BlockMoments):
+        gram = np.einsum("j,jkl->kl", moments.fractions, moments.second_moments)
+    else:
+        gram = moments.means @ moments.means.T
+    loadings = mean_basis(gram)
+    return {
+        "U": loadings[samples.cluster, :, None],
+        "rho": samples.share[:, None, None],
+        "y": problem.encoded(samples.class_index)[..., None],
+        "Delta": moments.variances[0, 0] * samples.scale[0],
+        "Theta": loadings.T @ gram @ loadings,
+    }, loadings
 
 
 def solve_outright(problem: Problem, alpha: Array, lam: Array) -> Solution:
@@ -47,12 +54,11 @@ def solve_outright(problem: Problem, alpha: Array, lam: Array) -> Solution:
     module: OutrightModule = generated(outright_name(problem.fit_bias))
     mixture, outputs, solution = problem.mixture, problem.outputs, Solution.blank(problem, alpha, lam)
     data, loadings = outright_data(problem)
-    scores = np.array([[-1.0], [1.0]]) if outputs == 1 else np.eye(outputs)
     # One of exchangeable clusters stands for all.
-    exchangeable = is_exchangeable(problem, simplest_moments(problem))
+    exchangeable = outputs > 1 and is_exchangeable(problem, simplest_moments(problem))
     tested = slice(1 if exchangeable and not mixture.label_noise else None)
-    data["wrong"] = _wrong_at(tested, problem.training.class_index, scores)
-    tests = {"U": loadings[..., None], "wrong": _wrong_at(tested, mixture.class_index, scores)}
+    data["wrong"] = _wrong_at(tested, problem.training.class_index, outputs)
+    tests = {"U": loadings[..., None], "wrong": _wrong_at(tested, mixture.class_index, outputs)}
     scale, width = mixture.scales.values[0], max(_CHUNK_VALUES // (len(data["rho"]) * outputs**2), 1)
     for start in range(0, len(alpha), width):
         points = np.arange(start, min(start + width, len(alpha)))
@@ -77,6 +83,9 @@ def solve_outright(problem: Problem, alpha: Array, lam: Array) -> Solution:
     return solution
 
 
-def _wrong_at(sites: slice, labels: Indices, scores: Array) -> Callable[[Array, Array], Array]:
-    wrong = wrong_pick(labels[sites], scores)
+def _wrong_at(sites: slice, labels: Indices, outputs: int) -> Callable[[Array, Array], Array]:
+    if outputs == 1:
+        signs = 1 - 2 * labels[:, None, None]
+        return lambda mean, variance: ndtr(signs * mean / np.sqrt(variance))
+    wrong = wrong_pick(labels[sites], np.eye(outputs))
     return lambda mean, covariance: wrong(mean[:, sites], covariance)

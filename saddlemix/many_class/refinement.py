@@ -16,7 +16,8 @@ _CHEAP = 30_000  # the cost of a level up to which every observable is held to t
 _ROUGH = 2e-3  # the change allowed in the others after that. The error that is left is a third of it or less.
 _ENERGY = OBSERVABLES.index("free_energy")
 _MOST_JACOBIANS = 6
-_BASES = 3  # a quadrature can be too coarse to have a root at all
+# A quadrature can be too coarse to have a root at all. So many levels are tried as a start, and more up to this cost.
+_BASES, _DEAREST_BASE = 3, 300_000
 
 
 class Refined(NamedTuple):
@@ -33,16 +34,16 @@ def refined_roots(
     shapes = (system.layout.ends[-1],), (len(OBSERVABLES),), ()
     result = Refined(*(np.full((len(points), *shape), np.nan) for shape in shapes))
     rows = np.arange(len(points))
-    for base in range(max(min(_BASES, system.levels - 1), 1)):
+    for base in range(max(system.levels - 1, 1)):
+        if not rows.size or (base >= _BASES and system.cost(base) > _DEAREST_BASE):
+            break
         roots = find_roots(coarse := replace(system, base=base), points[rows])
         for form, suited in coarse.forms(roots.unknowns):
             if (found := suited & roots.converged).any():
                 parts = _refined(form, points[rows[found]], roots.unknowns[found], test_error, accuracy)
                 for whole, part in zip(result, parts, strict=True):
                     whole[rows[found]] = part
-        rows = rows[~roots.converged]
-        if not rows.size:
-            break
+        rows = rows[np.isnan(result.observables[rows, _ENERGY])]
     return result
 
 
@@ -72,7 +73,7 @@ def _refined(
             settled = np.isfinite(worst)
         done = settled & (changes[:, 0] < target)
         errors[rows[done]] = worst[done]
-        lost = costly & np.isnan(values[rows, 1]) & np.isnan(before[:, 1]) & (level > system.base + 1)
+        lost = np.isnan(values[rows, 1]) & np.isnan(before[:, 1]) & (level > system.base + 1)
         rows = rows[~done & ~lost & np.isfinite(unknowns[rows]).all(axis=1)]
         if not rows.size:
             break

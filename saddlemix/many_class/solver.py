@@ -21,6 +21,7 @@ from saddlemix.solution import OBSERVABLES, Solution
 MOST_VALUES = 20_000_000  # in one point's differentials, of which a dozen are alive at once
 _CHUNK_VALUES = 500_000
 _BEYOND_THRESHOLDS = 1e20  # an α
+_UNIQUE_FIT = 2e-3  # a relative distance from the threshold
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +36,17 @@ class Backend:
         at_zero = (problem.loss.variant or problem.penalty.variant == "free") and alpha.min() < _BEYOND_THRESHOLDS
         if not at_zero or ridge not in shape(problem.penalty).variants:
             return solve(problem, alpha, lam, accuracy=self.accuracy)
-        aligned = self._threshold(problem.varied("fitted", ridge)).aligned
-        return solve_setup(problem, setup_of(problem), alpha, lam, self.accuracy, aligned)
+        threshold = self._threshold(critical := problem.varied("fitted", ridge))
+        gap, solution = np.abs(alpha / threshold.value - 1), Solution.blank(problem, alpha, lam)
+        # At the threshold only one W interpolates. So near it, the penalty's part is smaller than its nodes' noise.
+        unique = problem.loss.variant and problem.loss.name == "square" and problem.penalty.name != "ridge"
+        beside = gap < (min(_UNIQUE_FIT, self.accuracy or 1) if unique else 0)
+        for points, solved in [(np.flatnonzero(beside), critical), (np.flatnonzero(~beside), problem)]:
+            if points.size:
+                at = alpha[points], lam[points]
+                solution.absorb(points, solve_setup(problem, setup_of(solved), *at, self.accuracy, threshold.aligned))
+        solution.accuracy[beside] += gap[beside]
+        return solution
 
     def threshold(self, problem: Problem) -> float:
         return self._threshold(problem).value
