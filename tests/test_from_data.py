@@ -53,7 +53,7 @@ def test_cluster_ids_are_taken_within_each_class():
 def test_the_default_has_as_many_clusters_as_the_data_support_and_is_seeded():
     images, digits = load_digits(return_X_y=True)
     few, many, again = (sm.Mixture.from_data(images[:rows], digits[:rows] < 5) for rows in (50, 400, 400))
-    assert (len(few.weights), len(many.weights)) == (2, 8)
+    assert (len(few.weights), len(many.weights)) == (2, 12)
     assert np.array_equal(many.moments.covariances, again.moments.covariances)
 
 
