@@ -6,6 +6,7 @@ truncated normal. On a curved one a quadrature is left.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 
 import sympy as sp
 
@@ -18,7 +19,7 @@ from saddlemix.derive.terms import Below, Mean, NonZero, Wrong
 above, between, log_mass = sp.symbols("above between log_mass", cls=sp.Function)
 maximum, minimum = sp.symbols("maximum minimum", cls=sp.Function)
 average, line_nodes, interval_nodes = sp.symbols("average line_nodes interval_nodes", cls=sp.Function)
-level = sp.Symbol("level")
+level, _SPREAD = sp.symbols("level spread")
 Averager = Callable[[sp.Expr], sp.Expr]
 
 
@@ -145,20 +146,25 @@ def _closed_form(best: Optimum, segment: Segment, steps: Steps, number: int) -> 
 
     x_mean = conditional_mean("x", straight.x, (segment.lower, segment.upper), responses[x_response])
     g_mean = conditional_mean("g", straight.g, (segment.lower_slope, segment.upper_slope), responses[g_response])
-    step = sp.Dummy()
-    along = {
-        x: x_mean + best.deviation * responses[x_response] * step,
-        g: g_mean + best.deviation * responses[g_response] * step,
-        xi: mean + step,
-    }
+    at_mean = {x: x_mean, g: g_mean, xi: mean, height: segment.value.xreplace({x: x_mean}), _SPREAD: spread}
 
     def part(integrand: sp.Expr) -> sp.Expr:
-        quadratic = integrand.xreplace({height: segment.value}).xreplace(along | responses)
-        assert quadratic.diff(step, 3) == 0
-        at_mean = (quadratic + spread * quadratic.diff(step, 2) / 2).xreplace({step: sp.S.Zero})
-        return mass * sp.factor_terms(at_mean) if at_mean != 0 else at_mean
+        return mass * _conditional_mean(integrand, best.deviation).xreplace(at_mean | responses)
 
     return part
+
+
+@cache
+def _conditional_mean(integrand: sp.Expr, deviation: sp.Expr) -> sp.Expr:
+    """On a straight segment an integrand is quadratic in ξ: its value at the means, plus a term in the variance."""
+
+    def along(expr: sp.Expr) -> sp.Expr:
+        moving = (expr.diff(x) + g * expr.diff(height)) * x_response + expr.diff(g) * g_response
+        return sp.expand(deviation * moving + expr.diff(xi))
+
+    curvature = along(along(integrand))
+    assert along(curvature) == 0
+    return sp.factor_terms(integrand + _SPREAD * curvature / 2)
 
 
 def _clipped(value: sp.Expr, lower: sp.Expr, upper: sp.Expr) -> sp.Expr:

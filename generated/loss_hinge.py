@@ -40,7 +40,7 @@ def equations(given: Given, params: Given, level: int) -> Linearised:
     # Gaussian means; Psi_x_y is the envelope's derivative by x and y
     Psi_loss_M = g_2*mass_2 - mass_1
     Psi_loss_q = dg_2*mass_2/2
-    Psi_loss_v = -mass_1/2 - mass_2*(dg_2**2*q*spread_2 + g_2**2)/2
+    Psi_loss_v = -mass_1/2 + mass_2*(-dg_2**2*q*spread_2/2 - g_2**2/2)
     Psi_loss_M_M = dg_2*mass_2
     Psi_loss_M_q = dg_2*mass_2*xi_2/(2*sd)
     Psi_loss_M_v = -dg_2*g_2*mass_2
@@ -110,10 +110,10 @@ def observables(given: Given, params: Given, level: int) -> Given:
     g_2 = dg_2*sd*shift_2 + minimum(maximum((M - 1)/v, -1), 0)
 
     # Gaussian means; Psi_x_y is the envelope's derivative by x and y
-    Psi_loss = mass_1*(v/2 - x_1 + 1) + mass_2*v*(dg_2**2*q*spread_2 + g_2**2)/2
+    Psi_loss = mass_1*(v/2 - x_1 + 1) + mass_2*(dg_2**2*q*spread_2*v/2 + g_2**2*v/2)
     Psi_loss_M = g_2*mass_2 - mass_1
     Psi_loss_q = dg_2*mass_2/2
-    Psi_loss_v = -mass_1/2 - mass_2*(dg_2**2*q*spread_2 + g_2**2)/2
+    Psi_loss_v = -mass_1/2 + mass_2*(-dg_2**2*q*spread_2/2 - g_2**2/2)
     mean_loss_h = mass_1*(1 - x_1)
     wrong_h = normal_tail(-(-M - v)/sd)
 

@@ -37,12 +37,12 @@ def equations(given: Given, params: Given, level: int) -> Linearised:
     # Gaussian means; Psi_x_y is the envelope's derivative by x and y
     Psi_loss_M = g_1*mass_1
     Psi_loss_q = dg_1*mass_1/2
-    Psi_loss_v = -mass_1*(dg_1**2*q*spread_1 + g_1**2)/2
+    Psi_loss_v = mass_1*(-dg_1**2*q*spread_1/2 - g_1**2/2)
     Psi_loss_M_M = dg_1*mass_1
     Psi_loss_M_q = -dg_1*mass_1*xi_1/(2*sd)
     Psi_loss_M_v = -dg_1*g_1*mass_1
     Psi_loss_q_q = dg_1*mass_1*(spread_1 + xi_1**2 - 1)/(4*q)
-    Psi_loss_q_v = dg_1*mass_1*(-dg_1*spread_1 + g_1*xi_1/sd)/2
+    Psi_loss_q_v = -dg_1*mass_1*(dg_1*spread_1 - g_1*xi_1/sd)/2
     Psi_loss_v_v = dg_1*mass_1*(dg_1**2*q*spread_1 + g_1**2)
 
     # Stationarity, and its Jacobian
@@ -104,10 +104,10 @@ def observables(given: Given, params: Given, level: int) -> Given:
     g_1 = -dg_1*sd*shift_1 + minimum((M - 1)/v, 0)
 
     # Gaussian means; Psi_x_y is the envelope's derivative by x and y
-    Psi_loss = mass_1*v*(dg_1**2*q*spread_1 + g_1**2)/2
+    Psi_loss = mass_1*(dg_1**2*q*spread_1*v/2 + g_1**2*v/2)
     Psi_loss_M = g_1*mass_1
     Psi_loss_q = dg_1*mass_1/2
-    Psi_loss_v = -mass_1*(dg_1**2*q*spread_1 + g_1**2)/2
+    Psi_loss_v = mass_1*(-dg_1**2*q*spread_1/2 - g_1**2/2)
 
     # Observables
     train_error = 0

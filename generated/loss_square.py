@@ -34,7 +34,7 @@ def equations(given: Given, params: Given, level: int) -> Linearised:
     # Gaussian means; Psi_x_y is the envelope's derivative by x and y
     Psi_loss_M = g_1
     Psi_loss_q = dx_1/2
-    Psi_loss_v = -(dx_1**2*q + g_1**2)/2
+    Psi_loss_v = -dx_1**2*q/2 - g_1**2/2
     Psi_loss_M_M = dx_1
     Psi_loss_M_v = -dx_1*g_1
     Psi_loss_q_v = -dx_1**2/2
@@ -96,11 +96,11 @@ def observables(given: Given, params: Given, level: int) -> Given:
     g_1 = (M - 1)/(v + 1)
 
     # Gaussian means; Psi_x_y is the envelope's derivative by x and y
-    Psi_loss = (dx_1**2*q*(v + 1) + g_1**2*v + (1 - x_1)**2)/2
+    Psi_loss = dx_1*q*(dx_1*v + dx_1)/2 + g_1**2*v/2 + (1 - x_1)**2/2
     Psi_loss_M = g_1
     Psi_loss_q = dx_1/2
-    Psi_loss_v = -(dx_1**2*q + g_1**2)/2
-    mean_loss_h = (dx_1**2*q + (1 - x_1)**2)/2
+    Psi_loss_v = -dx_1**2*q/2 - g_1**2/2
+    mean_loss_h = dx_1**2*q/2 + (1 - x_1)**2/2
     wrong_h = normal_tail(-(-M - v)/sd)
 
     # Observables

@@ -34,7 +34,7 @@ def equations(given: Given, params: Given, level: int) -> Linearised:
     # Gaussian means; Psi_x_y is the envelope's derivative by x and y
     Psi_loss_M = g_1
     Psi_loss_q = dg_1/2
-    Psi_loss_v = -(dg_1**2*q + g_1**2)/2
+    Psi_loss_v = -dg_1**2*q/2 - g_1**2/2
     Psi_loss_M_M = dg_1
     Psi_loss_M_v = -dg_1*g_1
     Psi_loss_q_v = -dg_1**2/2
@@ -94,10 +94,10 @@ def observables(given: Given, params: Given, level: int) -> Given:
     g_1 = (M - 1)/v
 
     # Gaussian means; Psi_x_y is the envelope's derivative by x and y
-    Psi_loss = v*(dg_1**2*q + g_1**2)/2
+    Psi_loss = dg_1**2*q*v/2 + g_1**2*v/2
     Psi_loss_M = g_1
     Psi_loss_q = dg_1/2
-    Psi_loss_v = -(dg_1**2*q + g_1**2)/2
+    Psi_loss_v = -dg_1**2*q/2 - g_1**2/2
 
     # Observables
     train_error = 0

@@ -38,12 +38,12 @@ def equations(given: Given, params: Given, level: int) -> Linearised:
     # Gaussian means; Psi_x_y is the envelope's derivative by x and y
     Psi_loss_M = g_1*mass_1
     Psi_loss_q = dg_1*mass_1/2
-    Psi_loss_v = -mass_1*(dg_1**2*q*spread_1 + g_1**2)/2
+    Psi_loss_v = mass_1*(-dg_1**2*q*spread_1/2 - g_1**2/2)
     Psi_loss_M_M = dg_1*mass_1
     Psi_loss_M_q = -dg_1*mass_1*xi_1/(2*sd)
     Psi_loss_M_v = -dg_1*g_1*mass_1
     Psi_loss_q_q = dg_1*mass_1*(spread_1 + xi_1**2 - 1)/(4*q)
-    Psi_loss_q_v = dg_1*mass_1*(-dg_1*spread_1 + g_1*xi_1/sd)/2
+    Psi_loss_q_v = -dg_1*mass_1*(dg_1*spread_1 - g_1*xi_1/sd)/2
     Psi_loss_v_v = dg_1*mass_1*(dg_1**2*q*spread_1 + g_1**2)
 
     # Stationarity, and its Jacobian
@@ -107,11 +107,11 @@ def observables(given: Given, params: Given, level: int) -> Given:
     g_1 = -dg_1*sd*shift_1 + minimum((2*M - 2)/(2*v + 1), 0)
 
     # Gaussian means; Psi_x_y is the envelope's derivative by x and y
-    Psi_loss = mass_1*(g_1**2*v/2 + q*spread_1*(dg_1**2*v + 2*dx_1**2)/2 + (1 - x_1)**2)
+    Psi_loss = mass_1*(dg_1*q*spread_1*(dg_1*v + dx_1)/2 + g_1**2*v/2 + (1 - x_1)**2)
     Psi_loss_M = g_1*mass_1
     Psi_loss_q = dg_1*mass_1/2
-    Psi_loss_v = -mass_1*(dg_1**2*q*spread_1 + g_1**2)/2
-    mean_loss_h = mass_1*(dx_1**2*q*spread_1 + (1 - x_1)**2)
+    Psi_loss_v = mass_1*(-dg_1**2*q*spread_1/2 - g_1**2/2)
+    mean_loss_h = mass_1*(dg_1*dx_1*q*spread_1/2 + (1 - x_1)**2)
     wrong_h = normal_tail(-(-M - 2*v)/sd)
 
     # Observables

@@ -42,12 +42,12 @@ def equations(given: Given, params: Given, level: int) -> Linearised:
     # Gaussian means; Psi_x_y is the envelope's derivative by x and y
     Psi_penalty_u = mass_1*x_1 + mass_3*x_3
     Psi_penalty_c = dx_1*mass_1/2 + dx_1*mass_3/2
-    Psi_penalty_a = -mass_1*(c*dx_1**2*spread_1 + x_1**2)/2 - mass_3*(c*dx_1**2*spread_3 + x_3**2)/2
+    Psi_penalty_a = mass_1*(-c*dx_1**2*spread_1/2 - x_1**2/2) + mass_3*(-c*dx_1**2*spread_3/2 - x_3**2/2)
     Psi_penalty_u_u = dx_1*mass_1 + dx_1*mass_3
     Psi_penalty_u_c = -dx_1*mass_1*xi_1/(2*sd) + dx_1*mass_3*xi_3/(2*sd)
     Psi_penalty_u_a = -dx_1*mass_1*x_1 - dx_1*mass_3*x_3
     Psi_penalty_c_c = dx_1*mass_1*(spread_1 + xi_1**2 - 1)/(4*c) + dx_1*mass_3*(spread_3 + xi_3**2 - 1)/(4*c)
-    Psi_penalty_c_a = dx_1*mass_1*(-dx_1*spread_1 + x_1*xi_1/sd)/2 - dx_1*mass_3*(dx_1*spread_3 + x_3*xi_3/sd)/2
+    Psi_penalty_c_a = -dx_1*mass_1*(dx_1*spread_1 - x_1*xi_1/sd)/2 - dx_1*mass_3*(dx_1*spread_3 + x_3*xi_3/sd)/2
     Psi_penalty_a_a = dx_1*mass_1*(c*dx_1**2*spread_1 + x_1**2) + dx_1*mass_3*(c*dx_1**2*spread_3 + x_3**2)
 
     # Stationarity, and its Jacobian
@@ -107,7 +107,7 @@ def observables(given: Given, params: Given, level: int) -> Given:
     g_3 = dg_1*sd*shift_3 + maximum((param_l1_ratio*a + u*(1 - param_l1_ratio))/(a + lam*(1 - param_l1_ratio)), param_l1_ratio)
 
     # Gaussian means; Psi_x_y is the envelope's derivative by x and y
-    Psi_penalty = mass_1*(a*x_1**2/2 + c*dx_1*spread_1*(a*dx_1 + 2*dg_1*lam + dx_1*lam*(param_l1_ratio - 1))/2 + g_1*lam*x_1 - lam*x_1*(-2*param_l1_ratio + x_1*(1 - param_l1_ratio))/2) + mass_3*(a*x_3**2/2 + c*dx_1*spread_3*(a*dx_1 + 2*dg_1*lam + dx_1*lam*(param_l1_ratio - 1))/2 + g_3*lam*x_3 - lam*x_3*(2*param_l1_ratio + x_3*(1 - param_l1_ratio))/2)
+    Psi_penalty = mass_1*(a*x_1**2/2 + c*dx_1*spread_1*(a*dx_1 + dg_1*lam)/2 + g_1*lam*x_1 - lam*(-param_l1_ratio*x_1 + x_1**2*(1 - param_l1_ratio)/2)) + mass_3*(a*x_3**2/2 + c*dx_1*spread_3*(a*dx_1 + dg_1*lam)/2 + g_3*lam*x_3 - lam*(param_l1_ratio*x_3 + x_3**2*(1 - param_l1_ratio)/2))
     nonzero_w = normal_tail(-(-param_l1_ratio*lam - u)/sd) + normal_tail((param_l1_ratio*lam - u)/sd)
 
     # Observables

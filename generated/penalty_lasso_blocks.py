@@ -37,9 +37,9 @@ def equations(given: Given, params: Given, level: int) -> Linearised:
 
     # Gaussian means; Psi_x_y is the envelope's derivative by x and y
     Psi_penalty_c = dx_1*mass_1
-    Psi_penalty_a = -mass_1*(c*dx_1**2*spread_1 + x_1**2)
+    Psi_penalty_a = 2*mass_1*(-c*dx_1**2*spread_1/2 - x_1**2/2)
     Psi_penalty_c_c = dx_1*mass_1*(spread_1 + xi_1**2 - 1)/(2*c)
-    Psi_penalty_c_a = dx_1*mass_1*(-dx_1*spread_1 + x_1*xi_1/sd)
+    Psi_penalty_c_a = -dx_1*mass_1*(dx_1*spread_1 - x_1*xi_1/sd)
     Psi_penalty_a_a = 2*dx_1*mass_1*(c*dx_1**2*spread_1 + x_1**2)
 
     # Stationarity, and its Jacobian
@@ -89,7 +89,7 @@ def observables(given: Given, params: Given, level: int) -> Given:
     x_1 = -dx_1*sd*shift_1
 
     # Gaussian means; Psi_x_y is the envelope's derivative by x and y
-    Psi_penalty = a*mass_1*(c*dx_1**2*spread_1 + x_1**2)
+    Psi_penalty = 2*mass_1*(a*c*dx_1**2*spread_1/2 + a*x_1**2/2)
     nonzero_w = 2*normal_tail(lam/sd)
 
     # Observables

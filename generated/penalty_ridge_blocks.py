@@ -77,7 +77,7 @@ def observables(given: Given, params: Given, level: int) -> Given:
     dx_1 = 1/(a + lam)
 
     # Gaussian means; Psi_x_y is the envelope's derivative by x and y
-    Psi_penalty = c*dx_1**2*(a + lam)/2
+    Psi_penalty = c*dx_1*(a*dx_1 + dx_1*lam)/2
 
     # Observables
     nonzero_fraction = einsum("jn->n", p)

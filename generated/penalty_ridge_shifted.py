@@ -34,7 +34,7 @@ def equations(given: Given, params: Given, level: int) -> Linearised:
     # Gaussian means; Psi_x_y is the envelope's derivative by x and y
     Psi_penalty_u = x_1
     Psi_penalty_c = dx_1/2
-    Psi_penalty_a = -(c*dx_1**2 + x_1**2)/2
+    Psi_penalty_a = -c*dx_1**2/2 - x_1**2/2
     Psi_penalty_u_u = dx_1
     Psi_penalty_u_a = -dx_1*x_1
     Psi_penalty_c_a = -dx_1**2/2
@@ -87,7 +87,7 @@ def observables(given: Given, params: Given, level: int) -> Given:
     x_1 = u/(a + lam)
 
     # Gaussian means; Psi_x_y is the envelope's derivative by x and y
-    Psi_penalty = (a*x_1**2 + c*dx_1**2*(a + lam) + lam*x_1**2)/2
+    Psi_penalty = a*x_1**2/2 + c*dx_1*(a*dx_1 + dx_1*lam)/2 + lam*x_1**2/2
 
     # Observables
     nonzero_fraction = einsum("jn->n", p)

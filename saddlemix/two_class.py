@@ -128,9 +128,12 @@ def _observables(found: Given, loss: Side, problem: Problem, reduction: Reductio
     errors = loss.module.site_observables({**found, **test_samples}, loss.values(found), 0)["error"]
     values["test_error"], values["class_errors"] = problem.test_errors(errors.reshape(-1, len(scales), count), found)
     # Where the bias sits on a kink of the loss and the spread is lost in its rounding, W is exactly 0.
-    pinned = found["floored"] & (found["V_hat"].sum(axis=0) * np.abs(found["b"]) > 1e5 * found["force"])
+    stiffness = found["floored"] * found["V_hat"].sum(axis=0) / found["force"]
+    tied = stiffness > 1e25  # that kink is at 0, so no class is picked
     for name in ("m", "Q", "V", "nonzero_fraction"):
-        values[name][pinned] = 0
+        values[name][tied | (stiffness * np.abs(found["b"]) > 1e5)] = 0
+    for name, value in {"bias": 0, "test_error": 0.5, "train_error": 0.5, "class_errors": 0.5}.items():
+        values[name][tied] = value
     return values
 
 

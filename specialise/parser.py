@@ -27,7 +27,7 @@ _UNARY = {
     "exp": lambda power: sp.exp(_tame(power)),
     "log": sp.log,
     "log1p": lambda argument: sp.log(1 + argument),
-    "sqrt": sp.sqrt,
+    "sqrt": lambda argument: _power(argument, sp.S.Half),
     "cosh": sp.cosh,
     "sinh": sp.sinh,
     "tanh": sp.tanh,
@@ -191,9 +191,22 @@ def _power(base: sp.Expr, power: sp.Expr) -> sp.Expr:
     if power.is_Rational:
         if abs(power) > MAX_EXPONENT:
             raise InputError(f"has an exponent beyond {MAX_EXPONENT}, which is the limit.")
+        if not power.is_Integer:
+            base = _with_squares_shown(base)
         # SymPy would raise a factor of the base to the numerator, exactly.
         return base ** (sp.Float(power, 17) if power.q > 1000 else power)
     return sp.exp(_tame(power * sp.log(base))) if base.is_number else base ** _tame(power)
+
+
+def _with_squares_shown(expr: sp.Expr) -> sp.Expr:
+    """Write z**2 - 2*z + 1 as a square, so that its root is seen to have a kink."""
+    short = sp.count_ops(expr) < 30 and all(
+        p.base.is_Symbol and abs(p.exp) <= 8 for p in expr.atoms(sp.Pow) if p.exp.is_Number
+    )
+    if not (short and expr.is_Add and expr.free_symbols and expr.is_polynomial()):
+        return expr
+    factored = sp.factor(expr)
+    return factored if any(factor.is_Pow for factor in sp.Mul.make_args(factored)) else expr
 
 
 def _checked(expr: sp.Expr) -> sp.Expr:

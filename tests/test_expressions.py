@@ -26,6 +26,7 @@ def error(loss="logistic", penalty="ridge", lam=0.2, **params):
         ("1 - Min(1, z)", "hinge"),
         ("(abs(1 - z) + 1 - z)/2", "hinge"),
         ("(sqrt((1 - z)**2) + 1 - z)/2", "hinge"),
+        ("(sqrt(z**2 - 2*z + 1) + 1 - z)/2", "hinge"),
         ("1 - z if z < 1 else 0", "hinge"),
         ("Piecewise((0, z >= 1), (1 - z, z < 1))", "hinge"),
         ("Piecewise((1 - z, (z < 0) | (0 <= z < 1)), (0, True))", "hinge"),

@@ -76,6 +76,13 @@ def test_unbalanced_hinge_has_exactly_no_weights():
     assert (solution.bias[1], solution.train_loss[1]) == (pytest.approx(1), pytest.approx(0.2))
 
 
+def test_the_perceptron_loss_is_least_with_no_classifier_at_all():
+    for mixture in (MODEL.mixture, sm.Mixture.opposite(1)):
+        solution = sm.Model(mixture, "Max(0, -z)").solve([0.5, 20], [[0], [0.3]])
+        assert not solution.Q.any()
+        assert solution.test_error == pytest.approx(0.5)
+
+
 def test_a_flat_bias_balances_the_tails():
     model = sm.Model(sm.Mixture.opposite([0.25, 1]), "hinge")
     # Far out, the two tails are equal where each kink is as many deviations away: (1 − b)/1 = (1 + b)/2.
