@@ -18,7 +18,7 @@ from saddlemix.knobs import Knob, knob, with_params
 from saddlemix.moments import BlockMoments, DenseMoments
 from saddlemix.naming import check_values
 from saddlemix.problem import Problem
-from saddlemix.reduction import Reduction, reduced
+from saddlemix.reduction import Reduction, reduced, without_idle
 from saddlemix.saddle import PARAMETER
 from saddlemix.solution import Solution
 
@@ -133,4 +133,4 @@ def _reduction(problem: Problem, knobs: Sequence[Knob], means: Array | None = No
     assert not isinstance(moments, DenseMoments)
     # Clusters with like variances may not stay alike, so each block is then a covariance of its own.
     by_block = isinstance(moments, BlockMoments) and any("variance" in one.name for one in knobs)
-    return reduced(moments, means, by_block=by_block)
+    return without_idle(reduced(moments, means, by_block=by_block), moments, problem)

@@ -12,7 +12,7 @@ from saddlemix.halves import Given
 from saddlemix.lookup import half_module
 from saddlemix.moments import DenseMoments
 from saddlemix.problem import Problem
-from saddlemix.reduction import LEAST_VARIANCE, Reduction, reduced
+from saddlemix.reduction import LEAST_VARIANCE, Reduction, reduced, without_idle
 from saddlemix.saddle import Saddle, Side
 from saddlemix.solution import OBSERVABLES, Solution
 
@@ -59,7 +59,7 @@ def threshold(problem: Problem) -> float:
 
 def reduction_of(problem: Problem) -> Reduction:
     assert not isinstance(problem.mixture.moments, DenseMoments)  # they have a backend of their own
-    return reduced(problem.mixture.moments)
+    return without_idle(reduced(problem.mixture.moments), problem.mixture.moments, problem)
 
 
 def unknowns_of(near: Solution, system: Saddle, reduction: Reduction) -> Array:

@@ -45,6 +45,21 @@ def test_exponential_tails_give_the_max_margin_classifier(loss, penalty, far):
     assert gaps[2] < 0.5 * gaps[1] < 0.3 * gaps[0]
 
 
+@pytest.mark.parametrize(("clusters", "loss"), [(2, "square"), (2, "logistic"), (3, "square")])
+def test_constant_coordinates_are_no_dimensions(clusters, loss):
+    means, variances = np.eye(clusters, 3), np.arange(1, 3 * clusters + 1).reshape(clusters, 3) / 4
+    padded = sm.Mixture.diagonal(
+        np.hstack([means, np.tile([0, 0, 0.3], (clusters, 1))]), np.hstack([variances, 0 * variances])
+    )
+    alpha, lam = np.array([0.3, 0.7, 4]), np.array([[0], [1e-8], [0.1]])
+    wide, narrow = (
+        sm.Model(padded, loss).solve(alpha, lam),
+        sm.Model(sm.Mixture.diagonal(means, variances), loss).solve(2 * alpha, 2 * lam),
+    )
+    assert wide.test_error == pytest.approx(narrow.test_error, abs=1e-8)
+    assert wide.nonzero_fraction == pytest.approx(0.5)
+
+
 def test_at_the_interpolation_threshold_the_error_is_a_half():
     solution = sm.Model(UNEVEN, "square").solve([1 - 1e-6, 1, 1 + 1e-6], 0)
     assert solution.test_error[1] == pytest.approx(0.5, abs=1e-9)

@@ -18,7 +18,7 @@ from saddlemix.numerics.proximal import Separable
 from saddlemix.numerics.stacks import mixed
 from saddlemix.orthant import MAX_EXACT_RIVALS
 from saddlemix.problem import Problem
-from saddlemix.reduction import LEAST_VARIANCE, Reduction, reduced
+from saddlemix.reduction import LEAST_VARIANCE, Reduction, reduced, without_idle
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def setup_of(problem: Problem) -> Setup:
     moments = simplest_moments(problem)
     if uses_exchangeable(problem, moments):
         return exchangeable_setup(problem, moments)
-    return general_setup(problem, reduced(moments))
+    return general_setup(problem, without_idle(reduced(moments), moments, problem))
 
 
 def simplest_moments(problem: Problem) -> BlockMoments | DiagonalMoments:
