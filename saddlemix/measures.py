@@ -97,7 +97,7 @@ def margin_cdf(solution: Solution, z: ArrayLike, train: bool) -> Array:
 
     def measure(problem: Problem, found: Solution) -> Array:
         if train:
-            return np.einsum("t,tnz->nz", problem.training.share, _below("loss", problem, found, margins.ravel()))
+            return np.tensordot(problem.training.share, _below("loss", problem, found, margins.ravel()), 1)
         scores = _logits(problem, found)
         signed = (2 * scores.class_index - 1) * scores.mean
         below: Array = scores.share @ ndtr((margins.ravel() - signed[..., None]) / np.sqrt(scores.variance)[..., None])
@@ -110,7 +110,7 @@ def weight_cdf(solution: Solution, w: ArrayLike) -> Array:
     weights = real_array("w", w)
 
     def measure(problem: Problem, found: Solution) -> Array:
-        return np.einsum("j,jnw->nw", _coordinates(problem)[0], _below("penalty", problem, found, weights.ravel()))
+        return np.tensordot(_coordinates(problem)[0], _below("penalty", problem, found, weights.ravel()), 1)
 
     return _measured(solution, measure, weights.shape, scale_free=False)
 

@@ -37,6 +37,24 @@ def reduced(moments: BlockMoments | DiagonalMoments, U: Array | None = None, *, 
     return Reduction("shifted", U, C, coordinates | {"mu": moments.offsets @ U})
 
 
+def without_idle(reduction: Reduction, moments: BlockMoments | DiagonalMoments, problem: Problem) -> Reduction:
+    """Give no share to coordinates that are the same in every sample, such as a constant pixel.
+
+    Their weights stay at 0. With the stand-in for their variance, they would count as dimensions at λ = 0.
+    """
+    idle = ~moments.variances.any(axis=0)
+    if not np.any(idle):
+        return reduction
+    means = (
+        moments.means.T if isinstance(moments, DiagonalMoments) else moments.second_moments.reshape(np.size(idle), -1)
+    )
+    idle &= (np.ptp(means, axis=1) if problem.fit_bias else np.abs(means).max(axis=1)) == 0
+    penalty = shape(replace(problem.penalty, variant=None))
+    if penalty.minimisers != (0, 0) or penalty.least != 0:  # then they do add to the free energy
+        return reduction
+    return replace(reduction, coordinates={**reduction.coordinates, "p": reduction.coordinates["p"] * ~idle})
+
+
 def mean_basis(gram: Array) -> Array:
     eigenvalues, vectors = np.linalg.eigh(gram)
     rank = max(1, int(np.count_nonzero(eigenvalues > 1e-14 * eigenvalues[-1])))

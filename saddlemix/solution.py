@@ -68,7 +68,7 @@ class Solution:
         axes: dict[str, tuple[int, ...]] = dict.fromkeys(OBSERVABLES, ())
         axes |= {"m": (clusters, outputs), "bias": (outputs,), "class_errors": (len(classes),)}
         axes |= dict.fromkeys("QV", (clusters, outputs, outputs))
-        arrays = {name: np.full((count, *shape), np.nan) for name, shape in axes.items()}
+        arrays: dict[str, Any] = {name: np.full((count, *shape), np.nan) for name, shape in axes.items()}
         return cls(
             alpha,
             lam,

@@ -38,7 +38,7 @@ def below_by_site(role: Role, problem: Problem, found: Solution, at: Array) -> A
 def nonzero_by_site(problem: Problem, found: Solution) -> Array:
     structure, given = _state(problem, found)
     chance = _at_sites(problem.penalty, structure, given, 0.0).get("nonzero", 1.0)
-    return np.where(found.nonzero_fraction == 0, 0, chance) * np.ones_like(given["p"])
+    return np.where(found.nonzero_fraction == 0, 0, chance * np.ones_like(given["p"]))
 
 
 def _state(problem: Problem, found: Solution) -> tuple[str, Given]:

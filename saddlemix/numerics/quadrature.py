@@ -66,7 +66,7 @@ def line_nodes(
     asked, deviation = deviation, np.maximum(deviation, 1e-6 * np.abs(centre))
     reach = _reach(level) * deviation
     ends = field.invert(np.array([centre - reach, centre + reach]), -np.inf, np.inf, bend, 0.1 * deviation)
-    origin, scale = np.minimum(np.maximum(bend, ends[0]), ends[1]), 2 * abs(width)
+    origin, scale = np.minimum(np.maximum(bend, ends[0]), ends[1]), 2 * np.abs(width)
     first, last = np.arcsinh((ends - origin) / scale)
     span = last - first
     trust = asked / deviation * (span > _RESOLVED)
