@@ -13,7 +13,6 @@ from saddlemix.backends import checked_accuracy, solver_for
 from saddlemix.errors import ConvergenceError, InputError, unknown_name
 from saddlemix.limits import Solver
 from saddlemix.mixture import Mixture
-from saddlemix.moments import DenseMoments
 from saddlemix.naming import formulas, losses_by_class
 from saddlemix.problem import ClassWeight, Problem, class_weights
 from saddlemix.solution import Solution
@@ -136,25 +135,9 @@ class Model:
 
         They hold for all α and λ. `lam=0`, `lam=inf` or `alpha=inf` gives those of that limit instead.
         """
-        from saddlemix.specialise import describe, describe_limits, describe_matrices, describe_matrix_limits
+        from saddlemix.specialise.describe_any import equations_for
 
-        if isinstance(moments := self.mixture.moments, DenseMoments):
-            from saddlemix.specialise import describe_dense
-
-            if (alpha, lam) != (None, None):
-                raise InputError("The equations of a limit need a mixture that is not dense. Leave out alpha and lam.")
-            return describe_dense.equations_of(self.problem, moments)
-        many = self.problem.outputs > 1
-        if (alpha, lam) == (None, None):
-            return (describe_matrices.equations_of if many else describe.equations_of)(self.problem)
-        limits = describe_matrix_limits if many else describe_limits
-        if alpha == np.inf and lam is None:
-            found: Equations = limits.on_population(self.problem)
-            return found
-        if alpha is None and lam in (0, np.inf):
-            found = (limits.with_infinite_penalty if lam else limits.without_penalty)(self.problem)
-            return found
-        raise InputError("The equations hold for every alpha and lam. Give one of lam=0, lam=inf, alpha=inf, or none.")
+        return equations_for(self.problem, alpha, lam)
 
     def simulate(
         self,

@@ -1,11 +1,13 @@
 """Write a mixture in the fewest order parameters: a basis for its means, and one for its covariances."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from saddlemix.arrays import Array
+from saddlemix.lookup import shape
 from saddlemix.moments import BlockMoments, DiagonalMoments
+from saddlemix.problem import Problem
 
 LEAST_VARIANCE = 1e-24  # of the largest. It stands in for 0, which the equations divide by.
 
