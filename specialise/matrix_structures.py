@@ -10,7 +10,7 @@ from saddlemix.derive.indices import Index, Total, entry, indices_of, name_of
 from saddlemix.derive.matrices import Matrix, SymmetricMatrix, inner, is_symbol, split, summed, tr, transposed
 from saddlemix.derive.terms import Convex, Dot, Envelope, Form, FreeEnergy, Inverse, NonZero, Term, Trace, Wrong
 from saddlemix.specialise import structures
-from saddlemix.specialise.structures import COVARIANCES, MEANS, diagonal, g, j, k, spanned, without_bias
+from saddlemix.specialise.structures import COVARIANCES, MEANS, centred, diagonal, g, j, k, spanned, without_bias
 
 Kinds = Mapping[str, type[Matrix]]
 
@@ -84,9 +84,7 @@ def matrix_form(energy: FreeEnergy, site: Index | None = j) -> FreeEnergy:
 
 def gaussian_means(energy: FreeEnergy) -> FreeEnergy:
     """Mean entries that are N(0, Theta): their part of the field joins its variance."""
-    term = shifted_gaussian_means(energy).penalty
-    arguments = {symbol: value for symbol, value in term.arguments.items() if symbol != term.envelope.mean}
-    return replace(energy, penalty=replace(term, envelope=replace(term.envelope, mean=sp.S.Zero), arguments=arguments))
+    return centred(shifted_gaussian_means(energy))
 
 
 def shifted_gaussian_means(energy: FreeEnergy) -> FreeEnergy:

@@ -93,7 +93,12 @@ def _mean_over(value: sp.Expr, share: sp.Expr, site: Index | None) -> sp.Expr:
 
 def gaussian_means(energy: FreeEnergy) -> FreeEnergy:
     """Mean entries that are N(0, Theta): their part of the field joins its variance."""
-    term = shifted_gaussian_means(energy).penalty
+    return centred(shifted_gaussian_means(energy))
+
+
+def centred(energy: FreeEnergy) -> FreeEnergy:
+    """The penalty's field has the mean 0."""
+    term = energy.penalty
     arguments = {symbol: value for symbol, value in term.arguments.items() if symbol != term.envelope.mean}
     return replace(energy, penalty=replace(term, envelope=replace(term.envelope, mean=sp.S.Zero), arguments=arguments))
 
