@@ -25,6 +25,7 @@ def draw(settings: Settings) -> Sheet:
             panel.plot(f"α = {alpha}", colour, lam, model.solve(alpha, lam).test_error)
             if settings.fits:
                 panel.plot_fits(f"α = {alpha}", colour, settings.simulate(model, alpha, FITTED_LAMS))
+        panel.axes.set_ylim(bottom=1e-4)
     sheet.panels[0].legend()
 
     lam = through(FITTED_LAMS, settings)

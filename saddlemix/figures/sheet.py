@@ -90,10 +90,11 @@ class Sheet:
         labels = {f"{axis}label": _LABELS.get(name, name.replace("_", " ")) for axis, name in (("x", x), ("y", y))}
         axes = self.figure.add_subplot(self.grid[row, column], **(labels | properties))
         axes.spines[["top", "right"]].set_visible(False)
-        axes.tick_params(which="both", labelsize=9)
+        axes.tick_params(labelsize=9)
+        axes.tick_params(which="minor", labelleft=False)
         if title not in (panel.title for panel in self.panels):
             axes.set_title(title, fontsize=9.5, parse_math=False)
-        self.panels.append(Panel(axes, title, x, y))
+        self.panels.append(Panel(axes, title or y, x, y))
         return self.panels[-1]
 
     def to_frame(self) -> pd.DataFrame:

@@ -36,7 +36,7 @@ class Task:
         """Pixels divided by 255 and centred. The larger class is cut at random to the size of the smaller."""
         positive, name = split or SPLITS[images.name]
         y = np.where(np.isin(images.kinds, list(positive)), 1, -1)
-        rows = np.sort(_balanced_draw(y, min(np.sum(y > 0), np.sum(y < 0)), np.random.default_rng(0)))
+        rows = np.sort(_balanced_draw(y, int(np.bincount(y > 0).min()), np.random.default_rng(0)))
         X = images.pixels[rows] / 255
         X -= X.mean(axis=0)
         title = f"{images.name}, {name}\n{len(rows):,} images from {images.source}"
@@ -93,7 +93,7 @@ def plot_image_fits(
     points = [point for point in np.broadcast(alpha, lam) if point[0] * task.pixels <= _MOST_TRAINED * len(task.y)]
     if not (settings.fits and points):
         return
-    fits = [[task.fit(*point, seed) for seed in range(settings.fits)] for point in progress(points, "Fitting")]
+    fits = [[task.fit(a, b, seed) for seed in range(settings.fits)] for a, b in progress(points, "Fitting")]
     for panel in panels:
         values = np.array([[fit[panel.y] for fit in repeats] for repeats in fits])
         x, stderr = np.array(points)[:, int(panel.x == "lam")], values.std(axis=1, ddof=1) / np.sqrt(settings.fits)
