@@ -118,6 +118,62 @@ def test_other_penalties_agree_with_the_general_solver(loss, penalty):
     assert_alike(model.solve(2, 0.2), model.solve(2, 0.2, solver="general"), 5e-4, OBSERVABLES[:4])
 
 
+ENTRIES = sm.Mixture.blocks([sm.Block(1, 0.5, entries=np.sqrt(3) * np.eye(3))])
+SHIFTED = sm.Mixture.blocks([sm.Block(1, 0.5, 0.5 * np.eye(3), entries=[[1, 0, -1]])])
+EQUAL = sm.Mixture.orthogonal(3, 0.5)
+
+
+@pytest.mark.parametrize(
+    ("mixture", "loss", "penalty", "class_weight"),
+    [
+        (SHIFTED, "square", "ridge", None),
+        (SHIFTED, "square", "lasso", None),
+        (ENTRIES, "square", "Piecewise((w**2/2, w >= 0), (oo, True))", None),
+        (EQUAL, "square", "Piecewise((Abs(w), Abs(w) <= 0.5), (oo, True))", None),
+        (EQUAL.with_test_weights([0.7, 0.2, 0.1]).with_label_noise(0.1).with_scale([0.3, 2]), "square", "ridge", None),
+        (SHIFTED.with_test_weights([0.7, 0.2, 0.1]), "cross_entropy", "ridge", {0: 3}),
+    ],
+)
+def test_extensions_agree_with_the_general_solver(mixture, loss, penalty, class_weight):
+    model = sm.Model(mixture, loss, penalty, class_weight=class_weight)
+    assert_alike(model.solve(2, 0.2), model.solve(2, 0.2, solver="general"), 1e-4, OBSERVABLES[:4])
+
+
+def test_only_a_ridge_finds_listed_entries_exchangeable():
+    ridge, lasso = (sm.Model(ENTRIES, "cross_entropy", penalty).problem for penalty in ("ridge", "lasso"))
+    assert setups.uses_exchangeable(ridge, setups.simplest_moments(ridge))
+    assert not setups.uses_exchangeable(lasso, setups.simplest_moments(lasso))
+    assert_alike(solver.solve(ridge, ALPHA, LAM), sm.Model(EQUAL, "cross_entropy").solve(ALPHA, LAM), 1e-9)
+
+
+@pytest.mark.parametrize(("loss", "penalty"), [("cross_entropy", "lasso"), ("square", "elastic_net")])
+def test_the_share_of_weights_is_good_to_a_thousandth(loss, penalty):
+    model = sm.Model(sm.Mixture.orthogonal(3, 0.5), loss, penalty)
+    usual, tight = model.solve(2, 0.1), model.solve(2, 0.1, accuracy=5e-5)
+    assert_alike(usual, tight, 5e-4, OBSERVABLES)
+
+
+@pytest.mark.parametrize("variance", [1e-2, 10])
+def test_two_classes_are_solved_outright_to_ten_digits(variance, monkeypatch):
+    model = sm.Model(sm.Mixture.opposite(variance, weights=[0.7, 0.3]), "square")
+    alpha, lam = [1e-2, 1, 1e3], [1e4, 1e-8, 1e-8]
+    exact = model.solve(alpha, lam, digits=16)
+    monkeypatch.setattr(two_class, "solve", None)
+    found = model.solve(alpha, lam)
+    for name in FIELDS:
+        assert getattr(found, name) == pytest.approx(np.asarray(getattr(exact, name), float), rel=1e-10, abs=1e-15), (
+            name
+        )
+
+
+def test_two_classes_show_the_solution_beside_the_equations():
+    shown = sm.Model(sm.Mixture.opposite(0.5), "square").equations()
+    assert "V_hat" in {str(equation.lhs) for equation in shown}
+    assert str(shown.solved) in str(shown)
+    assert shown.solved.latex() in shown.latex()
+    assert sm.Model(sm.Mixture.opposite([0.5, 1]), "square").equations().solved is None
+
+
 def test_a_lasso_that_removes_every_weight_leaves_the_majority_classifier():
     found = sm.Model(UNEQUAL, "cross_entropy", "lasso").solve(0.5, 30)
     assert found.test_error == pytest.approx(0.5, abs=1e-6)

@@ -6,6 +6,7 @@
 | `outright`   | the square loss with ridge and Σ = ΔI, which needs no iteration             |
 | `one_output` | sends two classes there too, where rounding allows                          |
 | `critical`   | the α up to which the data can be fitted                                    |
+| `groups`     | λ = 0 where only some of the classes can be separated                       |
 | `setups`     | picks the two halves: exchangeable classes if it can, and matrices if not   |
 | `saddle`     | joins any two halves for Newton's method                                    |
 | `refinement` | refines the quadrature, and estimates the error that is left                |

@@ -15,7 +15,7 @@ import numpy as np
 from saddlemix.arrays import Array, Indices
 from saddlemix.numerics import cubature
 
-_CHUNK_VALUES = 40_000  # in the vectors at one batch of nodes, to stay in the cache
+_CHUNK_VALUES = 20_000  # in the vectors at one batch of nodes, to stay in the cache
 
 Nodes = dict[str, Any]  # a value may be a function that gives it, and is then only worked out on request
 

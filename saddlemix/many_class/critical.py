@@ -8,16 +8,21 @@ from functools import cached_property
 
 import numpy as np
 
-from saddlemix.arrays import Array
+from saddlemix.arrays import Array, Indices
 from saddlemix.halves import Given
+from saddlemix.many_class.groups import between_groups
+from saddlemix.many_class.modules import simplest_penalty
 from saddlemix.many_class.saddle import Half, MatrixSaddle
-from saddlemix.many_class.setups import setup_of, simplest_moments
+from saddlemix.many_class.setups import reduction_of, setup_of
 from saddlemix.numerics.newton import find_roots
-from saddlemix.numerics.stacks import trace
+from saddlemix.numerics.stacks import inverse, trace
 from saddlemix.problem import Problem
 
-_WEAK = 1e-4  # a ridge, in units of the least variance
-_GOAL, _ENOUGH = 1e-5, 2e-4  # relative changes between levels: while nodes are cheap, and after
+_WEAK, _EASY = 1e-4, 0.2  # ridges, in units of the least variance. At 1, no samples are needed to bring V down to 1.
+# By level. Where only some classes reach the threshold, the others' forces are of the size of λ: above the nodes' noise.
+_WEAK_ON_NODES = (2e-2, 6e-3, 1.8e-3, 5e-4, 1.4e-4)
+# The relative change allowed between levels: while nodes are cheap, after that, and at the finest level.
+_GOAL, _ENOUGH, _AT_WORST = 1e-5, 2e-4, 1e-2
 _CHEAP = 100_000
 _REACH = 0.05  # the relative distance from the threshold over which `aligned` fades
 
@@ -25,16 +30,21 @@ _REACH = 0.05  # the relative distance from the threshold over which `aligned` f
 class Threshold:
     """Each quadrature has a threshold of its own. They are found as they are needed."""
 
-    def __init__(self, problem: Problem) -> None:
-        setup, variances = setup_of(problem), simplest_moments(problem).variances.max(axis=0)
+    def __init__(self, problem: Problem, groups: Indices | None = None) -> None:
+        """With `groups`, a number for each class, it is they that are to be separated."""
+        self.problem, self.groups = replace(problem, penalty=simplest_penalty(problem.penalty)), groups
+        setup = self._setup = setup_of(problem) if groups is None else between_groups(self.problem, groups)
+        profiles = reduction_of(self.problem).coordinates["Delta"]
+        variances = profiles.max(axis=1)
+        least = min(variances[variances > 1e-12 * variances.max()].min(), profiles.max(axis=0).min())
         # α is smooth in λ, so a few weak ridges extrapolate to λ = 0.
         sampled = setup.loss.finest_level or setup.penalty.finest_level
-        self._weights = np.array([2, -1] if sampled else [4, -6, 4, -1])
+        self._weights = np.array([3, -3, 1] if sampled else [4, -6, 4, -1])
+        self._ridges = _WEAK_ON_NODES if sampled and setup.layout.outputs > 1 else (_WEAK,)
         steps = np.arange(1.0, len(self._weights) + 1)
-        lam = _WEAK * variances[variances > 1e-12 * variances.max()].min() * steps
         halves = _LossForAlpha(setup.loss), _PenaltyForAlpha(setup.penalty)
-        easy = {"alpha": steps, "lam": np.full(len(steps), variances.max())}
-        self._system = MatrixSaddle(*halves, setup.layout, steps, lam, easy)
+        easy = {"alpha": steps, "lam": np.full(len(steps), _EASY * least)}
+        self._system = MatrixSaddle(*halves, setup.layout, steps, least * steps, easy)
         self._by_level: list[float] = []
         self._unknowns: Array | None = None
 
@@ -47,16 +57,41 @@ class Threshold:
         for level in range(1, system.levels + 1):
             change = abs(self.at(level) / self.at(level - 1) - 1)
             cheap = level < system.levels and system.cost(level + 1) <= _CHEAP
+            allowed = _GOAL if cheap else _ENOUGH if level < system.levels else _AT_WORST
             # Two levels can agree by luck, so the change before theirs counts too.
-            if max(change, last_change / 8) < (_GOAL if cheap else _ENOUGH):
+            if max(change, last_change / 8) < allowed:
                 return self.at(level)
             last_change = np.nan_to_num(change, nan=np.inf)
         return np.nan
 
+    @cached_property
+    def next(self) -> "Threshold | None":
+        """That of the groups of classes which can still be separated just past this one, if there are any."""
+        if self.problem.loss.name != "cross_entropy" or np.isnan(self.value) or self._unknowns is None:
+            return None
+        from scipy.sparse.csgraph import connected_components  # slow to import
+
+        V = self._setup.overlaps(self._setup.layout.split(self._unknowns))["V"].mean(axis=1)
+        own = np.einsum("naa->na", V)
+        pairs = own[:, None] + own[..., None] - 2 * V
+        # Along the difference of two classes that stay separable, V grows as 1/λ.
+        count, groups = connected_components(pairs[0] <= 1.7 * pairs[2] + 1e-9 * pairs.max())
+        return (
+            Threshold(self.problem, groups)
+            if 1 < count < len(groups if self.groups is None else set(self.groups))
+            else None
+        )
+
     def at(self, level: int) -> float:
         points = np.arange(len(self._weights))
         while len(self._by_level) <= min(level, self._system.levels):
-            system = replace(self._system, base=len(self._by_level))
+            base = len(self._by_level)
+            before, ridge = (self._ridges[min(each, len(self._ridges) - 1)] for each in (max(base - 1, 0), base))
+            if self._unknowns is not None:  # W grows as 1/λ
+                at, growth = self._system.layout.split(self._unknowns), before / ridge
+                grown = {"m": growth * at["m"], "b": growth * at["b"], "Q": growth**2 * at["Q"]}
+                self._unknowns = self._system.layout.joined(at | grown)
+            system = replace(self._system, base=base, lam=ridge * self._system.lam)
             if self._unknowns is None and system.base > 2:
                 return np.nan
             with np.errstate(all="ignore"):  # trial steps may overflow; Newton's method rejects them
@@ -104,7 +139,8 @@ class _LossForAlpha(_Wrapped):
 
     def linearised(self, given: Given, level: int) -> Given:
         alpha = _size(given["V"])
-        growth, V = _size(given["dV"]) / alpha, given["V"] / alpha
+        V, stiffness = given["V"] / alpha, inverse(given["V"])
+        growth = alpha * _mean_eigenvalue(stiffness @ given["dV"] @ stiffness)
         found = self.half.linearised({**given, "alpha": alpha, "V": V, "dV": given["dV"] / alpha - V * growth}, level)
         # Every force is proportional to α.
         changes = {f"d{name}": found[f"d{name}"] + found[name] * growth for name in found if f"d{name}" in found}
@@ -124,4 +160,9 @@ class _PenaltyForAlpha(_Wrapped):
 
 
 def _size(V: Array) -> Array:
-    return np.asarray(trace(V).mean(axis=-3, keepdims=True) / V.shape[-1])
+    """The harmonic mean, since V may vanish along only some outputs."""
+    return 1 / _mean_eigenvalue(inverse(V))
+
+
+def _mean_eigenvalue(stack: Array) -> Array:
+    return np.asarray(trace(stack).mean(axis=-3, keepdims=True) / stack.shape[-1])

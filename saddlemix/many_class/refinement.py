@@ -59,7 +59,10 @@ def _refined(
     last_change, rows = np.zeros(len(points)), np.arange(len(points))
     for level in range(system.base + 1, system.levels + 1):
         before = values[rows]
-        unknowns[rows], values[rows] = _polished(system, points[rows], unknowns[rows], level, target, test_error)
+        costly = level == system.levels or system.cost(level + 1) > _CHEAP
+        # The test error is read after the last step, and only the other observables before it.
+        tolerance = _ROUGH / 4 if costly and accuracy is None else target
+        unknowns[rows], values[rows] = _polished(system, points[rows], unknowns[rows], level, tolerance, test_error)
         changes = np.abs(values[rows] - before)
         energy = np.abs(values[rows, _ENERGY])
         settled = (changes[:, _ENERGY] <= _ROUGH * energy) | (accuracy is not None)
@@ -67,7 +70,6 @@ def _refined(
         # Two levels can agree by luck, so the change before theirs counts too, at the rate at which errors fall.
         last_change[rows], changes[:, 0] = changes[:, 0], np.maximum(changes[:, 0], last_change[rows] / 8)
         worst = changes.max(axis=1)
-        costly = level == system.levels or system.cost(level + 1) > _CHEAP
         settled &= worst < (_ROUGH if costly and accuracy is None else target)
         if level == system.levels and accuracy is None:
             settled = np.isfinite(worst)

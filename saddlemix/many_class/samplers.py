@@ -134,10 +134,11 @@ class Penalty(Sampler):
         left = [segment.upper_slope for segment in function.segments if segment.upper == 0]
         right = [segment.lower_slope for segment in function.segments if segment.lower == 0]
         self.threshold = max(min([-slope for slope in left] + right, default=0), 0)
-        # The curvature beside 0, if that is the only knot.
+        # The curvature beside 0, if that is the only knot and weights stop on it.
         ends = {end for segment in function.segments for end in (segment.lower, segment.upper) if np.isfinite(end)}
         beside = np.array([[[-1e-9, 1e-9]]])
-        self.bend = float(function.near(beside).curvature.max()) if ends == {0} and self.threshold else None
+        kinked = ends == {0} and (self.threshold or len(function.segments) == 1)
+        self.bend = float(function.near(beside).curvature.max()) if kinked else None
 
     def rule(self, level: int) -> cubature.Rule:
         rule = cubature.normal_rule(self.dimension, level)

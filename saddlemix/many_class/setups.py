@@ -10,6 +10,7 @@ from saddlemix.arrays import Array, Indices, Mask
 from saddlemix.formula import Formula
 from saddlemix.halves import Given
 from saddlemix.many_class import margins, samplers
+from saddlemix.many_class.averages import Sampler
 from saddlemix.many_class.modules import generated, graph_module, half_name, quadratic_name, simplest_penalty
 from saddlemix.many_class.saddle import GeneratedHalf, Half, Layout
 from saddlemix.moments import BlockMoments, DenseMoments, DiagonalMoments
@@ -39,7 +40,12 @@ def setup_of(problem: Problem) -> Setup:
     moments = simplest_moments(problem)
     if uses_exchangeable(problem, moments):
         return exchangeable_setup(problem, moments)
-    return general_setup(problem, without_idle(reduced(moments), moments, problem))
+    return general_setup(problem, reduction_of(problem))
+
+
+def reduction_of(problem: Problem) -> Reduction:
+    moments = simplest_moments(problem)
+    return without_idle(reduced(moments), moments, problem)
 
 
 def simplest_moments(problem: Problem) -> BlockMoments | DiagonalMoments:
@@ -113,12 +119,15 @@ def coordinate_data(reduction: Reduction) -> dict[str, Any]:
     return {name: shapes.get(name, np.asarray)(value) for name, value in reduction.coordinates.items()}
 
 
-def general_setup(problem: Problem, reduction: Reduction) -> Setup:
-    basis, mixture = output_basis(problem), problem.mixture
+def general_setup(
+    problem: Problem, reduction: Reduction, outputs: Array | None = None, sampler: Sampler | None = None
+) -> Setup:
+    """A loss on other directions of the `outputs` brings its own `sampler`."""
+    basis, mixture = output_basis(problem) if outputs is None else outputs, problem.mixture
     labels, scales = problem.training.class_index, mixture.scales.values
     data = training_data(problem, reduction) | {"wrong": samplers.wrong_pick(labels, basis)}
     kind = margins.MaxMargin if problem.loss.variant else samplers.CrossEntropy
-    sampler = None if quadratic_name(problem.loss) else kind(labels, basis)
+    sampler = None if quadratic_name(problem.loss) else sampler or kind(labels, basis)
     module = generated(half_name("loss", loss_name(problem), reduction.structure))
     exact_rivals = samplers.QUICK_RIVALS if sampler else MAX_EXACT_RIVALS
     clusters = np.arange(len(mixture.weights)).repeat(len(scales))
@@ -165,7 +174,7 @@ def exchangeable_data(problem: Problem, moments: BlockMoments) -> tuple[dict[str
         "R": size - 1,
     }
     penalty = {
-        "p": _numbers(moments.fractions),
+        "p": _numbers(without_idle(reduced(moments), moments, problem).coordinates["p"]),
         "Delta": np.maximum(moments.variances[:1].T, LEAST_VARIANCE * moments.variances.max()),
         "Theta": _numbers(moments.grams[:, 0, 0] - moments.grams[:, 0, 1]),
         "R": size - 1,

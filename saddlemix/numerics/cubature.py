@@ -17,6 +17,7 @@ from saddlemix.numerics.stacks import spectral
 
 MOST_LATTICE_DIMENSIONS = 3
 _MOST_VALUES = 2**23  # in one rule
+_EXTRA_VARIANCE = 2  # of Sobol points, over all dimensions
 
 
 class Rule(NamedTuple):
@@ -43,8 +44,10 @@ def normal_rule(dimension: int, level: int) -> Rule:
         nodes = _lattice(dimension, level)
         weights = np.exp(-(nodes**2).sum(axis=0) / 2)
     else:
-        nodes = ndtri(_sobol(dimension, node_count(dimension, level), level))
-        weights = np.ones(nodes.shape[1])
+        scores = ndtri(_sobol(dimension, node_count(dimension, level), level))
+        # Wider points have weights that vanish in the tails, where integrands grow and Sobol points do worst.
+        nodes = scores * np.sqrt(1 + _EXTRA_VARIANCE / dimension)
+        weights = np.exp((scores**2 - nodes**2).sum(axis=0) / 2)
     weights /= weights.sum()
     nodes -= (nodes @ weights)[:, None]
     return Rule(spectral(lambda values: values**-0.5, (nodes * weights) @ nodes.T) @ nodes, weights)

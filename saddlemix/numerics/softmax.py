@@ -8,6 +8,7 @@ from saddlemix.numerics.stacks import inverse, solve_at_nodes
 _MOST_STEPS = 60
 _TOLERANCE = 1e-5  # on the last Newton step, which is still taken
 _UNDERFLOW = -300.0
+_LARGE = 10  # a v
 
 
 def isotropic_chances(pushed: Array, v: Array) -> Array:
@@ -36,6 +37,10 @@ def _rough_shift(height: Array, v: Array) -> Array:
     precision = np.float32 if 1e-20 < v.min() <= v.max() < 1e5 else np.float64
     height, v = height.astype(precision), v.astype(precision)
     shift = np.zeros_like(height[:, :1])
+    if v.max() > _LARGE:  # omega is then nearly a ramp, for which one round of pooling gets close
+        ramp = np.maximum(height - np.log(v), 0)
+        pooled = np.count_nonzero(ramp, axis=1, keepdims=True).astype(precision)
+        shift += (v > _LARGE) * (ramp.sum(axis=1, keepdims=True) - v) / np.maximum(pooled, 1)
     for _ in range(_MOST_STEPS):
         omega = _rough_omega(np.maximum(height - shift, np.minimum(np.log(v), 0) - 30))
         mass = omega.sum(axis=1, keepdims=True)
