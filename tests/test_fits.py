@@ -193,6 +193,12 @@ def test_plot_draws_error_bars_against_what_varies():
         found.plot("test_eror")
 
 
+def test_odd_samples_are_spread_over_the_classes():
+    model = sm.Model(sm.Mixture.orthogonal(10, 0.5, labels=[1] * 5 + [-1] * 5), "logistic")
+    fits = model.simulate(1.02, 10, d=200, seeds=10)
+    assert fits.test_error == pytest.approx(model.solve(1.02, 10).test_error, abs=4 * fits.stderr.test_error)
+
+
 def test_progress_shows_on_a_terminal_only(capsys, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     for terminal in (False, True):

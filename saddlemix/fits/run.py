@@ -86,7 +86,9 @@ def _check_points(problem: Problem, alpha: Array, lam: Array, d: int, seeds: int
 def _counts(problem: Problem, total: int) -> Indices:
     """The number of samples by cluster and by the class of their label."""
     shares = problem.mixture.label_shares
-    return apportion(shares.ravel(), total).reshape(shares.shape)
+    # Classes first: otherwise the clusters of one class can take every odd sample, which moves the bias.
+    sizes = apportion(shares.sum(axis=0), total)
+    return np.column_stack([apportion(each / each.sum(), size) for each, size in zip(shares.T, sizes, strict=True)])
 
 
 def _measure(problem: Problem, alpha: float, lam: float, d: int, seed: tuple[int, int]) -> Measurements:
