@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import ListedColormap, Normalize
 
 from saddlemix.arrays import Array
 from saddlemix.errors import InputError
@@ -14,7 +16,7 @@ from saddlemix.solution import Solution, observable_of
 AXIS_LABELS = {"alpha": r"$\alpha = n/d$", "lam": r"$\lambda$"}
 _SYMBOLS = {"alpha": r"$\alpha$", "lam": r"$\lambda$"}
 _LINE_STYLES = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)))
-_MOST_LABELLED = 8
+_MOST_LABELLED = 5  # curves that the legend names. More get a colour bar.
 
 
 def plot_solution(solution: Solution, observables: Sequence[str], ax: Axes | None, style: Mapping[str, Any]) -> Axes:
@@ -31,17 +33,23 @@ def plot_solution(solution: Solution, observables: Sequence[str], ax: Axes | Non
     levels = np.unique(other)
 
     axes = pyplot_axes() if ax is None else ax
-    labelled = set(np.linspace(0, len(levels) - 1, _MOST_LABELLED).round().astype(int))
+    symbol, colours = _SYMBOLS.get(across, _label(across)), colormaps["viridis"](np.linspace(0, 0.85, len(levels)))
+    in_legend = len(levels) <= _MOST_LABELLED
     for number, level in enumerate(levels):
         order = np.flatnonzero(other == level)[np.argsort(x[other == level])]
         for place, (name, column) in enumerate(columns.items()):
             look: dict[str, Any] = {"label": name.replace("_", " "), "linestyle": _LINE_STYLES[place % 5]}
             if len(levels) > 1:
-                look["color"] = colormaps["viridis"](0.85 * number / (len(levels) - 1))
-                value = f"{_SYMBOLS.get(across, _label(across))} = {level:.3g}"
-                shown = number in labelled and (number == 0 or place == 0)
-                look["label"] = (f"{look['label']}, {value}" if len(names) > 1 else value) if shown else None
+                words = [look["label"]] * (len(names) > 1 or not in_legend) + [f"{symbol} = {level:.3g}"] * in_legend
+                shown = number == 0 or (place == 0 and in_legend)
+                look |= {"color": colours[number], "label": ", ".join(words) if shown else None}
             axes.plot(x[order], column[order], **(look | dict(style)))
+    if not in_legend:
+        bar = axes.figure.colorbar(
+            ScalarMappable(Normalize(0, len(levels)), ListedColormap(colours)), ax=axes, label=symbol
+        )
+        marks = np.linspace(0, len(levels) - 1, _MOST_LABELLED).round().astype(int)
+        bar.set_ticks((marks + 0.5).tolist(), labels=[f"{level:.3g}" for level in levels[marks]])
     axes.set(xlabel=_label(along), xscale=_scale(x))
     axes.set_ylabel(names[0].replace("_", " ") if len(names) == 1 else "error" if not observables else "")
     axes.legend(frameon=False)

@@ -12,12 +12,16 @@ from saddlemix.lookup import shape
 
 def vanishing_lam(case: Case) -> Iterator[Finding]:
     scale = case.problem.mixture.typical_variance
-    if shape(case.problem.loss).minimisers is None and np.isinf(case.varied(lam=0).V).any():
-        # A loss with an exponential tail reaches the max-margin classifier only as 1/log λ.
-        far = 1e-24 if case.problem.outputs == 1 else 1e-10
-        yield _approach(case, "lam", scale * np.array([1e-2, 1e-4, far]), 0, shrinks=0.7)
-    else:
+    if shape(case.problem.loss).minimisers is not None or not np.isinf(case.varied(lam=0).V).any():
         yield _approach(case, "lam", scale * np.array([1e-2, 1e-3, 1e-8]), 0, shrinks=0.03)
+    # A loss with an exponential tail reaches the max-margin classifier only as 1/log λ.
+    elif case.problem.outputs > 1:
+        yield _approach(case, "lam", scale * np.array([1e-2, 1e-4, 1e-10]), 0, shrinks=0.7)
+    else:
+        logs = np.array([40.0, 60.0, 80.0, 100.0])
+        *errors, limit = case.varied(lam=np.append(scale * np.exp(-logs), 0)).test_error.tolist()
+        rough, fine = (float(np.polyfit(1 / logs, errors, degree)[-1]) for degree in (2, 3))
+        yield Comparison("test_error, extrapolated in 1/log lam", limit, fine, 2e-5 + 3 * abs(fine - rough))
 
 
 def growing_penalty(case: Case) -> Iterator[Finding]:
