@@ -19,9 +19,9 @@ def checked_accuracy(accuracy: float) -> float:
 def solver_for(problem: Problem, accuracy: float | None = None) -> Solver:
     backend: Backend = two_class
     if problem.outputs > 1:
-        from saddlemix.many_class import solver
+        from saddlemix.many_class.backend import ManyClassBackend
 
-        backend = solver.Backend(accuracy)
+        backend = ManyClassBackend(accuracy)
     elif (problem.loss.name, problem.penalty.name) == ("square", "ridge"):
         from saddlemix.many_class import one_output
 

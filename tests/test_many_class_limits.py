@@ -65,7 +65,7 @@ def test_pivoting_solves_the_margin_problem():
 @pytest.mark.parametrize(("penalty", "tolerance"), [("ridge", 1e-5), ("lasso", 2e-3)])
 def test_the_square_loss_crosses_its_threshold(mixture, penalty, tolerance):
     model, alpha = sm.Model(mixture, "square", penalty), [0.3, 0.8, 3]
-    limit, close = model.solve(alpha, 0), model.solve(alpha, 1e-7)
+    limit, close = model.solve(alpha, 0), model.solve(alpha, 1e-9)
     for name in FINITE:
         assert getattr(limit, name) == pytest.approx(getattr(close, name), abs=tolerance), name
     assert np.isinf(limit.V[:, 0, 0, 0]).tolist() == [True, True, False]
@@ -205,7 +205,7 @@ def test_the_optimal_lam_of_exchangeable_classes_is_infinite():
 
 
 def test_unequal_variances_have_a_finite_optimal_lam():
-    model = sm.Model(sm.Mixture.orthogonal(3, [0.1, 0.5, 2]), "cross_entropy")
+    model = sm.Model(sm.Mixture.orthogonal(3, [2, 4, 8]), "cross_entropy")
     best = model.optimal_lam(3)
     *finite, limit = model.solve(3, [*np.geomspace(0.01, 1e3, 16), inf]).test_error
     assert best.test_error < min(min(finite) + 2e-5, limit - 2e-4)

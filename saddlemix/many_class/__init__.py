@@ -2,6 +2,7 @@
 
 | Module       | Job                                                                         |
 |--------------|-----------------------------------------------------------------------------|
+| `backend`    | picks the branch of a limit                                                 |
 | `solver`     | from a problem to a solution                                                |
 | `outright`   | the square loss with ridge and Σ = ΔI, which needs no iteration             |
 | `one_output` | sends two classes there too, where rounding allows                          |

@@ -19,7 +19,7 @@ from saddlemix.numerics.stacks import inverse, trace
 from saddlemix.problem import Problem
 
 _WEAK, _EASY = 1e-4, 0.2  # ridges, in units of the least variance. At 1, no samples are needed to bring V down to 1.
-# By level. Where only some classes reach the threshold, the others' forces are of the size of λ: above the nodes' noise.
+# By level. If only some classes reach the threshold, the others' forces are of order λ, which must beat the noise.
 _WEAK_ON_NODES = (2e-2, 6e-3, 1.8e-3, 5e-4, 1.4e-4)
 # The relative change allowed between levels: while nodes are cheap, after that, and at the finest level.
 _GOAL, _ENOUGH, _AT_WORST = 1e-5, 2e-4, 1e-2

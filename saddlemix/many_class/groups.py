@@ -29,13 +29,16 @@ def between_groups(problem: Problem, groups: Indices) -> Setup:
     return general_setup(problem, reduction_of(problem), basis[groups], sampler)
 
 
-def partly_separated(problem: Problem, groups: Indices) -> Setup:
-    """Both branches at once, for the fitted loss and a ridge, since a test sample meets both."""
-    sampler = _Grouped(problem.training.class_index, groups)
+def partly_separated(problem: Problem, groups: Indices, unit: float) -> Setup:
+    """Both branches at once, for the fitted loss and a ridge, since a test sample meets both.
+
+    The margin and λ between groups are `unit`. They only set a scale, which must be near the other branch's.
+    """
+    sampler = _Grouped(problem.training.class_index, groups, unit)
     diverging = np.arange(sampler.dimension) < sampler.between.dimension
     setup = general_setup(problem, reduction_of(problem), sampler.basis * np.where(diverging, _FAR, 1), sampler)
     ridge: Any = setup.penalty
-    return replace(setup, penalty=replace(ridge, module=_RidgeAlong(ridge.module, diverging)), sharp_loss=None)
+    return replace(setup, penalty=replace(ridge, module=_RidgeAlong(ridge.module, unit * diverging)), sharp_loss=None)
 
 
 def _between(groups: Indices) -> Array:
@@ -49,22 +52,22 @@ class _RidgeAlong:
     """The ridge's module, with λ = 0 along the outputs that stay finite. The free energy is then the loss's alone."""
 
     module: Any
-    diverging: Any
+    lam: Array  # by output
 
     def equations(self, given: Given) -> Given:
-        return {**self.module.equations({**given, "lam": self.diverging}), "free_energy": 0}
+        return {**self.module.equations({**given, "lam": self.lam}), "free_energy": 0}
 
     def linearised(self, given: Given) -> Given:
-        found: Given = self.module.linearised({**given, "lam": self.diverging})
+        found: Given = self.module.linearised({**given, "lam": self.lam})
         return found
 
 
 class _Grouped(Sampler):
     """The margin constraint on the first outputs, and each group's cross-entropy on outputs of its own."""
 
-    def __init__(self, labels: Indices, groups: Indices) -> None:
+    def __init__(self, labels: Indices, groups: Indices, margin: float) -> None:
         self.dimension, self.group_at = len(groups) - 1, groups[labels]
-        self.between = MaxMargin(self.group_at, _between(groups))
+        self.between = MaxMargin(self.group_at, _between(groups), margin)
         self.basis = np.zeros((len(groups), self.dimension))
         self.basis[:, : self.between.dimension] = self.between.basis[groups]
         self.within: dict[int, tuple[slice, CrossEntropy]] = {}

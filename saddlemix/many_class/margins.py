@@ -14,10 +14,14 @@ _MOST_PIVOTS = 200
 
 
 class MaxMargin(CrossEntropy):
+    def __init__(self, labels: Indices, basis: Array, margin: float = 1.0) -> None:
+        super().__init__(labels, basis)
+        self.margin = margin
+
     def optimum(self, field: Array, weights: Field, sites: Indices, blur: float) -> Nodes:
         to_leads = self.to_leads[sites]
         spread = to_leads @ weights.g_weight @ to_leads.mT
-        p, binding = _multipliers(to_leads @ field + 1, spread)
+        p, binding = _multipliers(to_leads @ field + self.margin, spread)
 
         def response() -> Array:
             moves = _on_binding(spread, binding, to_leads[..., None])
@@ -28,7 +32,9 @@ class MaxMargin(CrossEntropy):
     def stretch(self, field: Field, sites: Indices) -> Array:
         to_leads = self.to_leads[sites]
         deviations = np.linalg.norm(to_leads @ field.root, axis=-1, keepdims=True)
-        return widening((-(to_leads @ field.mean + 1) / deviations).min(axis=1, keepdims=True), self.dimension)
+        return widening(
+            (-(to_leads @ field.mean + self.margin) / deviations).min(axis=1, keepdims=True), self.dimension
+        )
 
     def known_parts(self, field: Field) -> dict[str, Callable[[], Array]]:
         return {}

@@ -165,6 +165,8 @@ class MatrixSaddle:
     easy: Given  # for each point, the alpha and lam from which a path to it starts
     aligned: Callable[[Array, int], Array] | None = None  # the α that a level is to use
     sharp_loss: Half | None = None  # the same equations, in a form that is quicker to integrate where Q is large
+    origin: Array | None = None  # for each point, unknowns that replace the cold start
+    has_energy: bool = True  # that of a fitted branch is never reported, and would only slow the refinement
     base: int = 0
     finest_level: int = 0
 
@@ -183,6 +185,8 @@ class MatrixSaddle:
         yield replace(self, loss=self.sharp_loss or self.loss), wide
 
     def start(self, points: Indices) -> Array:
+        if self.origin is not None:
+            return self.origin[points]
         shape = self.layout.split(np.zeros((len(points), self.layout.ends[-1])))
         return self.layout.joined(shape | {name: shifted(shape[name], 1.0) for name in "QV"})
 
@@ -206,7 +210,7 @@ class MatrixSaddle:
             system = here._replace(residual=flat, matrix=here.matrix[rows])
             step, size = newton_step(system, np.abs(flat).max(axis=1))
             step /= np.maximum(size, 1)[:, None]
-            energy = forces["free_energy"] + answer["free_energy"]
+            energy = forces["free_energy"] + answer["free_energy"] if self.has_energy else 0
             return Evaluation(step, chart.moved(step), {**forces, **answer, "free_energy": energy})
 
         return corrected
