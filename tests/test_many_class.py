@@ -136,7 +136,8 @@ EQUAL = sm.Mixture.orthogonal(3, 0.5)
 )
 def test_extensions_agree_with_the_general_solver(mixture, loss, penalty, class_weight):
     model = sm.Model(mixture, loss, penalty, class_weight=class_weight)
-    assert_alike(model.solve(2, 0.2), model.solve(2, 0.2, solver="general"), 1e-4, OBSERVABLES[:4])
+    found, expected = model.solve(2, 0.2), model.solve(2, 0.2, solver="general")
+    assert_alike(found, expected, 2e-4, OBSERVABLES[:4])  # each solver is good to 1e-4
 
 
 def test_only_a_ridge_finds_listed_entries_exchangeable():

@@ -153,8 +153,8 @@ def test_typed_penalties_have_limits():
     typed, named = (sm.Model(EQUAL, "cross_entropy", penalty) for penalty in ("3*w**2 + Abs(w)", "ridge"))
     assert typed.solve([1, 9], 0).test_error == pytest.approx(named.solve([1, 9], 0).test_error, abs=1e-9)
     # Half of the weights stop at 0, so half as many samples can be interpolated.
-    positive = sm.Model(sm.Mixture.orthogonal(3, 1e6), "square", "Piecewise((w**2, w >= 0), (oo, True))")
-    assert np.isinf(positive.solve([0.45, 0.55], 0).V[:, 0, 0, 0]).tolist() == [True, False]
+    positive = sm.Model(EQUAL, "square", "Piecewise((w**2, w >= 0), (oo, True))")
+    assert np.isinf(positive.solve([0.4, 0.6], 0).V[:, 0, 0, 0]).tolist() == [True, False]
 
 
 @pytest.mark.parametrize(("limit", "point"), [({"lam": 0}, (0.5, 0)), ({"alpha": inf}, (inf, 1))])

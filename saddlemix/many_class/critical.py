@@ -77,7 +77,7 @@ class Threshold:
         # Along the difference of two classes that stay separable, V grows as 1/λ.
         count, groups = connected_components(pairs[0] <= 1.7 * pairs[2] + 1e-9 * pairs.max())
         return (
-            Threshold(self.problem, groups)
+            Threshold(self.problem, groups.astype(np.intp))
             if 1 < count < len(groups if self.groups is None else set(self.groups))
             else None
         )

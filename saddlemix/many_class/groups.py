@@ -38,7 +38,9 @@ def partly_separated(problem: Problem, groups: Indices, unit: float) -> Setup:
     diverging = np.arange(sampler.dimension) < sampler.between.dimension
     setup = general_setup(problem, reduction_of(problem), sampler.basis * np.where(diverging, _FAR, 1), sampler)
     ridge: Any = setup.penalty
-    return replace(setup, penalty=replace(ridge, module=_RidgeAlong(ridge.module, unit * diverging)), sharp_loss=None)
+    return replace(
+        setup, penalty=replace(ridge, module=_RidgeAlong(ridge.module, np.where(diverging, unit, 0.0))), sharp_loss=None
+    )
 
 
 def _between(groups: Indices) -> Array:
@@ -77,7 +79,7 @@ class _Grouped(Sampler):
             outputs, basis = slice(start, start := start + len(members) - 1), cubature.sum_zero_basis(len(members))
             self.basis[members, outputs] = basis
             # Sites of other groups get some label too, which is never used.
-            self.within[group] = outputs, CrossEntropy(np.searchsorted(members, labels) % len(members), basis)
+            self.within[int(group)] = outputs, CrossEntropy(np.searchsorted(members, labels) % len(members), basis)
 
     def rule(self, level: int) -> cubature.Rule:
         return cubature.normal_rule(self.dimension, level)
@@ -87,7 +89,7 @@ class _Grouped(Sampler):
 
     def optimum(self, field: Array, weights: Field, sites: Indices, blur: float) -> Nodes:
         first = slice(self.between.dimension)
-        parts = [(np.arange(len(sites)), first, self.between)]
+        parts: list[tuple[Indices, slice, CrossEntropy]] = [(np.arange(len(sites)), first, self.between)]
         parts += [(np.flatnonzero(self.group_at[sites] == group), *own) for group, own in self.within.items()]
         nodes = {name: np.zeros_like(field[:, :1]) for name in ("height", "wrong")} | {"g": np.zeros_like(field)}
         responses = []
@@ -110,13 +112,11 @@ class _Grouped(Sampler):
 
     def known_parts(self, field: Field) -> dict[str, Callable[[], Array]]:
         def wrong() -> Array:
-            return np.sum(
-                [
-                    (self.group_at == group)[:, None, None] * sampler.known_parts(_along(field, outputs))["wrong"]()
-                    for group, (outputs, sampler) in self.within.items()
-                ],
-                axis=0,
+            errors = (
+                (self.group_at == group)[:, None, None] * sampler.known_parts(_along(field, outputs))["wrong"]()
+                for group, (outputs, sampler) in self.within.items()
             )
+            return np.asarray(sum(errors))
 
         return {"wrong": wrong}
 
