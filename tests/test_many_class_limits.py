@@ -140,7 +140,7 @@ def test_the_max_margin_classifier_agrees_with_real_fits(penalty, norm):
 
 @pytest.mark.parametrize(
     ("loss", "penalty"),
-    [("square", "ridge"), ("cross_entropy", "lasso"), ("square", "Piecewise((w**2, Abs(w) < 0.4), (oo, True))")],
+    [("square", "ridge"), ("cross_entropy", "lasso"), ("square", "elastic_net")],
 )
 def test_the_finite_solver_approaches_infinite_alpha(loss, penalty):
     found = sm.Model(UNEQUAL, loss, penalty).solve([inf, 1e7], 0.3)
@@ -152,9 +152,9 @@ def test_the_finite_solver_approaches_infinite_alpha(loss, penalty):
 def test_typed_penalties_have_limits():
     typed, named = (sm.Model(EQUAL, "cross_entropy", penalty) for penalty in ("3*w**2 + Abs(w)", "ridge"))
     assert typed.solve([1, 9], 0).test_error == pytest.approx(named.solve([1, 9], 0).test_error, abs=1e-9)
-    # Half of the weights stop at 0, so half as many samples can be interpolated.
-    positive = sm.Model(EQUAL, "square", "Piecewise((w**2, w >= 0), (oo, True))")
-    assert np.isinf(positive.solve([0.4, 0.6], 0).V[:, 0, 0, 0]).tolist() == [True, False]
+    box = sm.Model(EQUAL, "cross_entropy", "Piecewise((w**2, Abs(w) <= 1), (oo, True))")
+    limit, close = box.solve([1, 8], [[0], [1e-7]]).test_error
+    assert limit == pytest.approx(close, abs=1e-4)
 
 
 @pytest.mark.parametrize(("limit", "point"), [({"lam": 0}, (0.5, 0)), ({"alpha": inf}, (inf, 1))])
