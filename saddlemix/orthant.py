@@ -17,7 +17,9 @@ MAX_EXACT_RIVALS = 6
 SOBOL_POINTS = 2**15
 
 
-def pick_probability(mean: ArrayLike, covariance: ArrayLike, choice: ArrayLike, exact_rivals: int = MAX_EXACT_RIVALS) -> Array:
+def pick_probability(
+    mean: ArrayLike, covariance: ArrayLike, choice: ArrayLike, exact_rivals: int = MAX_EXACT_RIVALS
+) -> Array:
     """P(score `choice` is the largest), for scores drawn from N(mean, covariance).
 
     `mean` (…, L), `covariance` (…, L, L) and the integers `choice` (…) broadcast over their leading axes.
@@ -44,7 +46,9 @@ def pick_probability(mean: ArrayLike, covariance: ArrayLike, choice: ArrayLike, 
         if size <= 3:
             result[at] = _plackett(limits, correlation) / (1 + ties)
         else:
-            result[at] = np.array([_orthant(*one, exact_rivals) for one in zip(limits, correlation, strict=True)]) / (1 + ties)
+            result[at] = np.array([_orthant(*one, exact_rivals) for one in zip(limits, correlation, strict=True)]) / (
+                1 + ties
+            )
     return result.clip(0, 1).reshape(shape)
 
 

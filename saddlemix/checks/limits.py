@@ -13,7 +13,9 @@ from saddlemix.lookup import shape
 def vanishing_lam(case: Case) -> Iterator[Finding]:
     scale = case.problem.mixture.typical_variance
     if shape(case.problem.loss).minimisers is not None or not np.isinf(case.varied(lam=0).V).any():
-        yield _approach(case, "lam", scale * np.array([1e-2, 1e-3, 1e-8]), 0, shrinks=0.03)
+        # At the threshold itself the gap closes only as the fourth root of λ, and a sampled solver cannot go far.
+        last, shrinks = (1e-8, 0.2) if case.solution.accuracy > 0 else (1e-13, 0.03)
+        yield _approach(case, "lam", scale * np.array([1e-2, 1e-3, last]), 0, shrinks)
     # A loss with an exponential tail reaches the max-margin classifier only as 1/log λ.
     elif case.problem.outputs > 1:
         yield _approach(case, "lam", scale * np.array([1e-2, 1e-4, 1e-10]), 0, shrinks=0.7)
