@@ -92,14 +92,12 @@ def _roots_joined(expr: sp.Expr) -> sp.Expr:
         roots = [factor for factor in product.args if factor.is_Pow and abs(factor.exp) == sp.S.Half]
         if len(roots) < 2:
             return product
-        scale, rest = sp.S.One, sp.S.One
-        for factor in set(product.args) - set(roots):
-            content, primitive = factor.as_content_primitive(clear=True)
-            scale, rest = scale * content, rest * primitive
+        parts = [factor.as_content_primitive(clear=True) for factor in product.args if factor not in roots]
+        scale, rest = sp.Mul(*(content for content, _ in parts)), [primitive for _, primitive in parts]
         square = sp.Mul(*(root**2 for root in roots))
         if square.as_coeff_Mul()[0] == 2 and sp.fraction(scale)[1] % 2 == 0:
             scale, square = 2 * scale, square / 4
-        return scale * (rest / _Root(1 / square) if sp.fraction(square)[0] == 1 else rest * _Root(square))
+        return sp.Mul(scale, *rest, 1 / _Root(1 / square) if sp.fraction(square)[0] == 1 else _Root(square))
 
     def walk(node: sp.Expr) -> sp.Expr:
         if node.is_Atom or isinstance(node, sp.Indexed | sp.MatrixExpr) or not node.has(sp.Pow):

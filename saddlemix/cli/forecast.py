@@ -9,8 +9,6 @@ from saddlemix.cli import output as out
 from saddlemix.cli.values import axis
 from saddlemix.errors import InputError
 
-_LEAST_SHARED = 300  # features × classes, below which starting workers takes longer than the work
-
 
 def forecast(
     data: Annotated[Path, Argument(help="A .csv, .tsv, .parquet or .npz file, with a row for each sample.")],
@@ -25,11 +23,12 @@ def forecast(
     decimal: Annotated[Literal[".", ","], Option(help="The decimal mark in a text file.")] = ".",
     output: Annotated[Path | None, Option(help="Also write the table to a .csv or .json file.")] = None,
     plot: Annotated[Path | None, Option(help="Draw the curve to a .png, .pdf or .svg file.")] = None,
-    jobs: Annotated[int | None, Option(help="Worker processes.  [default: all cores, for long work]")] = None,
+    jobs: Annotated[int | None, Option(help="Worker processes.  [default: all that fit, for long work]")] = None,
 ) -> None:
     """Forecast how logistic regression on your data improves with more samples, and its best ridge."""
     from saddlemix import forecasting
     from saddlemix.data.reader import read_data
+    from saddlemix.forecasting.cost import useful_workers
 
     out.check_destination("--output", output, out.TABLES)
     out.check_destination("--plot", plot, out.PICTURES)
@@ -37,8 +36,6 @@ def forecast(
         raise InputError("--output would overwrite the data. Give another file.")
     sizes = None if samples is None else axis("--samples", samples)
     X, y = read_data(data, label, drop or (), decimal)
-    if jobs is None and X.shape[1] * len(set(y.astype(str))) >= _LEAST_SHARED:
-        jobs = -1
     found = forecasting.forecast(
         X,
         y,
@@ -48,7 +45,7 @@ def forecast(
         clusters="auto" if clusters is None else clusters,
         standardise=standardise,
         fits=fits,
-        n_jobs=jobs,
+        n_jobs=useful_workers(max(X.shape[1], 1), len(set(y.astype(str)))) if jobs is None else jobs,
     )
     mixture = found.mixture
     print(
