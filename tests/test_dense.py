@@ -15,6 +15,7 @@ from scipy.linalg import block_diag
 import saddlemix as sm
 from saddlemix.dense.bases import dense_reduction, principal
 from saddlemix.dense.half import DenseHalf
+from saddlemix.dense.operations import congruent, single_congruent
 from saddlemix.dense.penalties import Ridge
 from saddlemix.derive.free_energy import FREE_ENERGY
 from saddlemix.moments import DenseMoments, DiagonalMoments
@@ -215,6 +216,33 @@ def test_many_classes_converge_at_a_weak_ridge():
     assert (found.train_loss[0] < found.train_loss[1]).all()
 
 
+def test_the_stand_in_for_a_large_ridge_finds_the_exact_root(monkeypatch):
+    model = sm.Model(mixture(4, 48, classes=3, rank=30, decades=4), "cross_entropy")
+    exact = model.solve([0.5, 3], 1e-3)
+    monkeypatch.setattr("saddlemix.dense.many_outputs._LEAST_ANCHORED", 0)
+    found = sm.Model(model.mixture, "cross_entropy").solve([0.5, 3], 1e-3)
+    assert (found.test_error != exact.test_error).all()
+    assert_same(found, exact, 2e-4)
+    assert_same(found, exact, 3e-3, ("m", "Q", "V"))
+
+
+def test_single_precision_is_used_only_where_it_is_enough():
+    middle = moments(1, 20)[1][None]
+    for decades, single in [(0, True), (12, False)]:
+        outer = np.linalg.inv(ill := moments(1, 20, decades=decades)[1][None])
+        found = single_congruent(outer := (outer + outer.mT) / 2, inner := ill @ middle @ ill, 1e-5)
+        assert np.array_equal(found, congruent(outer, inner)) != single
+        assert not single or found == pytest.approx(middle, abs=1e-4)
+
+
+def test_the_lasso_on_many_classes_agrees_with_fits():
+    model = sm.Model(mixture(3, 4, classes=3), "cross_entropy", "lasso")
+    found, fits = model.solve(2, 0.2), model.simulate(2, 0.2, d=200, seeds=32)
+    for name in OBSERVABLES:
+        doubt = 3 * getattr(fits.stderr, name) + found.accuracy
+        assert getattr(found, name) == pytest.approx(getattr(fits, name), abs=doubt), name
+
+
 def test_a_sampled_penalty_on_many_classes_agrees_with_the_diagonal_solver():
     means, variances = moments(3, 4)[0], np.array([[1], [2], [0.5]]) * [1, 0.3, 2, 1]
     barely_dense = sm.Mixture.dense(means, np.eye(4) * variances[:, None] + 1e-9)
@@ -249,11 +277,12 @@ def test_a_covariance_with_a_negative_eigenvalue_is_refused():
         sm.Mixture.dense(np.eye(2), [np.zeros((2, 2)), [[1, 2], [2, 1]]])
 
 
-def test_a_dense_ridge_needs_no_symbolic_or_table_library():
+def test_dense_covariances_need_no_symbolic_or_table_library():
     code = (
         "import sys, saddlemix as sm\n"
         "mixture = sm.Mixture.dense([[1, 0], [0, 1]], [[[1, 0], [0, 2]], [[2, 1], [1, 2]]])\n"
         "sm.Model(mixture, 'logistic').solve([1, 9], [[0], [1]])\n"
+        "sm.Model(mixture, 'logistic', 'lasso').solve(9, 0)\n"
         "assert not {'sympy', 'pandas', 'matplotlib'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

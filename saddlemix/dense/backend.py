@@ -49,9 +49,8 @@ class DenseBackend:
             reduction = dense_reduction(moments)
             with np.errstate(all="ignore"):
                 if problem.outputs > 1:
-                    found = many_outputs.solve(
-                        inner, reduction, Ridge(reduction, strength), *points, near, self.accuracy
-                    )
+                    penalty = many_outputs.ridge(inner, reduction, strength, self.accuracy)
+                    found = many_outputs.solve(inner, reduction, penalty, *points, near, self.accuracy)
                 else:
                     found = one_output.solve(inner, reduction, Ridge(reduction, strength), *points, near)
         nonzero = found.nonzero_fraction * used_share(self.moments, problem.fit_bias)
@@ -136,11 +135,14 @@ def _on(problem: Problem, moments: DenseMoments | DiagonalMoments) -> Problem:
     return replace(problem, mixture=replace(problem.mixture, moments=moments))
 
 
+def bytes_needed(clusters: int, d: int, outputs: int) -> int:
+    """For the covariances, their rotated copy and the probes' images, and the large matrices of one evaluation."""
+    return 8 * (4 * clusters * d**2 + 10 * (outputs * d) ** 2)
+
+
 def _check_memory(problem: Problem, moments: DenseMoments) -> None:
     clusters, d = moments.means.shape
-    outputs = output_basis(problem).shape[1]
-    # The covariances, their rotated copy and the probes' images, and the large matrices of one evaluation.
-    needed = 8 * (4 * clusters * d**2 + 10 * (outputs * d) ** 2)
+    needed = bytes_needed(clusters, d, output_basis(problem).shape[1])
     what = f"{clusters} dense covariances in {d:,} dimensions, with {problem.outputs} output(s),"
     require_memory(
         needed, what, "Use fewer features, for instance the leading principal components, or fewer clusters."

@@ -11,9 +11,9 @@ from functools import partial
 import numpy as np
 
 from saddlemix.arrays import Array
-from saddlemix.dense.penalties import Penalty, free_energy
+from saddlemix.dense.anchored import Anchored
+from saddlemix.dense.penalties import Penalty, Ridge, free_energy
 from saddlemix.dense.walk import Walk
-from saddlemix.generated.dense_penalty_ridge import mean_response
 from saddlemix.halves import Given
 from saddlemix.many_class.refinement import DEFAULT_ACCURACY
 from saddlemix.many_class.saddle import Chart, Layout
@@ -27,6 +27,16 @@ from saddlemix.solution import OBSERVABLES, Solution
 _ROUGH = 1e-2  # the tolerance on the coarsest quadrature, whose root is only a start
 _EXACT = 1e-9
 _CHEAP = 100_000  # the cost of a level up to which every observable is held to the accuracy, not just the test error
+_LEAST_ANCHORED = 1200  # the size of the large matrices from which a stand-in pays
+_MOST_ANCHORS = 12
+
+
+def ridge(problem: Problem, reduction: Reduction, strength: float, accuracy: float | None) -> Penalty:
+    """For moments along their principal axes. Without a quadrature, the root is wanted to more digits than pay."""
+    outputs, d = output_basis(problem).shape[1], reduction.coordinates["Sigma"].shape[-1]
+    if problem.loss.name == "cross_entropy" and outputs * d >= _LEAST_ANCHORED and d >= 48:
+        return Anchored(reduction, strength, accuracy or DEFAULT_ACCURACY)
+    return Ridge(reduction, strength)
 
 
 def solve(
@@ -68,34 +78,66 @@ class _Point:
     lam: float
     strong: float  # a λ at which the equations are easy
     observables: dict[str, Array] = field(default_factory=dict)  # at the last proposal
+    conjugates: dict[str, Array] = field(default_factory=dict)  # likewise
+    level: int = 0  # likewise
+    anderson: Anderson = field(default_factory=Anderson)
 
     def solved(self, start: Array, cold: Array, accuracy: float) -> tuple[Array, Given] | None:
+        if not isinstance(penalty := self.penalty, Anchored):
+            return self._refined(start, cold, accuracy)
+        return self._anchored(penalty, start, cold, accuracy) or replace(self, penalty=penalty.exact).solved(
+            start, cold, accuracy
+        )
+
+    def _anchored(self, penalty: Anchored, start: Array, cold: Array, accuracy: float) -> tuple[Array, Given] | None:
+        """Anchor the stand-in at its own root, until that root stays put and so solves the exact equations."""
+        penalty.anchor(None)
+        root, before = self._root(0, start, _ROUGH, cold), None
+        for _ in range(_MOST_ANCHORS):
+            if root is None:
+                break
+            penalty.anchor(self.conjugates)
+            if before is None:
+                found = self._refined(root, cold, accuracy)
+                if found is None:
+                    break
+                root, before = found
+                doubt = before["accuracy"]
+            elif (root := self._root(self.level, root, accuracy)) is not None:
+                values = self._values(root)
+                if (change := _changes(values, before).max()) < accuracy:
+                    return root, {**values, "accuracy": max(doubt, change)}
+                before = values
+        return None
+
+    def _refined(self, start: Array, cold: Array, accuracy: float) -> tuple[Array, Given] | None:
         """Follow the root through finer quadratures until the observables stay put."""
-        anderson, finest, before = Anderson(), self.setup.loss.finest_level, None
+        finest, before = self.setup.loss.finest_level, None
         for level in range(finest + 1):
             tolerance = (accuracy if level else _ROUGH) if finest else _EXACT
-            root = anderson.root(self._proposal(level, 1.0), start, tolerance)
-            if root is None and before is None:
-                root = followed(partial(self._proposal, level), cold, tolerance)
+            root = self._root(level, start, tolerance, cold if before is None else None)
             if root is None:
                 if level >= 2:
                     break
                 continue  # a quadrature can be too coarse to have a root at all
-            at = self.setup.layout.split(root)
-            test_error, class_errors = self.setup.errors(at)
-            values = {**self.observables, "test_error": test_error}
-            now = np.array([values[name].item() for name in OBSERVABLES])
-            change = np.abs(now - before) if before is not None else np.full(len(now), np.inf if finest else 0)
+            values = self._values(root)
+            change = _changes(values, before) if before is not None else np.array([np.inf if finest else 0])
             costly = level == finest or self.setup.loss.cost(level + 1) > _CHEAP
             if (change[0] if costly else change.max()) < accuracy:
-                return root, {
-                    **values,
-                    **self.setup.overlaps(at),
-                    "class_errors": class_errors,
-                    "accuracy": change.max(),
-                }
-            start, before = root, now
+                return root, {**values, "accuracy": change.max()}
+            start, before = root, values
         return None
+
+    def _root(self, level: int, start: Array, tolerance: float, cold: Array | None = None) -> Array | None:
+        """With `cold`, a failure is followed by a path from there."""
+        self.level = level
+        root = self.anderson.root(self._proposal(level, 1.0), start, tolerance)
+        return followed(partial(self._proposal, level), cold, tolerance) if root is None and cold is not None else root
+
+    def _values(self, root: Array) -> Given:
+        at = self.setup.layout.split(root)
+        test_error, class_errors = self.setup.errors(at)
+        return {**self.observables, **self.setup.overlaps(at), "test_error": test_error, "class_errors": class_errors}
 
     def _proposal(self, level: int, progress: float) -> Proposal:
         lam = self.lam**progress * max(self.strong, self.lam) ** (1 - progress)
@@ -114,7 +156,8 @@ class _Point:
             self.observables = {name: np.ravel(found[name]) for name in OBSERVABLES if name != "test_error"}
 
             step, change = self._mean_step(chart, given, forces, answer, min(level, 1))
-            answer = self.penalty.equations(conjugates | {"m_hat": conjugates["m_hat"] + change}, answer)
+            self.conjugates = conjugates | {"m_hat": conjugates["m_hat"] + change}
+            answer = self.penalty.equations(self.conjugates, answer)
             towards = chart.towards({"m": chart.at["m"], "Q": answer["Q"], "V": answer["V"]})[0]
             return layout.joined(towards | {name: step[name] for name in "mb"}), chart.moved
 
@@ -129,7 +172,7 @@ class _Point:
         changes = chart.changes(directions)
         moved = self.setup.loss.linearised({**given, **changes}, level)
         pushes = _as_sites(moved["dm_hat"][:, 0])
-        responses = mean_response({**answer, **self.penalty.data, "dm_hat": pushes})["dm"]
+        responses = self.penalty.mean_response(answer, pushes)
         rows = [(changes["dm"][:, 0] - _as_sites(responses)) / chart.units["m"]]
         residuals = [(_as_sites(answer["m"]) - chart.at["m"]) / chart.units["m"]]
         if layout.bias:
@@ -140,6 +183,10 @@ class _Point:
         matrix = np.hstack([row.reshape(len(places), -1) for row in rows]).T
         amounts = inverse(matrix) @ np.hstack([residual.ravel() for residual in residuals])
         return layout.split(np.tensordot(amounts, directions, 1)), np.tensordot(amounts, pushes, 1)[None]
+
+
+def _changes(values: Given, before: Given) -> Array:
+    return np.array([abs(values[name].item() - before[name].item()) for name in OBSERVABLES])
 
 
 def _as_sites(means: Array) -> Array:

@@ -46,6 +46,15 @@ def congruent(outer: Array, middle: Array) -> Array:
     return _mirrored(result)
 
 
+def single_congruent(outer: Array, middle: Array, tolerance: float) -> Array:
+    """The same at twice the speed, unless single precision misses this relative tolerance on a probe."""
+    result = congruent(outer.astype(np.float32), middle.astype(np.float32)).astype(float)
+    scales = np.sqrt(np.abs(np.einsum("...aa->...a", result)))[..., None]
+    probe = np.random.default_rng(0).normal(size=scales.shape) / scales
+    error = (result @ probe - outer @ (middle @ (outer @ probe))) / scales
+    return result if np.sqrt(np.mean(error**2)) < tolerance else congruent(outer, middle)
+
+
 def inner(left: Array, right: Array) -> Array:
     products: Array = np.vecdot(*(side.reshape(*side.shape[:-2], -1) for side in (left, right)))[..., None, None]
     return products

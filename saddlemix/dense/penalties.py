@@ -11,7 +11,7 @@ from saddlemix.formula import Formula
 from saddlemix.generated import dense_penalty_convex, dense_penalty_ridge
 from saddlemix.halves import Given
 from saddlemix.many_class import samplers
-from saddlemix.many_class.modules import graph_module
+from saddlemix.many_class.modules import graph_module, simplest_penalty
 from saddlemix.numerics.proximal import Separable
 from saddlemix.numerics.stacks import inverse, spectral, symmetric
 from saddlemix.reduction import Reduction
@@ -31,6 +31,11 @@ class Penalty(Protocol):
         `before` is a result from which only m̂ has changed since.
         """
 
+    def mean_response(self, answer: Given, pushes: Array) -> Array:
+        """The change in m for each of these changes in m̂, at a result of `equations`."""
+        change: Array = dense_penalty_ridge.mean_response({**answer, **self.data, "dm_hat": pushes})["dm"]
+        return change
+
 
 def free_energy(penalty: Penalty, given: Given) -> Array:
     """The penalty term's share, from the order parameters, their conjugates and `Psi_penalty`."""
@@ -39,15 +44,12 @@ def free_energy(penalty: Penalty, given: Given) -> Array:
 
 
 def pieces(formula: Formula) -> Separable:
-    if formula.variant is None:
-        return Separable(graph_module(formula).segments(formula.params))
-    from saddlemix.specialise.matrix_modules import derived_graph
-
-    return Separable(derived_graph(formula).segments(formula.params))
+    return Separable(graph_module(formula).segments(formula.params))
 
 
 def ridge_strength(formula: Formula) -> float | None:
     """c if the penalty is c·w²/2, which it may be with c = 0 in a limit."""
+    formula = simplest_penalty(formula)
     if formula.name == "ridge":
         return float(formula.variant != "free")
     first, *others = pieces(formula).segments
@@ -61,7 +63,7 @@ def _data(reduction: Reduction) -> Given:
     return {**OPERATIONS, **reduction.coordinates, "d": reduction.coordinates["Sigma"].shape[-1]}
 
 
-class Ridge:
+class Ridge(Penalty):
     def __init__(self, reduction: Reduction, strength: float) -> None:
         self.data, self.strength = _data(reduction), strength
 
@@ -71,11 +73,11 @@ class Ridge:
         return {**large, **dense_penalty_ridge.equations({**large, **inputs})}
 
 
-class Sampled:
+class Sampled(Penalty):
     """Any penalty at one point, on a fixed sample of the field. The loss sees the outputs in `basis` alone."""
 
     def __init__(self, reduction: Reduction, formula: Formula, basis: Array, entries: int, seed: int) -> None:
-        self.data, self.penalty = _data(reduction), samplers.Penalty(pieces(formula), basis)
+        self.data, self.penalty = _data(reduction), samplers.Penalty(pieces(simplest_penalty(formula)), basis)
         self.basis, d = basis, self.data["d"]
         size = basis.shape[1] * d
         # Opposite pairs, and an exact covariance where there are enough of them, take out most of the noise.
