@@ -1,13 +1,14 @@
 """Forecasts, from Python and from the command."""
 
 import shlex
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
 import pytest
 from joblib import parallel_config
 from matplotlib.image import imread
-from sklearn.datasets import load_breast_cancer, load_iris
+from sklearn.datasets import load_breast_cancer, load_digits, load_iris
 from sklearn.linear_model import LogisticRegression
 
 import saddlemix as sm
@@ -22,7 +23,13 @@ TEXT = TABLE.to_csv(index=False, lineterminator="\n")
 
 
 @pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
+def few_probes(monkeypatch):
+    """For tests that do not depend on the term for small sizes."""
+    monkeypatch.setattr("saddlemix.forecasting.run.PROBING_FITS", 20)
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch, few_probes):
     monkeypatch.chdir(tmp_path)
 
     def command(line, text=TEXT, code=0):
@@ -45,7 +52,7 @@ def test_a_forecast_of_gaussian_data_meets_fits_on_new_data_in_scikit_learns_uni
         labels = np.arange(rows) % 2
         return 5 + rng.normal(size=(rows, d)) @ colour * (1 + labels[:, None] / 2) + 0.25 * labels[:, None], labels
 
-    found, test = sm.forecast(*sample(12_000), samples=[100, 400, 6000], C=0.3, fits=0), sample(20_000)
+    found, test = sm.forecast(*sample(3000), samples=[100, 400, 6000], C=0.3, fits=0), sample(20_000)
     model = LogisticRegression(C=0.3, solver="newton-cholesky")
     errors = [np.mean([1 - model.fit(*sample(size)).score(*test) for _ in range(8)]) for size in found.samples]
     assert found.test_error == pytest.approx(errors, rel=0.15)
@@ -53,14 +60,30 @@ def test_a_forecast_of_gaussian_data_meets_fits_on_new_data_in_scikit_learns_uni
 
 
 @pytest.mark.parametrize("standardise", [False, True])
-def test_the_ridge_is_the_best_and_the_fits_agree(standardise):
+def test_the_ridge_is_the_best_and_the_fits_agree(standardise, few_probes):
     found = sm.forecast(*load_breast_cancer(return_X_y=True), samples=[50, 400, 2000], standardise=standardise)
     lams = found.lam * np.logspace(-3, 3, 13)[:, None]
     scan = sm.Model(found.mixture, "logistic").solve(found.samples / found.d, lams).test_error
-    assert found.test_error == pytest.approx(scan[6], rel=1e-6)
-    assert found.test_error == pytest.approx(scan.min(axis=0), rel=0.03)
+    assert found.mixture_error == pytest.approx(scan[6], rel=1e-6)
+    assert found.mixture_error == pytest.approx(scan.min(axis=0), rel=0.03)
     assert (np.abs(found.test_error - found.fit_error)[:2] < 2 * found.fit_stderr[:2]).all()
     assert np.isnan(found.fit_error[2])
+
+
+@pytest.mark.parametrize("load", [load_digits, load_breast_cancer])
+def test_small_training_sets_are_not_forecast_too_well(load):
+    X, y = load(return_X_y=True)
+    found = sm.forecast(X, y % 2, samples=30, C=1, standardise=True, fits=100)
+    assert found.test_error == pytest.approx(found.fit_error, rel=0.08)
+
+
+def test_long_work_is_announced_before_it_starts(monkeypatch, caplog):
+    monkeypatch.setattr("saddlemix.forecasting.run.estimated", Mock(side_effect=InterruptedError))
+    for d, classes, told in [(30, 2, False), (784, 10, True)]:
+        with pytest.raises(InterruptedError):
+            sm.forecast(np.eye(2000, d), np.arange(2000) % classes)
+        assert bool(caplog.text) == told
+    assert "hours of one core. A fixed ridge (--C" in caplog.text
 
 
 def test_many_classes_are_forecast():
@@ -68,7 +91,7 @@ def test_many_classes_are_forecast():
     assert (np.abs(found.test_error - found.fit_error) < 2 * found.fit_stderr).all()
 
 
-def test_a_dask_cluster_gives_the_same_forecast():
+def test_a_dask_cluster_gives_the_same_forecast(few_probes):
     distributed = pytest.importorskip("dask.distributed")
     arguments = {"samples": [10, 30], "fits": 2}
     with (

@@ -52,8 +52,8 @@ def test_cluster_ids_are_taken_within_each_class():
 
 def test_the_default_has_as_many_clusters_as_the_data_support_and_is_seeded():
     images, digits = load_digits(return_X_y=True)
-    few, many, again = (sm.Mixture.from_data(images[:rows], digits[:rows] < 5) for rows in (50, 400, 400))
-    assert (len(few.weights), len(many.weights)) == (2, 12)
+    few, many, again = (sm.Mixture.from_data(images[:rows], digits[:rows] < 5) for rows in (25, 400, 400))
+    assert (len(few.weights), len(many.weights)) == (2, 26)
     assert np.array_equal(many.moments.covariances, again.moments.covariances)
 
 
@@ -66,7 +66,7 @@ def test_noise_with_more_features_than_rows_is_forecast_as_noise():
 
 def test_the_default_is_not_optimistic_on_small_samples_of_digits():
     images, digits = load_digits(return_X_y=True)
-    images, labels, sizes, lam = images / 16, digits < 5, np.array([128, 1024]), 0.01
+    images, labels, sizes, lam = images / 16, digits < 5, np.array([32, 128, 1024]), 0.01
     forecasts, errors = [], []
     for seed in range(6):
         order = np.random.default_rng(seed).permutation(len(labels))
@@ -77,6 +77,16 @@ def test_the_default_is_not_optimistic_on_small_samples_of_digits():
             [1 - fit(images[order[:n]], labels[order[:n]]).score(images[order[n:]], labels[order[n:]]) for n in sizes]
         )
     assert np.mean(forecasts, axis=0) == pytest.approx(np.mean(errors, axis=0), rel=0.15)
+
+
+def test_the_default_has_no_bias_on_gaussian_data():
+    rng, d, labels, alpha = np.random.default_rng(0), 30, np.arange(2000) % 2, [1.5, 6]
+    colour = rng.normal(size=(d, d)) / np.sqrt(d)
+    means, covariances = np.outer([0, 0.3], np.ones(d)), np.multiply.outer([1, 2.25], colour.T @ colour)
+    samples = rng.normal(size=(4, 2000, d)) @ colour * (1 + labels[:, None] / 2) + means[labels]
+    mixtures = [sm.Mixture.dense(means, covariances), *(sm.Mixture.from_data(rows, labels) for rows in samples)]
+    true, *found = (sm.Model(mixture, "logistic").solve(alpha, 0.1).test_error for mixture in mixtures)
+    assert np.mean(found, axis=0) == pytest.approx(true, rel=0.08)
 
 
 def spoilt(row, column, value):

@@ -7,62 +7,62 @@ logistic regression, between the two closest classes.
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache, lru_cache, partial
 
 import numpy as np
 from scipy.special import ndtri
 
-from saddlemix.arrays import Array, Indices
+from saddlemix.arrays import Indices
 from saddlemix.backends import solver_for
 from saddlemix.data.corrections import Corrections
 from saddlemix.data.dataset import Dataset
-from saddlemix.data.held_out import held_out_error
+from saddlemix.data.held_out import MOST_PROBED, held_out_error, probing_ridges
 from saddlemix.limits import Solver
 from saddlemix.mixture import Mixture
 from saddlemix.model import Model
 from saddlemix.moments import DenseMoments
 
-_TRAINED = 0.8  # of the rows
-_MOST_TRAINED = 4000
-_STRONG, _WEAK = 0.1, 30.0  # C times the total variance
-_MOST_WIDENING = 2.0
+_FOLDS = 5
+_SLACK = 1.02  # the rise in its error that a strong ridge always allows
+_MOST_OVERLAP = 0.3
 _MOST_BLUR = 6.0
 
 
 def widening(mixture: Mixture, moments: DenseMoments, data: Dataset, chance: Corrections) -> tuple[float, float]:
-    """A factor on all covariances, and the multiple of the blur to add then, at which forecasts meet real fits.
+    """The variance to add along the gap between classes, and the multiple of the blur, for forecasts to meet fits.
 
-    The factor goes as far as a strong and a weak ridge both ask. The blur lies along the axes of little variance, which
-    only a weak ridge uses, and makes up what that one still lacks.
+    The first, in units of the gap, costs every classifier. It goes as far as a weak ridge asks and a strong one
+    allows. The blur lies along the axes of little variance, which only a weak ridge uses, and makes up the rest.
     """
     pair, mixture, moments = _two_classes(data, mixture, moments, chance.closest)
-    (rows, d), total = pair.features.shape, pair.features.var(axis=0).sum()
+    (rows, d), gap = pair.features.shape, chance.gaps[chance.closest[0]]
     if not moments.covariances.any():
-        return 1.0, 0.0
-    size, fits = min(int(_TRAINED * rows), _MOST_TRAINED), int(np.clip(20_000 // rows, 4, 30))
-    strong, weak = _STRONG / total, _WEAK / total
+        return 0.0, 0.0
+    size, fits = min(rows - max(rows // _FOLDS, 1), MOST_PROBED), _FOLDS * int(np.clip(4000 // rows, 1, 6))
+    strong, weak = probing_ridges(pair)
+
+    @lru_cache(maxsize=2)
+    def solver(overlap: float, blur: float) -> Solver:
+        wider = DenseMoments(moments.means, moments.covariances + (overlap * np.outer(gap, gap) + blur * chance.blur))
+        return solver_for(Model(replace(mixture, moments=wider), "logistic").problem)
+
+    @cache
+    def error(C: float, overlap: float, blur: float = 0.0) -> float:
+        own = solver(overlap, blur)
+        return float(own.backend.solve(own.problem, np.array([size / d]), np.array([1 / (C * d)])).test_error[0])
+
     weak_target, _ = held_out_error(pair, size, weak, fits)
-
-    def solver_of(covariances: Array) -> Solver:
-        return solver_for(Model(replace(mixture, moments=DenseMoments(moments.means, covariances)), "logistic").problem)
-
-    def error(solver: Solver, C: float, factor: float) -> float:
-        problem = replace(solver.problem, mixture=solver.problem.mixture.with_scale([factor]))
-        return float(solver.backend.solve(problem, np.array([size / d]), np.array([1 / (C * d)])).test_error[0])
-
-    plain = solver_of(moments.covariances)
-    for_weak = _amount(lambda more: error(plain, weak, 1 + more), weak_target, _MOST_WIDENING)
-    if not for_weak:
-        return 1.0, 0.0
+    asked = _amount(partial(error, weak), weak_target, _MOST_OVERLAP)
+    if not asked:
+        return 0.0, 0.0
     # A strong ridge hardly follows the sample's accidents, so there the mixture gets some benefit of the doubt.
     strong_target, doubt = held_out_error(pair, size, strong, fits)
-    factor = 1 + _amount(lambda more: error(plain, strong, 1 + more), strong_target - doubt / 2, for_weak)
-    if factor >= 1 + for_weak and for_weak < _MOST_WIDENING:
-        return factor, 0.0
-
-    def blurred(more: float) -> float:
-        return error(solver_of(moments.covariances + more / factor * chance.blur) if more else plain, weak, factor)
-
-    return factor, _amount(blurred, weak_target, _MOST_BLUR)
+    allowed = _amount(
+        partial(error, strong), max(strong_target - doubt / 2, _SLACK * error(strong, 0.0)), _MOST_OVERLAP
+    )
+    if asked <= allowed and asked < _MOST_OVERLAP:
+        return asked, 0.0
+    return allowed, _amount(partial(error, weak, allowed), weak_target, _MOST_BLUR)
 
 
 def _two_classes(

@@ -22,6 +22,7 @@ class Corrections(NamedTuple):
     missing: Array  # the covariance that the sample lacks
     shifts: Array  # of each class's mean, which take out its noise
     blur: Array  # the covariance within classes, along its axes of less than the mean variance
+    gaps: Array  # from each class's mean to that of its closest rival
     closest: Indices  # the two classes that are hardest to tell apart
 
 
@@ -46,11 +47,13 @@ def corrections(data: Dataset) -> Corrections:
     whitened = contrasts[:, noisy] / np.sqrt(variances[noisy])
     shifts[:, used] = contrasts[:, noisy] * (np.sqrt(_signal_shares(whitened, sizes)) - 1) @ axes[:, noisy].T
     distances = ((whitened[:, None] - whitened) ** 2).sum(axis=2) + np.diag(np.full(len(sizes), np.inf))
-    relative = variances / variances.mean()
+    relative, means = variances / variances.mean(), shifts.copy()
+    means[:, used] += centres
     return Corrections(
         along_axes(variances - seen),
         shifts,
         along_axes(variances * relative / (relative + _FAINT) / (1 + relative**2)),
+        means[distances.argmin(axis=1)] - means,
         np.array(np.unravel_index(distances.argmin(), distances.shape)),
     )
 

@@ -1,6 +1,7 @@
 """A Gaussian mixture from data."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,49 +14,65 @@ from saddlemix.arrays import Array, Indices, whole_number
 from saddlemix.data.calibration import widening
 from saddlemix.data.corrections import corrections
 from saddlemix.data.dataset import Dataset
+from saddlemix.data.pooling import gaussian_classes, pool_scatter, score_axes
 from saddlemix.errors import InputError
 from saddlemix.memory import require_memory
 from saddlemix.mixture import MAX_CLUSTERS, Mixture
 from saddlemix.moments import DenseMoments
 
-_ROWS_PER_CLUSTER = 30
-_MOST_CLUSTERS = 32
+_ROWS_PER_CLUSTER = 15
+MOST_CLUSTERS = 32
 
 
 def estimated(data: Dataset, clusters: Any) -> Mixture:
-    index = _cluster_index(data, clusters)
+    if not (isinstance(clusters, str) and clusters == "auto"):
+        return _sample_mixture(data, _cluster_index(data, clusters))[0]
+    sizes = np.bincount(data.class_index)
+    counts = np.clip(sizes // _ROWS_PER_CLUSTER, 1, max(MOST_CLUSTERS // len(sizes), 1))
+    _check_size(int(counts.sum()), data)
+    axes = score_axes(data, counts)
+    gaussian = gaussian_classes(data, axes)
+    scored = replace(data, features=np.hstack([data.features, data.features @ axes]))
+    mixture, moments = _sample_mixture(data, _k_means(scored, np.where(gaussian, 1, counts)))
+    if axes.size:
+        pool_scatter(mixture, moments, axes)
+    chance = corrections(data)
+    moments.covariances[...] += chance.missing
+    moments.means[...] += chance.shifts[mixture.class_index]
+    if gaussian.all():
+        return mixture  # its errors are surer than those that fits could count
+    overlap, blur = widening(mixture, moments, data, chance)
+    for covariance, gap in zip(moments.covariances, chance.gaps[mixture.class_index], strict=True):
+        covariance += overlap * np.outer(gap, gap) + blur * chance.blur
+    return mixture
+
+
+def _sample_mixture(data: Dataset, index: Indices) -> tuple[Mixture, DenseMoments]:
     weights, class_index = np.bincount(index) / len(index), data.class_index[np.unique(index, return_index=True)[1]]
     moments = _sample_moments(data.features, index)
-    mixture = Mixture(moments, weights, data.classes, class_index, weights)
     if not moments.covariances.any():
         raise InputError("The features do not vary within any cluster. Give some that do, or use fewer clusters.")
-    if isinstance(clusters, str):
-        chance = corrections(data)
-        moments.covariances[...] += chance.missing
-        moments.means[...] += chance.shifts[class_index]
-        factor, amount = widening(mixture, moments, data, chance)
-        moments.covariances[...] *= factor
-        moments.covariances[...] += amount * chance.blur
-    return mixture
+    return Mixture(moments, weights, data.classes, class_index, weights), moments
 
 
 def _cluster_index(data: Dataset, clusters: Any) -> Indices:
     """Each row's cluster, numbered from 0, with each cluster inside one class."""
     sizes = np.bincount(data.class_index)
-    if isinstance(clusters, str) and clusters == "auto":
-        counts = np.clip(sizes // _ROWS_PER_CLUSTER, 1, max(_MOST_CLUSTERS // len(sizes), 1))
-    elif np.ndim(clusters) == 0:
-        counts = np.full(len(sizes), whole_number('clusters, unless it is "auto" or an id for each row,', clusters, 1))
-        if counts[0] > sizes.min():
+    if np.ndim(clusters) == 0:
+        count = whole_number('clusters, unless it is "auto" or an id for each row,', clusters, 1)
+        if count > sizes.min():
             label = data.classes.tolist()[sizes.argmin()]
-            raise InputError(f"clusters is {counts[0]}, but class {label!r} has only {sizes.min()} samples.")
-    else:
-        if np.shape(clusters) != data.class_index.shape or pd.isna(clusters).any():
-            raise InputError(f"clusters must hold one id for each of the {len(data.features)} rows, and none missing.")
-        index = _within_classes(data, pd.factorize(np.asarray(clusters), sort=True)[0])
-        _check_size(int(index.max()) + 1, data)
-        return index
-    _check_size(int(counts.sum()), data)
+            raise InputError(f"clusters is {count}, but class {label!r} has only {sizes.min()} samples.")
+        _check_size(count * len(sizes), data)
+        return _k_means(data, np.full(len(sizes), count))
+    if np.shape(clusters) != data.class_index.shape or pd.isna(clusters).any():
+        raise InputError(f"clusters must hold one id for each of the {len(data.features)} rows, and none missing.")
+    index = _within_classes(data, pd.factorize(np.asarray(clusters), sort=True)[0])
+    _check_size(int(index.max()) + 1, data)
+    return index
+
+
+def _k_means(data: Dataset, counts: Indices) -> Indices:
     ids = np.zeros(len(data.features), dtype=np.intp)
     # One thread gives the same clusters everywhere. Repeated rows may make fewer than were asked for.
     with threadpool_limits(1), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):

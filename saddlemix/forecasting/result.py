@@ -17,12 +17,14 @@ if TYPE_CHECKING:
 class Forecast:
     """The test error at each number of training samples, from a mixture of `rows` samples in `d` dimensions.
 
+    `mixture_error` is the theory's for `mixture`, to which `test_error` adds a term for small sizes.
     `fit_error` is that of real fits at the same λ, on rows that were held out, and NaN where too few are left.
     """
 
     samples: Indices
     lam: Array
     test_error: Array
+    mixture_error: Array
     fit_error: Array
     fit_stderr: Array
     mixture: Mixture

@@ -13,8 +13,10 @@ from saddlemix.data.dataset import Dataset, dataset
 from saddlemix.data.estimation import estimated
 from saddlemix.data.held_out import held_out_error
 from saddlemix.errors import InputError
+from saddlemix.forecasting.cost import announce
 from saddlemix.forecasting.result import Forecast
 from saddlemix.forecasting.search import best_lam, error_at
+from saddlemix.forecasting.small_sizes import PROBING_FITS, corrected, probing_size
 from saddlemix.limits import Solver
 from saddlemix.model import Model
 from saddlemix.progress import progress
@@ -49,13 +51,19 @@ def forecast(
     if whole_number("fits", fits, 0) == 1 or fits > MAX_FITS:
         raise InputError(f"fits must be 0, or from 2 to {MAX_FITS}, so that they have a standard error.")
     check_workers(n_jobs)
+    sizes = _round_sizes(data) if sizes is None else sizes
+    tasks = [(size, fits) for size in sizes.tolist()]
+    if isinstance(clusters, str):
+        tasks.append((probing_size(data), PROBING_FITS))
+    announce(data, len(tasks), searching=fixed is None)
     mixture = estimated(data, clusters)
-    sizes = _round_sizes(data, len(mixture.weights)) if sizes is None else sizes
     solver = solver_for(Model(mixture, "logistic" if len(data.classes) == 2 else "cross_entropy").problem, _ACCURACY)
-    jobs = (delayed(_at_size)(solver, data, size, fixed, fits) for size in sizes.tolist())
-    results = progress(Parallel(n_jobs, return_as="generator")(jobs), "Forecasting", len(sizes))
-    lams, errors, fit_errors, fit_stderrs = np.array(list(results)).T
-    return Forecast(sizes, lams, errors, fit_errors, fit_stderrs, mixture, rows, d)
+    jobs = (delayed(_at_size)(solver, data, size, fixed, count) for size, count in tasks)
+    results = progress(Parallel(n_jobs, return_as="generator")(jobs), "Forecasting", len(tasks))
+    table = np.array(list(results))
+    lams, theory, fit_errors, fit_stderrs = table[: len(sizes)].T
+    errors = corrected(data, sizes, theory, *table[-1, 1:3]) if len(tasks) > len(sizes) else theory
+    return Forecast(sizes, lams, errors, theory, fit_errors, fit_stderrs, mixture, rows, d)
 
 
 def _at_size(solver: Solver, data: Dataset, size: int, lam: float | None, fits: int) -> tuple[float, ...]:
@@ -77,10 +85,9 @@ def _centred(data: Dataset, standardise: bool) -> Dataset:
     return replace(data, features=features)
 
 
-def _round_sizes(data: Dataset, clusters: int) -> Indices:
+def _round_sizes(data: Dataset) -> Indices:
     rows, rounded = len(data.features), np.outer(10 ** np.arange(1, 12), [1, 2, 5]).ravel()
-    # The theory gives each class and each cluster its exact share of the samples, which too few would miss by far.
-    least = max(rows / 100, min(2 * rows / np.bincount(data.class_index).min(), rows / 2), 3 * clusters)
+    least = max(rows / 100, probing_size(data) / 2)
     return np.asarray(rounded[(rounded >= least) & (rounded <= 10 * rows)][:10])
 
 
