@@ -7,7 +7,7 @@ import numpy as np
 
 from saddlemix.arrays import Array
 from saddlemix.dense.operations import single_congruent
-from saddlemix.dense.penalties import Ridge
+from saddlemix.dense.penalties import Penalty, Ridge
 from saddlemix.halves import Given
 from saddlemix.numerics.stacks import spectral
 from saddlemix.reduction import Reduction
@@ -17,7 +17,7 @@ _LEADING = 2  # of them are merged, since the largest variances and the means li
 _SUMMED = ("m", "Q", "V", "Psi_penalty")
 
 
-class Anchored:
+class Anchored(Penalty):
     """It drops the covariances between blocks of principal axes, and makes up for that as the last anchor showed."""
 
     def __init__(self, reduction: Reduction, strength: float, accuracy: float) -> None:
