@@ -68,7 +68,7 @@ def failures(loss, penalty, seeds, points):
 
 
 if __name__ == "__main__":
-    mixtures, points = int(sys.argv[1]) if sys.argv[1:] else 40, 300
+    mixtures, points = int(sys.argv[1]) if sys.argv[1:] else 20, 300
     pairs = list(product(LOSSES, PENALTIES))
     jobs = (
         delayed(failures)(*pair, range(number * mixtures, (number + 1) * mixtures), points)

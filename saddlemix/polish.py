@@ -64,22 +64,29 @@ class _Polisher:
             raise self._failure("W is 0 there, or too small for a starting point")
         start = np.hstack([rough.m.ravel(), rough.Q.ravel(), rough.V.ravel(), rough.bias.ravel()])[: self.layout.size]
         unknowns = np.array([mp.mpf(value) for value in start], dtype=object)
-        self._prepare(guard=15)
-        level, settled = 0, False
+        self._prepare(guard=15 + max(0, int(-np.log10(rough.Q.min()) / 2)))  # nodes must resolve a narrow Gaussian
+        level, settled, exact = 0, False, self.loss.EXACT and self.penalty.EXACT
         for _ in range(40):
             step, size, lost = self._step(unknowns, level)
             if lost + 10 > mp.dps - self.digits:
                 self._prepare(guard=lost + 15)
                 continue
+            if size > 1e-4 and not exact:  # the start is better than that, so the quadrature is too coarse
+                level += 1
+                if level > _FINEST_LEVEL:
+                    break
+                continue
+            if size > 0.1:
+                break
             grown = [mp.exp(one) for one in step[self.positive] / unknowns[self.positive]] * unknowns[self.positive]
             unknowns = unknowns + step
             unknowns[self.positive] = grown
             # Newton's method and the quadrature both double the digits, so half of them are enough before a step.
             small = size < mp.mpf(10) ** (-(self.digits + 5) / 2)
-            if small and (settled or (self.loss.EXACT and self.penalty.EXACT)):
+            if small and (settled or exact):
                 return self._observe(unknowns, level)
             settled = small or size < 1e-9
-            level += settled and not (self.loss.EXACT and self.penalty.EXACT)
+            level += settled and not exact
             if level > _FINEST_LEVEL:
                 break
         raise self._failure("the digits did not settle")

@@ -221,6 +221,15 @@ def test_more_digits_keep_the_earlier_ones(loss, penalty):
     assert abs(few - many) < 1e-20
 
 
+def test_digits_of_a_nearly_vanished_classifier():
+    model = sm.Model(UNEVEN, "logistic", "lasso")
+    rough = model.solve(1, 9)
+    assert 1e-100 < rough.Q.min() < 1e-40
+    assert float(model.solve(1, 9, digits=16).nonzero_fraction) == pytest.approx(
+        rough.nonzero_fraction, rel=1e-8, abs=0
+    )
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_double_precision_is_good_to_eight_digits(seed):
     mixture, alpha, lam = convergence.sample(seed, 10)

@@ -96,6 +96,8 @@ def _rule(mp: Any, slopes: Slopes, setting: Sequence[Any], ends: Sequence[Any], 
     g, curvature = slopes(x)
     stiffness, xi = curvature * g_weight + x_weight, (x * x_weight + g * g_weight - centre) / deviation
     weight = spacing * stiffness * np.array([mp.npdf(one) for one in xi], dtype=object) / deviation
+    if ends[0] < first and last < ends[-1]:  # the mean of ξ is 0. Its error would be divided by the deviation.
+        xi = xi - (weight * xi).sum() / weight.sum()
     return weight, xi, x, g, 1 / stiffness, curvature / stiffness
 
 
