@@ -12,7 +12,7 @@ from functools import cache, lru_cache, partial
 import numpy as np
 from scipy.special import ndtri
 
-from saddlemix.arrays import Indices
+from saddlemix.arrays import Array, Indices
 from saddlemix.backends import solver_for
 from saddlemix.data.corrections import Corrections
 from saddlemix.data.dataset import Dataset
@@ -26,12 +26,14 @@ _FOLDS = 5
 _SLACK = 1.02  # the rise in its error that a strong ridge always allows
 _MOST_OVERLAP = 0.3
 _MOST_BLUR = 6.0
+_FEW_CLASSES = 3
+_SWELLING = 4.0  # so that the largest overlap about doubles the covariances
 
 
 def widening(mixture: Mixture, moments: DenseMoments, data: Dataset, chance: Corrections) -> tuple[float, float]:
-    """The variance to add along the gap between classes, and the multiple of the blur, for forecasts to meet fits.
+    """The multiples of `overlapping` and of the blur to add, for forecasts to meet fits.
 
-    The first, in units of the gap, costs every classifier. It goes as far as a weak ridge asks and a strong one
+    The first costs every classifier. It goes as far as a weak ridge asks and a strong one
     allows. The blur lies along the axes of little variance, which only a weak ridge uses, and makes up the rest.
     """
     pair, mixture, moments = _two_classes(data, mixture, moments, chance.closest)
@@ -43,7 +45,11 @@ def widening(mixture: Mixture, moments: DenseMoments, data: Dataset, chance: Cor
 
     @lru_cache(maxsize=2)
     def solver(overlap: float, blur: float) -> Solver:
-        wider = DenseMoments(moments.means, moments.covariances + (overlap * np.outer(gap, gap) + blur * chance.blur))
+        wider = DenseMoments(
+            moments.means,
+            moments.covariances
+            + (overlap * overlapping(moments.covariances, gap, len(data.classes)) + blur * chance.blur),
+        )
         return solver_for(Model(replace(mixture, moments=wider), "logistic").problem)
 
     @cache
@@ -63,6 +69,11 @@ def widening(mixture: Mixture, moments: DenseMoments, data: Dataset, chance: Cor
     if asked <= allowed and asked < _MOST_OVERLAP:
         return asked, 0.0
     return allowed, _amount(partial(error, weak, allowed), weak_target, _MOST_BLUR)
+
+
+def overlapping(covariances: Array, gap: Array, classes: int) -> Array:
+    """The noise that makes classes overlap: along the gap to the closest rival, or all round if there are many."""
+    return np.outer(gap, gap) if classes <= _FEW_CLASSES else _SWELLING * covariances
 
 
 def _two_classes(

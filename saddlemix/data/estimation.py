@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
 from saddlemix.arrays import Array, Indices, whole_number
-from saddlemix.data.calibration import widening
+from saddlemix.data.calibration import overlapping, widening
 from saddlemix.data.corrections import corrections
 from saddlemix.data.dataset import Dataset
 from saddlemix.data.pooling import gaussian_classes, pool_scatter, score_axes
@@ -43,7 +43,7 @@ def estimated(data: Dataset, clusters: Any) -> Mixture:
         return mixture  # its errors are surer than those that fits could count
     overlap, blur = widening(mixture, moments, data, chance)
     for covariance, gap in zip(moments.covariances, chance.gaps[mixture.class_index], strict=True):
-        covariance += overlap * np.outer(gap, gap) + blur * chance.blur
+        covariance += overlap * overlapping(covariance, gap, len(data.classes)) + blur * chance.blur
     return mixture
 
 
