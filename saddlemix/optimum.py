@@ -19,6 +19,7 @@ _HOPELESS = 1.2  # unless the error has grown by this factor
 _STRIDE = np.log(5)
 _SHORT_STRIDE = np.log(2)  # where W is about to vanish, and the error is soon that of a constant
 _REFINEMENTS = 12
+_LEAST_GAIN = 2e-9  # in the test error, that is worth another solve
 _ROUNDING = 1e-12
 
 
@@ -134,7 +135,7 @@ class _Search:
             trusted = (curvature > 0) & (-0.9 * left < move) & (move < 0.9 * right)
             # A level side may hide a dip before the rise on the other.
             level = (left_rise < 1e-3 * right_rise * (left / right) ** 2) & (right > 0.02)
-            settled = trusted & ~level & (curvature * move**2 < self.tie) & (np.abs(other) < 0.3)
+            settled = trusted & ~level & (curvature * move**2 < self.tie + _LEAST_GAIN) & (np.abs(other) < 0.3)
             move = np.where(trusted & ~level, move, np.where(level | (right > left), right, -left) / 2)
             points = np.flatnonzero(~settled & (left_rise + right_rise > 2 * self.tie))
             if not points.size:
