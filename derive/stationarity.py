@@ -20,11 +20,12 @@ ROW, COLUMN = 2, 3
 
 @dataclass(frozen=True)
 class Equation:
-    """result = value, from varying `variable`. With no result it is the condition 0 = value."""
+    """result = value, which is `factor` times the term's derivative by `variable`. With no result, 0 = value."""
 
     variable: sp.Expr
     result: sp.Expr | None
     value: sp.Expr
+    factor: sp.Expr
 
     @property
     def name(self) -> str:
@@ -40,12 +41,23 @@ class Half:
     observables: Mapping[str, sp.Expr]
     measured: Mapping[sp.Expr, sp.Expr]  # symbol in `observables` → the Mean, Wrong or NonZero that it is
 
-    def jacobian(self) -> list[list[sp.Expr]]:
-        rules = _chain_rules(self.term)
-        return [
-            [derivative(equation.value, renumbered(variable, COLUMN), rules) for variable in self.variables]
-            for equation in self.equations
-        ]
+    def slopes(self, argument: sp.Symbol) -> list[sp.Expr]:
+        """An argument's derivative by each variable."""
+        return [derivative(self.term.arguments[argument], renumbered(variable, COLUMN)) for variable in self.variables]
+
+    def direct(self) -> dict[tuple[int, ...], sp.Expr]:
+        """What the term's derivatives by one or two variables hold besides the chain rule through `slopes`.
+
+        That is the work of curved arguments, and of a weight that moves. The keys are the variables' numbers.
+        """
+        contribution, rule = self.term.summed(envelope_symbol(self.term)), _chain_rule(self.term)
+        parts: dict[tuple[int, ...], sp.Expr] = {}
+        for row, variable in enumerate(renumbered(variable, ROW) for variable in self.variables):
+            parts[row,] = derivative(contribution, variable)
+            force = derivative(contribution, variable, rule)
+            for column, other in enumerate(self.variables):
+                parts[row, column] = derivative(force, renumbered(other, COLUMN), rule)
+        return {numbers: part for numbers, part in parts.items() if part != 0}
 
 
 def loss_half(energy: FreeEnergy) -> Half:
@@ -70,17 +82,13 @@ def _at_site(term: Term, name: str) -> sp.Expr:
     return entry(name, *([] if term.site is None else [term.site]))
 
 
-def _orders(term: Term, highest: int) -> list[tuple[sp.Symbol, ...]]:
-    return [by for order in range(highest + 1) for by in combinations_with_replacement(term.arguments, order)]
+def _up_to_second_order(term: Term) -> list[tuple[sp.Symbol, ...]]:
+    return [by for order in range(3) for by in combinations_with_replacement(term.arguments, order)]
 
 
-def _chain_rules(term: Term) -> Rules:
-    return {
-        envelope_symbol(term, by): [
-            (envelope_symbol(term, (*by, symbol)), value) for symbol, value in term.arguments.items()
-        ]
-        for by in _orders(term, 1)
-    }
+def _chain_rule(term: Term) -> Rules:
+    pairs = [(envelope_symbol(term, [symbol]), value) for symbol, value in term.arguments.items()]
+    return {envelope_symbol(term): pairs}
 
 
 def _half(
@@ -89,13 +97,13 @@ def _half(
     contribution = term.summed(envelope_symbol(term))
     equations = []
     for variable in (renumbered(variable, ROW) for variable in variables):
-        force = derivative(contribution, variable, _chain_rules(term))
+        force = derivative(contribution, variable, _chain_rule(term))
         partner = derivative(energy.coupling, variable)
         if partner == 0:
-            equations.append(Equation(variable, None, force))
+            equations.append(Equation(variable, None, force, sp.S.One))
         else:
             scale, result = partner.as_independent(*(renumbered(r, ROW) for r in results), as_Add=False)
-            equations.append(Equation(variable, result, sp.expand_mul(-force / scale, deep=False)))
+            equations.append(Equation(variable, result, sp.expand_mul(-force / scale, deep=False), -1 / scale))
     names = [name_of(result) for result in results]
     equations.sort(key=lambda equation: names.index(equation.name) if equation.name in names else len(names))
 
@@ -108,7 +116,7 @@ def _half(
         term,
         tuple(variables),
         tuple(equations),
-        {envelope_symbol(term, by): by for by in _orders(term, 2)},
+        {envelope_symbol(term, by): by for by in _up_to_second_order(term)},
         observables | {"free_energy": share + contribution},
         {symbol: node for node, symbol in symbols.items()},
     )

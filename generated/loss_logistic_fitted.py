@@ -9,6 +9,7 @@ from operator import itemgetter
 from numpy import einsum, minimum, sqrt
 
 from saddlemix.halves import Given, Linearised
+from saddlemix.numerics.chain import chained, linearised
 from saddlemix.numerics.special import above, normal_tail
 
 VARIABLES = ("m", "Q", "V", "b")
@@ -45,46 +46,31 @@ def equations(given: Given, params: Given, level: int) -> Linearised:
     Psi_loss_q_v = -dg_1*mass_1*(dg_1*spread_1 - g_1*xi_1/sd)/2
     Psi_loss_v_v = dg_1*mass_1*(dg_1**2*q*spread_1 + g_1**2)
 
-    # Stationarity, and its Jacobian
-    factor_1 = Psi_loss_M*kappa*rho*y
-    m_hat = -einsum("kn,kin->in", factor_1, U)*alpha
-    factor_2 = Psi_loss_v*kappa**2*rho
-    Q_hat = -2*einsum("kn,kgn->gn", factor_2, C)*alpha
-    factor_3 = Psi_loss_q*kappa*rho
-    V_hat = 2*einsum("kn,kgn->gn", factor_3, C)*alpha
-    b_condition = einsum("kn->n", factor_1)*alpha
-    factor_4 = Psi_loss_M_M*kappa*rho*y**2
-    dm_hat_dm = -einsum("kn,kin,kIn->iIn", factor_4, U, U)*alpha
-    factor_5 = Psi_loss_M_q*kappa*rho*y
-    dm_hat_dQ = -einsum("kn,kgn,kin->ign", factor_5, C, U)*alpha
-    factor_6 = Psi_loss_M_v*kappa**2*rho*y
-    dm_hat_dV = -einsum("kn,kgn,kin->ign", factor_6, C, U)*alpha
-    dm_hat_db = -einsum("kn,kin->in", factor_4, U)*alpha
-    dQ_hat_dm = -2*einsum("kn,kgn,kin->gin", factor_6, C, U)*alpha
-    factor_7 = Psi_loss_q_v*kappa**2*rho
-    dQ_hat_dQ = -2*einsum("kn,kgn,kGn->gGn", factor_7, C, C)*alpha
-    factor_8 = Psi_loss_v_v*kappa**3*rho
-    dQ_hat_dV = -2*einsum("kn,kgn,kGn->gGn", factor_8, C, C)*alpha
-    dQ_hat_db = -2*einsum("kn,kgn->gn", factor_6, C)*alpha
-    dV_hat_dm = 2*einsum("kn,kgn,kin->gin", factor_5, C, U)*alpha
-    factor_9 = Psi_loss_q_q*kappa*rho
-    dV_hat_dQ = 2*einsum("kn,kgn,kGn->gGn", factor_9, C, C)*alpha
-    dV_hat_dV = 2*einsum("kn,kgn,kGn->gGn", factor_7, C, C)*alpha
-    dV_hat_db = 2*einsum("kn,kgn->gn", factor_5, C)*alpha
-    db_condition_dm = einsum("kn,kin->in", factor_4, U)*alpha
-    db_condition_dQ = einsum("kn,kgn->gn", factor_5, C)*alpha
-    db_condition_dV = einsum("kn,kgn->gn", factor_6, C)*alpha
-    db_condition_db = einsum("kn->n", factor_4)*alpha
-
-    return Linearised(
-        values=(m_hat, Q_hat, V_hat, b_condition),
-        jacobian=(
-            (dm_hat_dm, dm_hat_dQ, dm_hat_dV, dm_hat_db),
-            (dQ_hat_dm, dQ_hat_dQ, dQ_hat_dV, dQ_hat_db),
-            (dV_hat_dm, dV_hat_dQ, dV_hat_dV, dV_hat_db),
-            (db_condition_dm, db_condition_dQ, db_condition_dV, db_condition_db),
+    # The free energy's derivatives, each with its own gradient
+    df_dm, df_dQ, df_dV, df_db = chained(
+        variables=(m, Q, V, b),
+        arguments=(M, q, v),
+        slopes=(
+            (U*y[:, None], None, None, y),
+            (None, C, None, None),
+            (None, None, C*kappa[:, None], None),
+        ),
+        weight=kappa*rho*alpha,
+        gradient=(Psi_loss_M, Psi_loss_q, Psi_loss_v),
+        hessian=(
+            (Psi_loss_M_M, Psi_loss_M_q, Psi_loss_M_v),
+            (Psi_loss_M_q, Psi_loss_q_q, Psi_loss_q_v),
+            (Psi_loss_M_v, Psi_loss_q_v, Psi_loss_v_v),
         ),
     )
+
+    # Stationarity
+    m_hat = -df_dm
+    Q_hat = -2*df_dV
+    V_hat = 2*df_dQ
+    b_condition = df_db
+
+    return linearised(m_hat, Q_hat, V_hat, b_condition)
 
 
 def observables(given: Given, params: Given, level: int) -> Given:

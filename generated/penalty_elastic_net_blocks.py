@@ -10,6 +10,7 @@ from operator import itemgetter
 from numpy import einsum, maximum, minimum, sqrt
 
 from saddlemix.halves import Given, Linearised
+from saddlemix.numerics.chain import chained, linearised
 from saddlemix.numerics.special import above, normal_tail
 
 VARIABLES = ("m_hat", "Q_hat", "V_hat")
@@ -25,8 +26,8 @@ def equations(given: Given, params: Given, level: int) -> Linearised:
     param_l1_ratio = params['l1_ratio']
 
     # The envelope's arguments
-    factor_1 = einsum("in,jIin->Ijn", m_hat, Theta)
-    c = einsum("gn,jgn->jn", Q_hat, Delta) + einsum("in,ijn->jn", m_hat, factor_1)
+    part_1 = einsum("in,jIin->Ijn", m_hat, Theta)
+    c = einsum("gn,jgn->jn", Q_hat, Delta) + einsum("in,ijn->jn", m_hat, part_1)
     a = einsum("gn,jgn->jn", V_hat, Delta)
     sd = sqrt(c)
 
@@ -44,34 +45,30 @@ def equations(given: Given, params: Given, level: int) -> Linearised:
     Psi_penalty_c_a = -dx_1*mass_1*(dx_1*spread_1 - x_1*xi_1/sd)/2 - dx_1*mass_1*(dx_1*spread_1 + x_3*xi_1/sd)/2
     Psi_penalty_a_a = dx_1*mass_1*(c*dx_1**2*spread_1 + x_1**2) + dx_1*mass_1*(c*dx_1**2*spread_1 + x_3**2)
 
-    # Stationarity, and its Jacobian
-    factor_2 = Psi_penalty_c*p
-    factor_3 = einsum("in,jiIn->Ijn", m_hat, Theta)
-    m = 2*einsum("jn,ijn->in", factor_2, factor_3)
-    factor_4 = Psi_penalty_a*p
-    Q = -2*einsum("jn,jgn->gn", factor_4, Delta)
-    V = 2*einsum("jn,jgn->gn", factor_2, Delta)
-    factor_5 = Psi_penalty_c_c*p
-    dm_dm_hat = 4*einsum("jn,ijn,Ijn->iIn", factor_5, factor_3, factor_3) + 2*einsum("jn,jiIn->iIn", factor_2, Theta)
-    dm_dQ_hat = 2*einsum("jn,ijn,jgn->ign", factor_5, factor_3, Delta)
-    factor_6 = Psi_penalty_c_a*p
-    dm_dV_hat = 2*einsum("jn,ijn,jgn->ign", factor_6, factor_3, Delta)
-    dQ_dm_hat = -4*einsum("jn,ijn,jgn->gin", factor_6, factor_3, Delta)
-    dQ_dQ_hat = -2*einsum("jn,jgn,jGn->gGn", factor_6, Delta, Delta)
-    factor_7 = Psi_penalty_a_a*p
-    dQ_dV_hat = -2*einsum("jn,jgn,jGn->gGn", factor_7, Delta, Delta)
-    dV_dm_hat = 4*einsum("jn,ijn,jgn->gin", factor_5, factor_3, Delta)
-    dV_dQ_hat = 2*einsum("jn,jgn,jGn->gGn", factor_5, Delta, Delta)
-    dV_dV_hat = 2*einsum("jn,jgn,jGn->gGn", factor_6, Delta, Delta)
-
-    return Linearised(
-        values=(m, Q, V),
-        jacobian=(
-            (dm_dm_hat, dm_dQ_hat, dm_dV_hat),
-            (dQ_dm_hat, dQ_dQ_hat, dQ_dV_hat),
-            (dV_dm_hat, dV_dQ_hat, dV_dV_hat),
+    # The free energy's derivatives, each with its own gradient
+    factor_1 = Psi_penalty_c*p
+    df_dm_hat, df_dQ_hat, df_dV_hat = chained(
+        variables=(m_hat, Q_hat, V_hat),
+        arguments=(c, a),
+        slopes=(
+            (2*einsum("in,jiIn->jIn", m_hat, Theta), Delta, None),
+            (None, None, Delta),
         ),
+        weight=-p,
+        gradient=(Psi_penalty_c, Psi_penalty_a),
+        hessian=(
+            (Psi_penalty_c_c, Psi_penalty_c_a),
+            (Psi_penalty_c_a, Psi_penalty_a_a),
+        ),
+        direct={(0, 0): -2*einsum("jn,jiIn->iIn", factor_1, Theta)},
     )
+
+    # Stationarity
+    m = -df_dm_hat
+    Q = 2*df_dV_hat
+    V = -2*df_dQ_hat
+
+    return linearised(m, Q, V)
 
 
 def observables(given: Given, params: Given, level: int) -> Given:
@@ -80,8 +77,8 @@ def observables(given: Given, params: Given, level: int) -> Given:
     param_l1_ratio = params['l1_ratio']
 
     # The envelope's arguments
-    factor_1 = einsum("in,jIin->Ijn", m_hat, Theta)
-    c = einsum("gn,jgn->jn", Q_hat, Delta) + einsum("in,ijn->jn", m_hat, factor_1)
+    part_1 = einsum("in,jIin->Ijn", m_hat, Theta)
+    c = einsum("gn,jgn->jn", Q_hat, Delta) + einsum("in,ijn->jn", m_hat, part_1)
     a = einsum("gn,jgn->jn", V_hat, Delta)
     sd = sqrt(c)
 
@@ -100,13 +97,13 @@ def observables(given: Given, params: Given, level: int) -> Given:
     nonzero_w = 2*normal_tail(param_l1_ratio*lam/sd)
 
     # Observables
-    factor_2 = nonzero_w*p
-    nonzero_fraction = einsum("jn->n", factor_2)
-    factor_3 = Q_hat*V
-    factor_4 = Psi_penalty*p
-    factor_5 = Q*V_hat
-    factor_6 = m*m_hat
-    free_energy = einsum("gn->n", factor_3)/2 - einsum("gn->n", factor_5)/2 + einsum("in->n", factor_6) - einsum("jn->n", factor_4)
+    factor_1 = nonzero_w*p
+    nonzero_fraction = einsum("jn->n", factor_1)
+    factor_2 = Q_hat*V
+    factor_3 = Psi_penalty*p
+    factor_4 = Q*V_hat
+    factor_5 = m*m_hat
+    free_energy = einsum("gn->n", factor_2)/2 - einsum("gn->n", factor_4)/2 + einsum("in->n", factor_5) - einsum("jn->n", factor_3)
 
     return {"nonzero_fraction": nonzero_fraction, "free_energy": free_energy}
 

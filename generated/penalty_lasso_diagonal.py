@@ -10,6 +10,7 @@ from operator import itemgetter
 from numpy import einsum, maximum, minimum, sqrt
 
 from saddlemix.halves import Given, Linearised
+from saddlemix.numerics.chain import chained, linearised
 from saddlemix.numerics.special import above, normal_tail
 
 VARIABLES = ("m_hat", "Q_hat", "V_hat")
@@ -49,37 +50,30 @@ def equations(given: Given, params: Given, level: int) -> Linearised:
     Psi_penalty_c_a = -dx_1*mass_1*(dx_1*spread_1 - x_1*xi_1/sd)/2 - dx_1*mass_3*(dx_1*spread_3 + x_3*xi_3/sd)/2
     Psi_penalty_a_a = dx_1*mass_1*(c*dx_1**2*spread_1 + x_1**2) + dx_1*mass_3*(c*dx_1**2*spread_3 + x_3**2)
 
-    # Stationarity, and its Jacobian
-    factor_1 = Psi_penalty_u*p
-    m = einsum("jn,jin->in", factor_1, mu)
-    factor_2 = Psi_penalty_a*p
-    Q = -2*einsum("jn,jgn->gn", factor_2, Delta)
-    factor_3 = Psi_penalty_c*p
-    V = 2*einsum("jn,jgn->gn", factor_3, Delta)
-    factor_4 = Psi_penalty_u_u*p
-    dm_dm_hat = einsum("jn,jin,jIn->iIn", factor_4, mu, mu)
-    factor_5 = Psi_penalty_u_c*p
-    dm_dQ_hat = einsum("jn,jgn,jin->ign", factor_5, Delta, mu)
-    factor_6 = Psi_penalty_u_a*p
-    dm_dV_hat = einsum("jn,jgn,jin->ign", factor_6, Delta, mu)
-    dQ_dm_hat = -2*einsum("jn,jgn,jin->gin", factor_6, Delta, mu)
-    factor_7 = Psi_penalty_c_a*p
-    dQ_dQ_hat = -2*einsum("jn,jgn,jGn->gGn", factor_7, Delta, Delta)
-    factor_8 = Psi_penalty_a_a*p
-    dQ_dV_hat = -2*einsum("jn,jgn,jGn->gGn", factor_8, Delta, Delta)
-    dV_dm_hat = 2*einsum("jn,jgn,jin->gin", factor_5, Delta, mu)
-    factor_9 = Psi_penalty_c_c*p
-    dV_dQ_hat = 2*einsum("jn,jgn,jGn->gGn", factor_9, Delta, Delta)
-    dV_dV_hat = 2*einsum("jn,jgn,jGn->gGn", factor_7, Delta, Delta)
-
-    return Linearised(
-        values=(m, Q, V),
-        jacobian=(
-            (dm_dm_hat, dm_dQ_hat, dm_dV_hat),
-            (dQ_dm_hat, dQ_dQ_hat, dQ_dV_hat),
-            (dV_dm_hat, dV_dQ_hat, dV_dV_hat),
+    # The free energy's derivatives, each with its own gradient
+    df_dm_hat, df_dQ_hat, df_dV_hat = chained(
+        variables=(m_hat, Q_hat, V_hat),
+        arguments=(u, c, a),
+        slopes=(
+            (mu, None, None),
+            (None, Delta, None),
+            (None, None, Delta),
+        ),
+        weight=-p,
+        gradient=(Psi_penalty_u, Psi_penalty_c, Psi_penalty_a),
+        hessian=(
+            (Psi_penalty_u_u, Psi_penalty_u_c, Psi_penalty_u_a),
+            (Psi_penalty_u_c, Psi_penalty_c_c, Psi_penalty_c_a),
+            (Psi_penalty_u_a, Psi_penalty_c_a, Psi_penalty_a_a),
         ),
     )
+
+    # Stationarity
+    m = -df_dm_hat
+    Q = 2*df_dV_hat
+    V = -2*df_dQ_hat
+
+    return linearised(m, Q, V)
 
 
 def observables(given: Given, params: Given, level: int) -> Given:

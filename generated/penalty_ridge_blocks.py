@@ -9,6 +9,7 @@ from operator import itemgetter
 from numpy import einsum
 
 from saddlemix.halves import Given, Linearised
+from saddlemix.numerics.chain import chained, linearised
 
 VARIABLES = ("m_hat", "Q_hat", "V_hat")
 RESULTS = ("m", "Q", "V")
@@ -22,8 +23,8 @@ def equations(given: Given, params: Given, level: int) -> Linearised:
     Delta, Q_hat, Theta, V_hat, lam, m_hat, p = itemgetter("Delta", "Q_hat", "Theta", "V_hat", "lam", "m_hat", "p")(given)
 
     # The envelope's arguments
-    factor_1 = einsum("in,jIin->Ijn", m_hat, Theta)
-    c = einsum("gn,jgn->jn", Q_hat, Delta) + einsum("in,ijn->jn", m_hat, factor_1)
+    part_1 = einsum("in,jIin->Ijn", m_hat, Theta)
+    c = einsum("gn,jgn->jn", Q_hat, Delta) + einsum("in,ijn->jn", m_hat, part_1)
     a = einsum("gn,jgn->jn", V_hat, Delta)
 
     # The segments of the function's graph
@@ -35,33 +36,30 @@ def equations(given: Given, params: Given, level: int) -> Linearised:
     Psi_penalty_c_a = -dx_1**2/2
     Psi_penalty_a_a = c*dx_1**3
 
-    # Stationarity, and its Jacobian
-    factor_2 = Psi_penalty_c*p
-    factor_3 = einsum("in,jiIn->Ijn", m_hat, Theta)
-    m = 2*einsum("jn,ijn->in", factor_2, factor_3)
-    factor_4 = Psi_penalty_a*p
-    Q = -2*einsum("jn,jgn->gn", factor_4, Delta)
-    V = 2*einsum("jn,jgn->gn", factor_2, Delta)
-    dm_dm_hat = 2*einsum("jn,jiIn->iIn", factor_2, Theta)
-    dm_dQ_hat = 0
-    factor_5 = Psi_penalty_c_a*p
-    dm_dV_hat = 2*einsum("jn,ijn,jgn->ign", factor_5, factor_3, Delta)
-    dQ_dm_hat = -4*einsum("jn,ijn,jgn->gin", factor_5, factor_3, Delta)
-    dQ_dQ_hat = -2*einsum("jn,jgn,jGn->gGn", factor_5, Delta, Delta)
-    factor_6 = Psi_penalty_a_a*p
-    dQ_dV_hat = -2*einsum("jn,jgn,jGn->gGn", factor_6, Delta, Delta)
-    dV_dm_hat = 0
-    dV_dQ_hat = 0
-    dV_dV_hat = 2*einsum("jn,jgn,jGn->gGn", factor_5, Delta, Delta)
-
-    return Linearised(
-        values=(m, Q, V),
-        jacobian=(
-            (dm_dm_hat, dm_dQ_hat, dm_dV_hat),
-            (dQ_dm_hat, dQ_dQ_hat, dQ_dV_hat),
-            (dV_dm_hat, dV_dQ_hat, dV_dV_hat),
+    # The free energy's derivatives, each with its own gradient
+    factor_1 = Psi_penalty_c*p
+    df_dm_hat, df_dQ_hat, df_dV_hat = chained(
+        variables=(m_hat, Q_hat, V_hat),
+        arguments=(c, a),
+        slopes=(
+            (2*einsum("in,jiIn->jIn", m_hat, Theta), Delta, None),
+            (None, None, Delta),
         ),
+        weight=-p,
+        gradient=(Psi_penalty_c, Psi_penalty_a),
+        hessian=(
+            (None, Psi_penalty_c_a),
+            (Psi_penalty_c_a, Psi_penalty_a_a),
+        ),
+        direct={(0, 0): -2*einsum("jn,jiIn->iIn", factor_1, Theta)},
     )
+
+    # Stationarity
+    m = -df_dm_hat
+    Q = 2*df_dV_hat
+    V = -2*df_dQ_hat
+
+    return linearised(m, Q, V)
 
 
 def observables(given: Given, params: Given, level: int) -> Given:
@@ -69,8 +67,8 @@ def observables(given: Given, params: Given, level: int) -> Given:
     Delta, Q, Q_hat, Theta, V, V_hat, lam, m, m_hat, p = itemgetter("Delta", "Q", "Q_hat", "Theta", "V", "V_hat", "lam", "m", "m_hat", "p")(given)
 
     # The envelope's arguments
-    factor_1 = einsum("in,jIin->Ijn", m_hat, Theta)
-    c = einsum("gn,jgn->jn", Q_hat, Delta) + einsum("in,ijn->jn", m_hat, factor_1)
+    part_1 = einsum("in,jIin->Ijn", m_hat, Theta)
+    c = einsum("gn,jgn->jn", Q_hat, Delta) + einsum("in,ijn->jn", m_hat, part_1)
     a = einsum("gn,jgn->jn", V_hat, Delta)
 
     # The segments of the function's graph
@@ -81,11 +79,11 @@ def observables(given: Given, params: Given, level: int) -> Given:
 
     # Observables
     nonzero_fraction = einsum("jn->n", p)
-    factor_2 = Q_hat*V
-    factor_3 = Psi_penalty*p
-    factor_4 = Q*V_hat
-    factor_5 = m*m_hat
-    free_energy = einsum("gn->n", factor_2)/2 - einsum("gn->n", factor_4)/2 + einsum("in->n", factor_5) - einsum("jn->n", factor_3)
+    factor_1 = Q_hat*V
+    factor_2 = Psi_penalty*p
+    factor_3 = Q*V_hat
+    factor_4 = m*m_hat
+    free_energy = einsum("gn->n", factor_1)/2 - einsum("gn->n", factor_3)/2 + einsum("in->n", factor_4) - einsum("jn->n", factor_2)
 
     return {"nonzero_fraction": nonzero_fraction, "free_energy": free_energy}
 

@@ -9,6 +9,7 @@ from operator import itemgetter
 from numpy import einsum
 
 from saddlemix.halves import Given, Linearised
+from saddlemix.numerics.chain import chained, linearised
 
 VARIABLES = ("m_hat", "Q_hat", "V_hat")
 RESULTS = ("m", "Q", "V")
@@ -39,35 +40,30 @@ def equations(given: Given, params: Given, level: int) -> Linearised:
     Psi_penalty_c_a = -dx_1**2/2
     Psi_penalty_a_a = dx_1*(c*dx_1**2 + x_1**2)
 
-    # Stationarity, and its Jacobian
-    factor_1 = Psi_penalty_u*p
-    m = einsum("jn,jin->in", factor_1, mu)
-    factor_2 = Psi_penalty_a*p
-    Q = -2*einsum("jn,jgn->gn", factor_2, Delta)
-    factor_3 = Psi_penalty_c*p
-    V = 2*einsum("jn,jgn->gn", factor_3, Delta)
-    factor_4 = Psi_penalty_u_u*p
-    dm_dm_hat = einsum("jn,jin,jIn->iIn", factor_4, mu, mu)
-    dm_dQ_hat = 0
-    factor_5 = Psi_penalty_u_a*p
-    dm_dV_hat = einsum("jn,jgn,jin->ign", factor_5, Delta, mu)
-    dQ_dm_hat = -2*einsum("jn,jgn,jin->gin", factor_5, Delta, mu)
-    factor_6 = Psi_penalty_c_a*p
-    dQ_dQ_hat = -2*einsum("jn,jgn,jGn->gGn", factor_6, Delta, Delta)
-    factor_7 = Psi_penalty_a_a*p
-    dQ_dV_hat = -2*einsum("jn,jgn,jGn->gGn", factor_7, Delta, Delta)
-    dV_dm_hat = 0
-    dV_dQ_hat = 0
-    dV_dV_hat = 2*einsum("jn,jgn,jGn->gGn", factor_6, Delta, Delta)
-
-    return Linearised(
-        values=(m, Q, V),
-        jacobian=(
-            (dm_dm_hat, dm_dQ_hat, dm_dV_hat),
-            (dQ_dm_hat, dQ_dQ_hat, dQ_dV_hat),
-            (dV_dm_hat, dV_dQ_hat, dV_dV_hat),
+    # The free energy's derivatives, each with its own gradient
+    df_dm_hat, df_dQ_hat, df_dV_hat = chained(
+        variables=(m_hat, Q_hat, V_hat),
+        arguments=(u, c, a),
+        slopes=(
+            (mu, None, None),
+            (None, Delta, None),
+            (None, None, Delta),
+        ),
+        weight=-p,
+        gradient=(Psi_penalty_u, Psi_penalty_c, Psi_penalty_a),
+        hessian=(
+            (Psi_penalty_u_u, None, Psi_penalty_u_a),
+            (None, None, Psi_penalty_c_a),
+            (Psi_penalty_u_a, Psi_penalty_c_a, Psi_penalty_a_a),
         ),
     )
+
+    # Stationarity
+    m = -df_dm_hat
+    Q = 2*df_dV_hat
+    V = -2*df_dQ_hat
+
+    return linearised(m, Q, V)
 
 
 def observables(given: Given, params: Given, level: int) -> Given:

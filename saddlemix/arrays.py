@@ -23,10 +23,11 @@ def real_array(name: str, value: ArrayLike, *, allow_inf: bool = False) -> Array
         raise InputError(
             f"{name} must be a real number or a rectangular array of them, not {reprlib.repr(value)}."
         ) from None
-    if np.isnan(array).any():
-        raise InputError(f"{name} holds NaN. Give a number for every entry.")
-    if not allow_inf and np.isinf(array).any():
-        raise InputError(f"{name} must be finite.")
+    if np.count_nonzero(np.isfinite(array)) < array.size:
+        if np.isnan(array).any():
+            raise InputError(f"{name} holds NaN. Give a number for every entry.")
+        if not allow_inf:
+            raise InputError(f"{name} must be finite.")
     array.flags.writeable = False
     return array
 
@@ -51,7 +52,7 @@ def check_workers(n_jobs: object) -> None:
 
 def non_negative(name: str, value: ArrayLike, *, allow_inf: bool = False) -> Array:
     array = real_array(name, value, allow_inf=allow_inf)
-    if (array < 0).any():
+    if np.count_nonzero(array < 0):
         raise InputError(f"{name} must not be negative, but holds {array.min():g}.")
     return array
 
@@ -77,7 +78,7 @@ def positive_semidefinite(name: str, value: ArrayLike) -> Array:
     if np.abs(matrix - matrix.T).max() > rounding:
         raise InputError(f"{name} must be symmetric.")
     try:  # many times faster than the eigenvalues
-        np.linalg.cholesky(matrix + np.diag(np.full(len(matrix), rounding + 1e-300)))
+        np.linalg.cholesky(matrix + np.eye(len(matrix)) * (rounding + 1e-300))
     except np.linalg.LinAlgError:
         lowest = np.linalg.eigvalsh(matrix)[0]
         raise InputError(f"{name} must be positive semi-definite, but has the eigenvalue {lowest:.3g}.") from None

@@ -29,7 +29,7 @@ def solved(system: Saddle, count: int, cost: int, guess: Array | None = None) ->
         else:
             roots = _in_batches(system, points, batch, None)
         for level in set(roots.level[roots.converged].tolist()):
-            found = np.flatnonzero(roots.converged & (roots.level == level))
+            (found,) = (roots.converged & (roots.level == level)).nonzero()
             size = max(1, batch >> level)
             for chosen in (found[start : start + size] for start in range(0, len(found), size)):
                 yield points[chosen], system.observe(roots.unknowns[chosen], points[chosen], level)

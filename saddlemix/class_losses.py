@@ -1,7 +1,6 @@
 """A different loss for each of two classes: the loss term is then the sum of two generated halves."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -22,8 +21,7 @@ class ClassLosses:
 
     def equations(self, given: Given, params: Given, level: int) -> Linearised:
         one, other = (side.module.equations(part, params, level) for side, part in self._parts(given))
-        rows = zip(one.jacobian, other.jacobian, strict=True)
-        return Linearised(_sums(one.values, other.values), tuple(_sums(*pair) for pair in rows))
+        return Linearised(one.values + other.values, one.jacobian + other.jacobian)
 
     def observables(self, given: Given, params: Given, level: int) -> Given:
         one, other = (side.module.observables(part, params, level) for side, part in self._parts(given))
@@ -50,7 +48,3 @@ class ClassLosses:
         for label, side in zip((-1, 1), self.sides, strict=True):
             own = label * given["y"][:, 0] > 0
             yield side, {**given, **{name: given[name][own] for name in _BY_SAMPLE}}
-
-
-def _sums(first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple(a + b for a, b in zip(first, second, strict=True))

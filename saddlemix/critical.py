@@ -35,7 +35,7 @@ class _ForAlpha:
 
     def __init__(self, saddle: Saddle, few_samples: Saddle) -> None:
         """The path starts from the ordinary solution on `few_samples`, rescaled so that its V is 1."""
-        self.saddle, self.slot = saddle, saddle.curvature[0]
+        self.saddle, self.slot = saddle, np.arange(saddle.unknowns.size)[saddle.curvature][0]
         self.anchor = find_roots(few_samples, np.arange(1)).unknowns[0]
         self.easy_lam = self.anchor[self.slot] * few_samples.data["lam"][0]
         self.anchor[saddle.curvature] /= self.anchor[self.slot]

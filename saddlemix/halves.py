@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
+from saddlemix.arrays import Array
 from saddlemix.formula import Formula
 
 # Arrays by name. Each has an axis for each of its indices, and a last one (maybe of length 1) for the points.
@@ -10,8 +11,8 @@ Given = Mapping[str, Any]
 
 
 class Linearised(NamedTuple):
-    values: tuple[Any, ...]  # in the order of RESULTS
-    jacobian: tuple[tuple[Any, ...], ...]  # a row for each result, with a block for each variable
+    values: Array  # (result, point), with the entries of RESULTS in order
+    jacobian: Array  # (result, variable, point)
 
 
 class Tails(NamedTuple):

@@ -280,7 +280,7 @@ def _per_cluster(name: str, value: ArrayLike, count: int) -> Array:
     array = non_negative(name, value)
     if array.shape not in ((), (count,)):
         raise InputError(f"{name} must be one number, or one for each of the {count} clusters.")
-    return np.broadcast_to(array, count)
+    return np.full(count, array)
 
 
 def _classes(labels: ArrayLike | None, count: int) -> tuple[NDArray[Any], Indices]:
@@ -288,7 +288,7 @@ def _classes(labels: ArrayLike | None, count: int) -> tuple[NDArray[Any], Indice
         labels = [1, -1] if count == 2 else range(count)
     try:
         given = np.asarray(labels)
-        classes, class_index = np.unique(given, return_inverse=True)
+        classes = np.unique(given)
     except (TypeError, ValueError):
         raise InputError("labels must be all numbers or all strings, one for each cluster.") from None
     if given.shape != (count,):
@@ -297,4 +297,4 @@ def _classes(labels: ArrayLike | None, count: int) -> tuple[NDArray[Any], Indice
         raise InputError("labels holds NaN. Give every cluster a label.")
     if len(classes) < 2:
         raise InputError("labels name one class only. Give the clusters at least two different labels.")
-    return classes, class_index
+    return classes, classes.searchsorted(given)

@@ -191,7 +191,7 @@ class Model:
                 f"alpha and lam make {prod(shape):,} points, whose solution would take {size / 1e9:.1f} GB. "
                 f"The limit is {MAX_RESULT_BYTES / 1e9:g} GB: solve them in parts."
             )
-        return np.broadcast_to(alphas, shape), np.broadcast_to(lams, shape)
+        return np.full(shape, alphas), np.full(shape, lams)
 
     def __repr__(self) -> str:
         loss, penalty = (f.name or str(f.definition) for f in (self.problem.loss, self.problem.penalty))

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from math import prod
+from types import SimpleNamespace
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,7 +11,8 @@ from numpy.typing import ArrayLike
 from saddlemix.arrays import Array, real_array
 from saddlemix.batches import solved
 from saddlemix.errors import ConvergenceError, InputError
-from saddlemix.halves import HalfModule
+from saddlemix.halves import Given, HalfModule, Linearised
+from saddlemix.layout import Layout
 from saddlemix.saddle import Saddle, Side
 
 _INTERNAL = ("floored", "force", "doubt")
@@ -37,7 +40,8 @@ def solve_modules(
     done = np.zeros(count, dtype=bool)
     try:
         unknowns = {name: sizes[axes[name]] if name in axes else None for name in loss.VARIABLES}
-        system = Saddle(Side(loss, params or {}), Side(penalty, params or {}), unknowns, data)
+        sides = (Side(_migrated(module, Layout.of(unknowns)), params or {}) for module in (loss, penalty))
+        system = Saddle(next(sides), next(sides), unknowns, data)
         with np.errstate(all="ignore"):  # trial steps may overflow; Newton's method rejects them
             for points, found in solved(system, count, 60 * max(sizes.values(), default=1)):
                 values = {name: value for name, value in found.items() if name not in (*data, *_INTERNAL)}
@@ -54,6 +58,25 @@ def solve_modules(
         point = ", ".join(f"{name}={value[first % len(value)]:g}" for name, value in data.items() if value.ndim == 1)
         raise ConvergenceError(f"No solution was found at {point}.")
     return {name: value.reshape(shape + value.shape[1:])[()] for name, value in results.items()}
+
+
+def _migrated(module: HalfModule, unknowns: Layout) -> HalfModule:
+    """Stored modules that do not import `chained` return a block for each result and variable, in place of arrays."""
+    if hasattr(module, "chained"):
+        return module
+    places = list(unknowns.rows.values())[: len(module.VARIABLES)]
+    size = np.hstack([np.arange(unknowns.size)[place] for place in places]).size
+
+    def equations(given: Given, params: Given, level: int) -> Linearised:
+        blocks, count = module.equations(given, params, level), given[module.VARIABLES[0]].shape[-1]
+        values, jacobian = np.empty((size, count)), np.empty((size, size, count))
+        for rows, value, strip in zip(places, blocks.values, blocks.jacobian, strict=True):
+            values[rows] = value
+            for columns, block in zip(places, strip, strict=True):
+                jacobian[rows, columns] = block
+        return Linearised(values, jacobian)
+
+    return cast(HalfModule, SimpleNamespace(**vars(module) | {"equations": equations}))
 
 
 def _index_sizes(arrays: Mapping[str, Array], axes: Mapping[str, str]) -> dict[str, int]:

@@ -13,11 +13,12 @@ import numpy as np
 from saddlemix.class_losses import ClassLosses
 from saddlemix.errors import ConvergenceError, InputError
 from saddlemix.formula import Formula
-from saddlemix.halves import Linearised
+from saddlemix.layout import Layout
 from saddlemix.moments import BlockMoments
+from saddlemix.numerics.chain import chained, linearised
 from saddlemix.numerics.precise import library
 from saddlemix.problem import Problem
-from saddlemix.saddle import Layout, Side, stacked
+from saddlemix.saddle import Side
 from saddlemix.solution import OBSERVABLES, Solution
 from saddlemix.specialise.derivation import source
 
@@ -142,21 +143,22 @@ class _Polisher:
                 raise InputError(f"digits needs exact knots, and the {formula.role} has one that is found numerically.")
             if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div) and isinstance(node.right, ast.Constant):
                 node.right = ast.Call(ast.Name("mpf", ast.Load()), [node.right], [])  # or 1/3 would be a float
-        names = {**library(self.mp), "mpf": self.mp.mpf, "itemgetter": itemgetter, "Linearised": Linearised}
-        names |= dict.fromkeys(("Any", "Given", "Tails"))
+        names = {**library(self.mp), "mpf": self.mp.mpf, "itemgetter": itemgetter}
+        names |= {"chained": chained, "linearised": linearised} | dict.fromkeys(("Any", "Given", "Linearised", "Tails"))
         exec(compile(ast.fix_missing_locations(tree), "<saddlemix polish>", "exec"), names)
         return SimpleNamespace(**names)
 
     def _forces(self, unknowns: Any, level: int) -> tuple[dict[str, Any], Any, Any]:
         given = self.data | self.layout.split(unknowns[:, None])
-        forces, jacobian = stacked(self.loss.equations(given, self.params, level), self.layout, 1, object)
-        return given | self.conjugates.split(forces), forces[:, 0], jacobian[..., 0]
+        forces, jacobian = self.loss.equations(given, self.params, level)
+        size = self.layout.size
+        return given | self.conjugates.split(forces), forces[:size, 0], jacobian[:size, :size, 0]
 
     def _step(self, unknowns: Any, level: int) -> tuple[Any, Any, int]:
         """Newton's step, its relative size, and the digits that rounding would take from it."""
         mp, paired = self.mp, self.conjugates.size
         given, forces, matrix = self._forces(unknowns, level)
-        new, response = stacked(self.penalty.equations(given, self.params, level), self.conjugates, 1, object)
+        new, response = self.penalty.equations(given, self.params, level)
         matrix[:paired] = response[..., 0] @ matrix[:paired] - np.eye(paired, len(unknowns), dtype=int)
         residual = np.append(new[:, 0] - unknowns[:paired], forces[paired:])
         spread = mp.sqrt(min(given["Q"].ravel()))

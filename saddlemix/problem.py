@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
@@ -37,7 +37,7 @@ class Problem:
     def varied(self, loss: Variant | None, penalty: Variant | None) -> "Problem":
         return self.with_formulas(partial(replace, variant=loss), partial(replace, variant=penalty))
 
-    @property
+    @cached_property
     def outputs(self) -> int:
         """L: one for a margin loss on two classes, and otherwise the number of classes."""
         classes = len(self.mixture.classes)

@@ -45,7 +45,7 @@ def without_idle(reduction: Reduction, moments: BlockMoments | DiagonalMoments, 
     Their weights stay at 0. With the stand-in for their variance, they would count as dimensions at λ = 0.
     """
     idle = ~moments.variances.any(axis=0)
-    if not np.any(idle):
+    if not np.count_nonzero(idle):
         return reduction
     means = (
         moments.means.T if isinstance(moments, DiagonalMoments) else moments.second_moments.reshape(np.size(idle), -1)
@@ -68,16 +68,16 @@ def _covariance_basis(variances: Array, by_block: bool) -> tuple[Array, Array]:
     variances = np.maximum(variances, LEAST_VARIANCE * variances.max())
     if by_block:
         return variances, np.eye(variances.shape[1])
-    sizes = variances.mean(axis=1)
+    sizes = variances.sum(axis=1)
     shapes = variances / sizes[:, None]
     leaders: list[int] = []
     loadings = np.zeros((len(shapes), len(shapes)))
-    for k in np.argsort(-sizes, kind="stable").tolist():  # the widest leads, so that Q is of the usual size
-        alike = (np.abs(shapes[leaders] - shapes[k]) <= 1e-13 * shapes[k]).all(axis=1)
-        if not alike.any():
-            leaders.append(k)
-        group = int(alike.argmax()) if alike.any() else len(leaders) - 1
-        loadings[k, group] = sizes[k] / sizes[leaders[group]]
+    left = np.argsort(-sizes, kind="stable")  # the widest leads, so that Q is of the usual size
+    while left.size:
+        alike = (np.abs(shapes[left] - shapes[left[0]]) <= 1e-13 * shapes[left]).all(axis=1)
+        loadings[left[alike], len(leaders)] = sizes[left[alike]] / sizes[left[0]]
+        leaders.append(left[0])
+        left = left[~alike]
     if len(leaders) > variances.shape[1]:  # fewer blocks than shapes: each block is a profile
         return variances / variances.max(axis=0), np.diag(variances.max(axis=0))
     return loadings[:, : len(leaders)], variances[leaders].T

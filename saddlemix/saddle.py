@@ -4,15 +4,17 @@ The loss half gives the conjugates, and the penalty half gives the order paramet
 equation: it chains the halves' Jacobians, and chooses the variables in which the steps are taken.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import exprel
 
 from saddlemix.arrays import Array, Indices
 from saddlemix.balance import imbalance
-from saddlemix.halves import Given, HalfModule, Linearised
+from saddlemix.halves import Given, HalfModule
+from saddlemix.layout import Layout
+from saddlemix.numerics.chain import product
 from saddlemix.numerics.newton import Linearisation
 from saddlemix.numerics.quadrature import FINEST_LEVEL
 
@@ -21,6 +23,7 @@ from saddlemix.numerics.quadrature import FINEST_LEVEL
 LEAST_FLOOR = 1e-60
 # A spread below this share of the bias could not be told from rounding in it.
 RESOLUTION = 3e-12
+_NARROW = 1e-3  # a spread above this share is not changed by that in any digit
 PARAMETER = "parameter "  # before its name, in the data, for one that varies by point
 _NUDGE = 1e-7
 _EASY = {"alpha": 0.5, "lam": 1.0}
@@ -33,30 +36,6 @@ class Side(NamedTuple):
     def values(self, given: Given) -> Given:
         """The parameters, with those that vary by point taken from `given`."""
         return {name: given.get(PARAMETER + name, value) for name, value in self.params.items()}
-
-
-@dataclass(frozen=True)
-class Layout:
-    """Where each named array lies in a stack of them. One without an index takes a single row."""
-
-    rows: Mapping[str, slice | int]
-    size: int
-
-    @classmethod
-    def of(cls, sizes: Mapping[str, int | None]) -> "Layout":
-        rows: dict[str, slice | int] = {}
-        end = 0
-        for name, size in sizes.items():
-            rows[name] = end if size is None else slice(end, end + size)
-            end += 1 if size is None else size
-        return cls(rows, end)
-
-    def split(self, stack: Array) -> dict[str, Array]:
-        return {name: stack[rows] for name, rows in self.rows.items()}
-
-    def marking(self, names: tuple[str, ...]) -> Indices:
-        numbers = np.arange(self.size)
-        return np.hstack([numbers[self.rows[name]] for name in names] or [numbers[:0]])
 
 
 class Saddle:
@@ -75,80 +54,101 @@ class Saddle:
         self.positive = self.unknowns.marking(loss.module.POSITIVE)
         self.variance = self.unknowns.marking(loss.module.POSITIVE[:1])
         self.curvature = self.unknowns.marking(loss.module.POSITIVE[1:])
-        self.paired = self.conjugates.size
-        self.identity = np.diag(np.arange(self.unknowns.size) < self.paired)[..., None] * 1.0
+        self.paired, self.variances = self.conjugates.size, sizes[loss.module.POSITIVE[0]] or 1
+        self.identity = np.eye(self.unknowns.size)[..., None]
+        self.identity[self.paired :] = 0
 
     def start(self, points: Indices) -> Array:
         unknowns = np.zeros((len(points), self.unknowns.size))
-        unknowns[:, self.positive] = 1
+        unknowns[:, self.variance], unknowns[:, self.curvature] = 1, 3
         return unknowns
 
     def linearise(self, unknowns: Array, points: Indices, progress: Array | None, level: int) -> Linearisation:
-        old, paired, positive = np.ascontiguousarray(unknowns.T), self.paired, self.positive
+        old, positive = np.ascontiguousarray(unknowns.T), self.positive
         given, floor = self._problem(points, progress)
-        forces, matrix = self._loss_half(old, given, floor, level)
-        new, response = self._penalty_half(given, level)
-        force = self._force(given)
-        resolution = self._resolution(old, forces, force)
-        new[self.variance] += floor + resolution**2
-        new[self.curvature] += floor
-
-        # A positive unknown moves in logarithms. A signed one's unit is the move that changes the conjugates.
-        spread = np.sqrt(old[self.variance].sum(axis=0))
-        unit = spread + np.abs(old)
-        unit[paired:] += 1 - 0.7 * np.abs(old[paired:])
-        sensitivity = np.abs(matrix[positive] / forces[positive, None]).max(axis=0)
-        for row in range(paired, len(old)):
-            sensitivity[row] += matrix[row, row] / force
-        unit = 1 / (1 / unit + sensitivity)
-        unit[positive] = old[positive]
-
-        matrix[:paired] = np.einsum("abn,bcn->acn", response, matrix[:paired])
-        matrix *= unit
-        if paired < len(old):
-            self._balance_tails(given, old, unit, forces[paired], matrix[paired])
-        scale, residual = unit.copy(), np.empty_like(old)
-        scale[positive] = new[positive]
-        residual[:paired] = new - old[:paired]
-        for row in range(paired, len(old)):
-            scale[row] = -(matrix[row, row] + np.abs(forces[row]) + 1e-300)
-            residual[row] = forces[row]
-        residual /= scale
-        residual[positive] = np.log(new[positive] / old[positive])
-        matrix = self.identity - matrix / scale[:, None]
-        noise = 4e-15 * np.einsum("abn,bn->an", np.abs(matrix), np.abs(old) / unit).max(axis=0)
-        noise += 2e-15 / RESOLUTION * resolution / spread
+        found = self.run(Saddle.equations, given, level, old=old, floor=floor)
+        unit, spread = found["unit"], found["spread"]
 
         def moved(step: Array) -> Array:
             grown = old[positive] * np.exp(step.T[positive])
             # Signed unknowns move in proportion to the spread, which is exact when everything only rescales.
-            growth = np.minimum(0.5 * np.log(grown[: len(self.variance)].sum(axis=0) / spread**2), 4) + 1e-300
-            result = old + step.T * unit * (np.expm1(growth) / growth)
+            widened = np.sqrt(np.add.reduce(grown[: self.variances])) / spread
+            result: Array = old + step.T * unit * exprel(np.minimum(np.log(widened), 4.0))
             result[positive] = grown
-            return np.transpose(result)
+            return result.T
 
-        return Linearisation(residual.T, matrix.transpose(2, 0, 1), noise, moved)
+        return Linearisation(found["residual"].T, found["matrix"].transpose(2, 0, 1), found["noise"], moved)
 
     def observe(self, unknowns: Array, points: Indices, level: int) -> dict[str, Any]:
-        """The order parameters, their conjugates and the observables, at a root.
+        """The inputs, the order parameters, their conjugates and the observables, at a root.
 
         Also `floored`, where the variance is close to its floor, `force`, the size of the terms in a condition,
         and `doubt`, how far rounding in those terms could move the first unknown that has a condition. It is NaN where
         the root is the floors' doing.
         """
-        old = unknowns.T.copy()
-        given, floor = self._problem(points, None)
+        given, _ = self._problem(points, None)
+        return {**given, **self.run(Saddle.observables, given, level, old=unknowns.T.copy())}
+
+    def run(self, stage: Callable[..., Given], given: dict[str, Any], level: int, **arrays: Any) -> Given:
+        """Run one of the next three methods. `LoneSaddle` unrolls them, which limits how they may branch."""
+        return stage(self, given, level, **arrays)
+
+    def equations(self, given: dict[str, Any], level: int, old: Array, floor: Array | float) -> Given:
+        forces, matrix = self._loss_half(old, given, floor, level)
+        return self.run(Saddle.joined, given, level, old=old, floor=floor, forces=forces, matrix=matrix)
+
+    def joined(
+        self, given: dict[str, Any], level: int, old: Array, floor: Array | float, forces: Array, matrix: Array
+    ) -> Given:
+        """Pass the loss half's results through the penalty half, and scale the equations for Newton's method."""
+        paired, positive = self.paired, self.positive
+        new, response = self._penalty_half(given, level)
+        new[positive] += floor
+        size, spread, force = np.abs(old), np.sqrt(np.add.reduce(old[self.variance])), self._force(given)
+        resolution: Array | float = 0.0
+        if paired < len(old) and np.count_nonzero(spread < _NARROW * size[paired]):
+            resolution = self._resolution(old, forces, force)
+            new[self.variance] += resolution**2
+
+        # A positive unknown moves in logarithms. A signed one's unit is the move that changes the conjugates.
+        widest = spread + size
+        sensitivity = np.maximum.reduce(np.abs(matrix[positive] / forces[positive, None]))
+        for row in range(paired, len(old)):
+            widest[row] = spread + 0.3 * size[row] + 1.0
+            sensitivity[row] += matrix[row, row] / force
+        unit = np.reciprocal(np.reciprocal(widest) + sensitivity)
+        unit[positive] = old[positive]
+
+        matrix[:paired] = product(response, matrix[:paired])
+        matrix *= unit
+        if paired < len(old):
+            self._balance_tails(given, old, unit, force, forces[paired], matrix[paired])
+        scale, residual = unit.copy(), forces.copy()
+        scale[positive] = new[positive]
+        residual[:paired] = new - old[:paired]
+        for row in range(paired, len(old)):
+            scale[row] = -1e-300 - matrix[row, row] - np.abs(forces[row])
+        residual /= scale
+        residual[positive] = np.log(new[positive] / old[positive])
+        matrix = self.identity - matrix / scale[:, None]
+        noise = 4e-15 * np.maximum.reduce(np.einsum("abn,bn->an", np.abs(matrix), size / unit))
+        noise += 2e-15 / RESOLUTION * resolution / spread
+
+        return {"residual": residual, "matrix": matrix, "noise": noise, "unit": unit, "spread": spread}
+
+    def observables(self, given: dict[str, Any], level: int, old: Array) -> Given:
+        floor = LEAST_FLOOR
         given.update(self.unknowns.split(old))
         of_loss = self.loss.module.observables(given, self.loss.values(given), level)
-        forces = np.empty((self.paired, len(points)))
+        forces = np.empty_like(old[: self.paired])
         for name, rows in self.conjugates.rows.items():
             forces[rows] = of_loss[name]
         self._adopt(forces, given, floor)
         least_variance, force = old[self.variance].min(axis=0), self._force(given)
         share = (floor + self._resolution(old, forces, force) ** 2) / least_variance
         doubt = 4e-16 * force / forces[self.curvature].sum(axis=0) * (self.paired < len(old))
-        if ((share > 1e-12) | (doubt > 1e-11 * np.sqrt(least_variance))).any():
-            _, matrix = self._loss_half(old, given, floor, level)
+        if np.count_nonzero((share > 1e-12) | (doubt > 1e-11 * np.sqrt(least_variance))):
+            forces, matrix = self._loss_half(old, given, floor, level)
             new, _ = self._penalty_half(given, level)  # one fixed-point step takes the floor out again
             new[self.positive] += LEAST_FLOOR**2
             old[: self.paired] = np.where(share > 1e-12, new, old[: self.paired])
@@ -162,7 +162,8 @@ class Saddle:
         return {
             **of_loss,
             **of_penalty,
-            **given,
+            **self.unknowns.split(old),
+            **self.conjugates.split(forces),
             **extras,
             "free_energy": of_loss["free_energy"] + of_penalty["free_energy"],
         }
@@ -192,7 +193,7 @@ class Saddle:
 
     def _force(self, given: Given) -> Array:
         """A bound on the terms of a condition, from their mean square, which is a conjugate."""
-        force: Array = np.sqrt(given.get("alpha", 1) * given[self.penalty.module.VARIABLES[1]].sum(axis=0))
+        force: Array = np.sqrt(given.get("alpha", 1) * np.add.reduce(given[self.penalty.module.VARIABLES[1]]))
         return force
 
     def _problem(self, points: Indices, progress: Array | None) -> tuple[dict[str, Any], Array | float]:
@@ -208,25 +209,28 @@ class Saddle:
     def _loss_half(self, old: Array, given: dict[str, Any], floor: Array | float, level: int) -> tuple[Array, Array]:
         """The conjugates and conditions, with their Jacobian. Adds the unknowns and conjugates to `given`."""
         given.update(self.unknowns.split(old))
-        equations = self.loss.module.equations(given, self.loss.values(given), level)
-        forces, jacobian = stacked(equations, self.unknowns, old.shape[1])
+        forces, jacobian = self.loss.module.equations(given, self.loss.values(given), level)
         self._adopt(forces, given, floor)
-        return forces, jacobian
+        size = len(old)  # a variable beyond the unknowns is held fixed
+        return forces[:size], jacobian[:size, :size]
 
     def _adopt(self, forces: Array, given: dict[str, Any], floor: Array | float) -> None:
         forces[self.variance] += LEAST_FLOOR**2
         forces[self.curvature] += floor
         given.update(self.conjugates.split(forces))
 
-    def _balance_tails(self, given: Given, old: Array, unit: Array, value: Array, gradient: Array) -> None:
+    def _balance_tails(
+        self, given: Given, old: Array, unit: Array, force: Array, value: Array, gradient: Array
+    ) -> None:
         """Where the first condition is flat, overwrite its value and gradient with those of `imbalance`."""
         tails = self.loss.module.tails
         if tails is None:
             return
         # A cheap sieve: in a flat condition the forces are far larger than their change over a unit step.
-        points = np.flatnonzero(np.abs(value) + np.abs(gradient[self.paired]) < 0.1 * self._force(given))
-        if not points.size:
+        suspect = np.abs(value) + np.abs(gradient[self.paired]) < 0.1 * force
+        if not np.count_nonzero(suspect):
             return
+        points = np.flatnonzero(suspect)
         nudges = _NUDGE * np.eye(len(old), len(old) + 1, k=1)[..., None] * unit[:, None, points]
         nudged = (old[:, None, points] + nudges).reshape(len(old), -1)
         inputs = _at(given, np.tile(points, len(old) + 1)) | self.unknowns.split(nudged)
@@ -236,21 +240,8 @@ class Saddle:
         gradient[:, points[flat]] = (balance[1:, flat] - balance[0, flat]) / _NUDGE
 
     def _penalty_half(self, given: Given, level: int) -> tuple[Array, Array]:
-        equations = self.penalty.module.equations(given, self.penalty.values(given), level)
-        return stacked(equations, self.conjugates, given[self.penalty.module.VARIABLES[0]].shape[-1])
+        return self.penalty.module.equations(given, self.penalty.values(given), level)
 
 
 def _at(given: Given, points: Indices) -> dict[str, Any]:
     return {name: value if value.shape[-1] == 1 else value[..., points] for name, value in given.items()}
-
-
-def stacked(equations: Linearised, layout: Layout, count: int, kind: type = float) -> tuple[Array, Array]:
-    """Blocks beyond the layout are left out: they belong to a variable that is held fixed."""
-    values: Array = np.empty((layout.size, count), kind)
-    jacobian: Array = np.empty((layout.size, layout.size, count), kind)
-    places = layout.rows.values()
-    for rows, value, blocks in zip(places, equations.values, equations.jacobian, strict=False):
-        values[rows] = value
-        for columns, block in zip(places, blocks, strict=False):
-            jacobian[rows, columns] = block
-    return values, jacobian

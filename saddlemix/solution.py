@@ -99,10 +99,8 @@ class Solution:
 
     def reshaped(self, shape: tuple[int, ...]) -> Self:
         """The same points, arranged in `shape`."""
-        arrays: dict[str, Any] = {
-            name: np.reshape(getattr(self, name), shape + np.shape(getattr(self, name))[self.alpha.ndim :])[()]
-            for name in ("alpha", "lam", *_RESULTS)
-        }
+        arrays: dict[str, Any] = {name: np.asarray(getattr(self, name)) for name in ("alpha", "lam", *_RESULTS)}
+        arrays = {name: array.reshape(shape + array.shape[self.alpha.ndim :])[()] for name, array in arrays.items()}
         return replace(self, swept={name: np.reshape(value, shape)[()] for name, value in self.swept.items()}, **arrays)
 
     def to_frame(self) -> "DataFrame":

@@ -9,6 +9,7 @@ from saddlemix.batches import solved
 from saddlemix.class_losses import ClassLosses
 from saddlemix.critical import critical_alpha
 from saddlemix.halves import Given
+from saddlemix.lone import LoneSaddle, is_lone
 from saddlemix.lookup import half_module
 from saddlemix.moments import DenseMoments
 from saddlemix.problem import Problem
@@ -30,7 +31,7 @@ def solve_inputs(
     """As `solve`, from the equations' inputs, any of which may differ from point to point."""
     system = _saddle(problem, reduction, data, mirrored)
     solution = Solution.blank(problem, data["alpha"], data["lam"])
-    nodes = [3 if side.module.EXACT else 60 for side in (system.loss, system.penalty)]
+    nodes = [max(system.unknowns.size, 3 if side.module.EXACT else 60) for side in (system.loss, system.penalty)]
     cost = nodes[0] * len(data["rho"]) + nodes[1] * len(data["p"]) + system.unknowns.size**2
     with np.errstate(all="ignore"):  # trial steps may overflow; Newton's method rejects them
         guess = None if near is None else unknowns_of(near, system, reduction)
@@ -45,7 +46,9 @@ def record(
     """Fill in those of these roots that can be trusted, from what `Saddle.observe` found."""
     values = _observables(found, loss, problem, reduction)
     trusted = np.isfinite(values["free_energy"] + values["train_error"]) & _bias_is_resolved(found)
-    solution.fill(points[trusted], {name: value[trusted] for name, value in values.items()})
+    if np.count_nonzero(trusted) < len(points):
+        points, values = points[trusted], {name: value[trusted] for name, value in values.items()}
+    solution.fill(points, values)
 
 
 def threshold(problem: Problem) -> float:
@@ -92,24 +95,30 @@ def inputs(problem: Problem, reduction: Reduction) -> dict[str, Array]:
     return {name: value[..., None] for name, value in constants.items()} | problem.test_shares
 
 
-def saddle_of(problem: Problem, reduction: Reduction, alpha: Array, lam: Array) -> Saddle:
+def saddle_of(problem: Problem, reduction: Reduction, alpha: Array, lam: Array, penalty: Side | None = None) -> Saddle:
+    """`penalty` replaces the generated half."""
     data = inputs(problem, reduction)
-    return _saddle(problem, reduction, data | {"alpha": alpha, "lam": lam}, is_mirrored(data))
+    return _saddle(problem, reduction, data | {"alpha": alpha, "lam": lam}, is_mirrored(data), penalty)
 
 
-def _saddle(problem: Problem, reduction: Reduction, data: Given, mirrored: bool) -> Saddle:
+def _saddle(problem: Problem, reduction: Reduction, data: Given, mirrored: bool, penalty: Side | None = None) -> Saddle:
     means, covariances = reduction.U.shape[1], reduction.C.shape[1]
     sizes: dict[str, int | None] = {"m": means, "Q": covariances, "V": covariances}
     if problem.fit_bias and not (mirrored and problem.positive_loss is None):
         sizes["b"] = None
-    *losses, penalty = (Side(half_module(f, reduction.structure), f.params) for f in (*problem.losses, problem.penalty))
+    # A loss's module is the same for every structure.
+    losses = [Side(half_module(loss, "blocks"), loss.params) for loss in problem.losses]
+    penalty = penalty or Side(half_module(problem.penalty, reduction.structure), problem.penalty.params)
     loss = losses[0] if len(losses) == 1 else Side(ClassLosses(losses), {**losses[0].params, **losses[1].params})
-    return Saddle(loss, penalty, sizes, {**data, "b": np.zeros(1)})
+    kind = LoneSaddle if is_lone(loss, penalty, data) else Saddle
+    return kind(loss, penalty, sizes, {**data, "b": np.zeros(1)})
 
 
 def is_mirrored(data: Given) -> bool:
     """Whether (x, y) → (−x, −y) maps the training set's law to itself, so that the bias is 0."""
     y, U, C, rho, kappa = (data[name].reshape(len(data["y"]), -1) for name in ("y", "U", "C", "rho", "kappa"))
+    if abs(np.vdot(y, rho)) > 1e-9:
+        return False
     kinds = np.hstack([y * U, np.log(np.hstack([C + 1e-300, rho, kappa]))]).round(12)
     return bool(sorted(kinds[y[:, 0] > 0].tolist()) == sorted(kinds[y[:, 0] < 0].tolist()))
 
@@ -130,10 +139,11 @@ def _observables(found: Given, loss: Side, problem: Problem, reduction: Reductio
     # Where the bias sits on a kink of the loss and the spread is lost in its rounding, W is exactly 0.
     stiffness = found["floored"] * found["V_hat"].sum(axis=0) / found["force"]
     tied = stiffness > 1e25  # that kink is at 0, so no class is picked
-    for name in ("m", "Q", "V", "nonzero_fraction"):
-        values[name][tied | (stiffness * np.abs(found["b"]) > 1e5)] = 0
-    for name, value in {"bias": 0, "test_error": 0.5, "train_error": 0.5, "class_errors": 0.5}.items():
-        values[name][tied] = value
+    if np.count_nonzero(vanished := tied | (stiffness * np.abs(found["b"]) > 1e5)):
+        for name in ("m", "Q", "V", "nonzero_fraction"):
+            values[name][vanished] = 0
+        for name, value in {"bias": 0, "test_error": 0.5, "train_error": 0.5, "class_errors": 0.5}.items():
+            values[name][tied] = value
     return values
 
 

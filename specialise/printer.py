@@ -56,8 +56,8 @@ def python(expr: sp.Expr) -> str:
 class ArrayPrinter:
     """Prints sums as `einsum`. Operands that need computing go to `lines`, each once."""
 
-    def __init__(self) -> None:
-        self.lines: list[str] = []
+    def __init__(self, prefix: str = "factor") -> None:
+        self.prefix, self.lines = prefix, list[str]()
         self._names: dict[str, str] = {}
         self._numbers = count(1)
 
@@ -74,6 +74,10 @@ class ArrayPrinter:
                 parts[node] = Code(_aligned(self._part(node, own), own, axes))
                 walk.skip()
         return python(expr.xreplace(parts))
+
+    def assign(self, name: str, expr: sp.Expr, axes: Sequence[Index]) -> None:
+        code = self.array(expr, axes)
+        self.lines.append(f"{name} = {code}")
 
     def _part(self, node: sp.Expr, axes: Sequence[Index]) -> str:
         if isinstance(node, sp.Indexed) and list(node.indices) == axes:
@@ -101,7 +105,7 @@ class ArrayPrinter:
         if code.isidentifier():
             return code
         if code not in self._names:
-            self._names[code] = f"factor_{next(self._numbers)}"
+            self._names[code] = f"{self.prefix}_{next(self._numbers)}"
             self.lines.append(f"{self._names[code]} = {code}")
         return self._names[code]
 

@@ -94,13 +94,9 @@ def _assert_derivatives(term, at, forces, module, equations, observables, rng):
         (a, b), (c, d) = [[moved(s, t) for t in (1, -1)] for s in (1, -1)]
         expected = (a + b + c + d) / 4, (a + b - c - d) / (4 * step), (a - b - c + d) / (4 * step**2)
 
-    gradient, hessian = [], []
-    for result, value, blocks in zip(module.RESULTS, equations.values, equations.jacobian, strict=True):
-        variable, factor = forces[result]
-        along = factor * first[variable]
-        gradient.append((along * value[..., 0]).sum())
-        for name, block in zip(module.VARIABLES, blocks, strict=True):
-            hessian.append((np.multiply.outer(along, second[name]) * np.atleast_1d(block)[..., 0]).sum())
+    along = np.hstack([forces[result][1] * first[forces[result][0]] for result in module.RESULTS])
+    across = np.hstack([second[name] for name in module.VARIABLES])
+    gradient, hessian = along * equations.values[:, 0], np.outer(along, across) * equations.jacobian[..., 0]
     found = {"free energy": observables["free_energy"], "gradient": gradient, "Jacobian": hessian}
     for (name, parts), exact in zip(found.items(), expected, strict=True):
         assert np.sum(parts) == pytest.approx(float(exact), rel=0, abs=1e-8 * np.abs(parts).sum() + 1e-11), name

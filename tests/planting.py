@@ -4,7 +4,6 @@ from functools import cache
 from types import SimpleNamespace
 
 from saddlemix.derive.free_energy import FREE_ENERGY
-from saddlemix.halves import Linearised
 from saddlemix.specialise import derivation
 
 
@@ -32,6 +31,7 @@ def with_the_papers_bias(module):
     def equations(given, params, level):
         right = module.equations(given, params, level)
         weighted = module.equations({**given, "rho": given["rho"] * given["C"][:, 0]}, params, level)
-        return Linearised((*right.values[:3], weighted.values[3]), (*right.jacobian[:3], weighted.jacobian[3]))
+        right.values[-1], right.jacobian[-1] = weighted.values[-1], weighted.jacobian[-1]
+        return right
 
     return SimpleNamespace(**vars(module) | {"equations": equations})

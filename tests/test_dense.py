@@ -59,9 +59,8 @@ def test_the_jacobian_is_the_derivative_of_the_equations():
         return DenseHalf(penalty).equations(given | {"lam": lam}, {}, 0)
 
     nudges = 1e-5 * np.eye(9)
-    slopes = (np.vstack(at(conjugates + nudges).values) - np.vstack(at(conjugates - nudges).values)) / 2e-5
-    derived = np.block([[block[..., 0] for block in row] for row in at(conjugates).jacobian])
-    assert derived == pytest.approx(slopes, abs=1e-8)
+    slopes = (at(conjugates + nudges).values - at(conjugates - nudges).values) / 2e-5
+    assert at(conjugates).jacobian[..., 0] == pytest.approx(slopes, abs=1e-8)
 
 
 def test_the_equations_follow_the_free_energy():

@@ -51,7 +51,8 @@ def test_changing_a_term_of_the_free_energy_changes_the_equations():
     assert "Q_hat = -4*einsum" in source(loss, "blocks", doubled)
     assert source(penalty, "blocks", doubled) == source(penalty, "blocks")  # the loss enters its own half alone
     recoupled = replace(FREE_ENERGY, coupling=2 * FREE_ENERGY.coupling)
-    assert "V = einsum" in source(penalty, "blocks", recoupled)
+    assert "V = -2*df_dQ_hat" in source(penalty, "blocks")
+    assert "V = -df_dQ_hat" in source(penalty, "blocks", recoupled)
 
 
 def test_a_typed_function_gets_the_code_of_the_built_in():

@@ -4,6 +4,7 @@ import runpy
 import subprocess
 import sys
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from sklearn.linear_model import Lasso
 import saddlemix as sm
 from saddlemix.derive import FREE_ENERGY
 from saddlemix.specialise import Theory, on_mixture, structures
+from saddlemix.specialise.derivation import load, source
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -93,6 +95,34 @@ def test_written_modules_run_without_sympy(tmp_path):
         [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True
     ).stdout
     assert float(printed) == script["theory"].solve(alpha=1, lam=0.1, **script["inputs"])["distance"]
+
+
+def test_modules_that_were_stored_with_a_blockwise_jacobian_still_solve(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parent / "stored")
+    script = runpy.run_path(str(EXAMPLES / "adversarial.py"))
+    inputs = {"alpha": [1, 3], "lam": 0.1, "eps": 0.2, **script["inputs"]}
+    stored = sm.solve_modules(import_module("blockwise_loss"), import_module("blockwise_penalty"), inputs)
+    fresh = Theory(script["energy"], "Max(0, 1 - z)**3", "lasso").solve(**inputs)
+    assert stored.keys() == fresh.keys()
+    for name, value in fresh.items():
+        assert stored[name] == pytest.approx(value, abs=1e-10), name
+
+
+def test_the_jacobian_follows_curved_arguments_and_a_weight_that_moves():
+    script = runpy.run_path(str(EXAMPLES / "adversarial.py"))
+    energy, P = script["energy"], script["P"]
+    energy = energy.with_terms(loss=replace(energy.loss, weight=energy.loss.weight * (1 + P**2)))
+    module = load(source(Theory(energy, "logistic", "ridge").formulas[0], "", energy), "loss")
+    data = {name: np.array(value)[..., None] for name, value in (script["inputs"] | {"alpha": 2, "eps": 0.3}).items()}
+
+    def term(point):
+        given = data | dict(zip(module.VARIABLES, (*point[:3, None], *point[3:]), strict=True))
+        return module.equations(given, {}, 3), module.observables(given, {}, 3)["free_energy"]
+
+    point, nudges = np.array([[0.4], [0.7], [1.2], [0.9], [0.1]]), 1e-5 * np.eye(5)
+    (here, _), (above, higher), (below, lower) = term(point), term(point + nudges), term(point - nudges)
+    assert here.jacobian[..., 0] == pytest.approx((above.values - below.values) / 2e-5, abs=1e-8)
+    assert here.values[3] == pytest.approx(2 * (higher - lower)[3] / 2e-5)  # P̂ = 2 ∂f/∂P
 
 
 def test_order_parameters_may_carry_the_index_of_the_sites():

@@ -58,8 +58,8 @@ ERRORS = {
         ["general solver", "loss gradient", "displayed"],
         ["general solver"],
     ),
-    "a sign in a printed Jacobian": (
-        {"role": "penalty", "edit": ("dV_dQ_hat = ", "dV_dQ_hat = -")},
+    "1% in a printed Jacobian": (
+        {"role": "penalty", "edit": ("            (Psi_penalty_c_c,", "            (1.01*Psi_penalty_c_c,")},
         ["penalty gradient"],
         [],  # Newton's method is slower, and its root is the same
     ),

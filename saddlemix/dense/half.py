@@ -48,8 +48,7 @@ class DenseHalf:
     def equations(self, given: Given, params: Given, level: int) -> Linearised:
         near = self._near(given)
         values = near.values + np.einsum("abn,bn->an", near.jacobian, self._conjugates(given) - near.conjugates)
-        blocks = tuple(tuple(near.jacobian[rows, columns] for columns in self.rows) for rows in self.rows)
-        return Linearised(tuple(values[rows] for rows in self.rows), blocks)
+        return Linearised(values, near.jacobian)
 
     def observables(self, given: Given, params: Given, level: int) -> Given:
         # The free energy is stationary, so conjugates that are this close are as good as the root's own.

@@ -76,9 +76,7 @@ def threshold(problem: Problem, reduction: Reduction, penalty: Penalty) -> float
 
 
 def _saddle(problem: Problem, reduction: Reduction, half: DenseHalf, alpha: Array, lam: Array) -> Saddle:
-    system = two_class.saddle_of(problem, replace(reduction, structure="diagonal", coordinates={}), alpha, lam)
-    system.penalty = Side(half, {})
-    return system
+    return two_class.saddle_of(problem, replace(reduction, coordinates={}), alpha, lam, Side(half, {}))
 
 
 def _proposal(system: Saddle, point: int, progress: float | None) -> Proposal:

@@ -6,7 +6,8 @@ so that path has no fork and no fold. Where there is a quadrature, it is then re
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from functools import cache
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -63,7 +64,7 @@ def find_roots(system: System, points: Indices, guess: Array | None = None) -> R
         here = system.linearise(unknowns[moving], points[moving], None, level)
         step, size = newton_step(here, 0.0)
         unknowns[moving], levels[moving] = here.moved(step), level
-        moving = moving[~_settled(here, size, TOLERANCE)]
+        moving = moving[~_settled(here, _largest(here.residual), size, TOLERANCE)]
         converged[moving] = False
         if moving.size:
             unknowns[moving], _ = _iterate(system, unknowns[moving], points[moving], None, level, 1e-5, _POLISH_STEPS)
@@ -75,25 +76,27 @@ def _iterate(
     system: System, start: Array, points: Indices, progress: float | None, level: int, tolerance: float, limit: int
 ) -> tuple[Array, Mask]:
     """Pseudo-transient continuation: fixed-point steps far from the root, and Newton's near it."""
-    unknowns, converged = start.copy(), np.zeros(len(points), dtype=bool)
-    active = np.arange(len(points))
-    previous, radius = np.zeros_like(start), np.full(len(points), _LONGEST_STEP)
+    unknowns, converged = np.empty_like(start), np.zeros(len(points), dtype=bool)
+    current, active = start, np.arange(len(points))
+    previous, radius = np.zeros(start.shape), np.full(len(points), _LONGEST_STEP)
     for _ in range(limit):
-        stage = None if progress is None else np.full(len(active), progress)
-        here = system.linearise(unknowns[active], points[active], stage, level)
-        distance = np.abs(here.residual).max(axis=1)
-        step, size = newton_step(here, 0.3 * np.minimum(distance, 1) ** 2)
+        here = system.linearise(current, points, None if progress is None else np.full(len(points), progress), level)
+        distance = _largest(here.residual)
+        step, size = newton_step(here, 0.3 * np.minimum(distance, 1.0) ** 2)
         # A step that undoes the last one has overshot.
-        reversal = np.einsum("np,np->n", step, previous) < -0.5 * np.einsum("np,np->n", previous, previous)
-        radius = np.where(reversal, radius / 2, np.minimum(1.5 * radius, _LONGEST_STEP))
-        step *= np.minimum(1, radius * np.maximum(1, distance / 8) / size)[:, None]
-        unknowns[active] = here.moved(step)
-        settled = _settled(here, size, tolerance)
-        converged[active] = settled
+        reversal = np.vecdot(step + step + previous, previous) < 0.0
+        radius = np.minimum(radius * (1.5 - reversal), _LONGEST_STEP)
+        step *= np.minimum(1.0, radius * np.maximum(1.0, distance / 8.0) / size)[:, None]
+        current, previous = here.moved(step), step
+        settled = _settled(here, distance, size, tolerance)
         going = ~settled & np.isfinite(size)
-        active, previous, radius = active[going], step[going], radius[going]
-        if not active.size:
-            break
+        if (left := np.count_nonzero(going)) < len(going):
+            unknowns[active], converged[active] = current, settled
+            if not left:
+                return unknowns, converged
+            active, points = active[going], points[going]
+            current, previous, radius = current[going], step[going], radius[going]
+    unknowns[active] = current
     return unknowns, converged
 
 
@@ -111,10 +114,11 @@ def _follow_path(system: System, points: Indices, tolerance: float) -> tuple[Arr
         goal = np.minimum(reached[active] + stride[active], 1)
         here = system.linearise(unknowns[active], points[active], goal, 0)
         step, size = newton_step(here, 0.0)
-        converged[active] = (goal == 1) & _settled(here, size, tolerance)
+        distance = _largest(here.residual)
+        converged[active] = (goal == 1) & _settled(here, distance, size, tolerance)
         # One short step can mislead where the equations are ill-conditioned. Two that shrink fast do not.
         near = np.where(tries[active] > 0, np.clip(0.2 * last_size[active], _NEAR / 20, _NEAR), _NEAR / 20)
-        arrived = (goal < 1) & _settled(here, size, near)
+        arrived = (goal < 1) & _settled(here, distance, size, near)
         lost = ~(arrived | converged[active] | (size < np.minimum(0.9 * last_size[active], 40)))
         tries[active] += 1
         last_size[active] = size
@@ -137,15 +141,25 @@ def _follow_path(system: System, points: Indices, tolerance: float) -> tuple[Arr
 
 def newton_step(here: Linearisation, damping: Array | float) -> tuple[Array, Array]:
     """The step and its size, which is NaN where there is none."""
-    matrix = here.matrix + np.multiply.outer(damping, np.eye(here.matrix.shape[-1]))
+    matrix = here.matrix + np.multiply.outer(damping, _identity(here.matrix.shape[-1]))
     try:
-        step = np.linalg.solve(matrix, here.residual[..., None])[..., 0]
+        step: Any = np.linalg.solve(matrix, here.residual[..., None])[..., 0]
     except np.linalg.LinAlgError:  # one singular point must not sink the others
         matrix[np.linalg.slogdet(matrix).sign == 0] = np.nan
         step = np.linalg.solve(matrix, here.residual[..., None])[..., 0]
-    return step.astype(float, copy=False), np.abs(step).max(axis=1)
+    return step, _largest(step)
 
 
-def _settled(here: Linearisation, size: Array, tolerance: Array | float) -> Mask:
-    settled: Mask = (size < tolerance) | ((size < 0.5) & (np.abs(here.residual).max(axis=1) < here.noise))
+def _settled(here: Linearisation, distance: Array, size: Array, tolerance: Array | float) -> Mask:
+    settled: Mask = (size < tolerance) | ((size < 0.5) & (distance < here.noise))
     return settled
+
+
+def _largest(rows: Array) -> Array:
+    largest: Array = np.maximum.reduce(np.abs(rows.T, order="C"))  # NumPy is slow along a short last axis
+    return largest
+
+
+@cache
+def _identity(size: int) -> Array:
+    return np.eye(size)

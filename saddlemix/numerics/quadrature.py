@@ -61,7 +61,7 @@ def line_nodes(
     linear at the sharpest bend and logarithmic far from it, so its cost grows as the log of the deviation.
     """
     field = Field(slopes, x_weight, g_weight)
-    bend, width = min(bends, key=lambda bend: np.max(np.abs(bend[1])), default=(0.0, 1.0))
+    bend, width = min(bends, key=lambda bend: np.abs(bend[1]).max(), default=(0.0, 1.0))
     # A narrower Gaussian would fall between neighbouring floats. This one differs from it by 1e-12.
     asked, deviation = deviation, np.maximum(deviation, 1e-6 * np.abs(centre))
     reach = _reach(level) * deviation
@@ -70,25 +70,27 @@ def line_nodes(
     first, last = np.arcsinh((ends - origin) / scale)
     span = last - first
     trust = asked / deviation * (span > _RESOLVED)
-    count = int(np.fmax.reduce(span, axis=None, initial=3.0).clip(max=40) * _NODES_PER_UNIT * _GROWTH**level)
+    # Each mean has its own number of nodes, so that its error does not depend on what it is computed with.
+    counts = np.floor(np.fmin(np.fmax(span, 3.0), 40.0) * (_NODES_PER_UNIT * _GROWTH**level))
     while True:
-        t = np.multiply.outer(np.arange(count) / (count - 1), span)
-        t += first
+        numbers, step = np.arange(counts.max()).reshape(-1, *[1] * span.ndim), span / (counts - 1.0)
+        used = numbers < counts
+        t = numbers * used * step + first
         rise = np.expm1(t, out=t)  # sinh and cosh from one exponential
         fall = rise / (rise + 1)
         x = (rise + fall) * (0.5 * scale) + origin
         g, curvature = slopes(x)
         stiffness = curvature * g_weight + x_weight
         xi = g * (g_weight / deviation) + x * (x_weight / deviation) - centre / deviation
-        weight = np.exp(xi * xi * -0.5) * stiffness * (rise - fall + 2)
+        weight = np.exp(xi * xi * -0.5) * stiffness * (rise - fall + 2) * used
         total = weight.sum(0)
-        mass = total * span * scale / (deviation * ((count - 1) * np.sqrt(8 * np.pi)))
+        mass = total * step * scale / (deviation * np.sqrt(8 * np.pi))
         unresolved = np.abs(mass - 1) > 1e-4
-        if count >= _MOST_NODES or x.size > _MOST_VALUES or not unresolved.any():
+        if len(x) >= _MOST_NODES or x.size > _MOST_VALUES or not np.count_nonzero(unresolved):
             weight *= np.where(unresolved, np.nan, 1 / total)
             response = np.reciprocal(stiffness, out=stiffness)
             return Nodes(weight, xi, x, g, response, curvature * response, trust)
-        count += count // 2
+        counts += counts // 2 * unresolved
 
 
 def interval_nodes(
@@ -110,7 +112,8 @@ def interval_nodes(
     cuts = list(np.sort(np.broadcast_arrays(*inside), axis=0)) if inside else []
     scores = [(x_weight * cut + g_weight * slopes(np.array(cut))[0] - centre) / deviation for cut in cuts]
     spans = zip(pairwise([ends[0], *cuts, ends[1]]), pairwise([edges[0], *scores, edges[1]]), strict=True)
-    parts = [_tanh_sinh(slopes, x_weight, g_weight, centre, deviation, *span, level) for span in spans]
+    field = Field(slopes, x_weight, g_weight)
+    parts = [_tanh_sinh(field, centre, deviation, *span, level) for span in spans]
     weight, xi, x, g, dx, dg = map(
         np.concatenate, zip(*(np.broadcast_arrays(*part[:6]) for part in parts), strict=True)
     )
@@ -119,9 +122,7 @@ def interval_nodes(
 
 
 def _tanh_sinh(
-    slopes: Slopes,
-    x_weight: Number,
-    g_weight: Number,
+    field: "Field",
     centre: Number,
     deviation: Array,
     ends: tuple[Number, Number],
@@ -141,8 +142,8 @@ def _tanh_sinh(
 
     target = centre + deviation * xi
     inside = np.where(np.isinf(ends[1] - ends[0]), np.clip(0, *ends), (ends[0] + ends[1]) / 2)
-    x = Field(slopes, x_weight, g_weight).invert(target, *ends, inside, 1e-14 * (deviation + np.abs(target)))
-    g, curvature = slopes(x)
+    x = field.invert(target, *ends, inside, 1e-14 * (deviation + np.abs(target)))
+    (g, curvature), x_weight, g_weight = field.slopes(x), field.x_weight, field.g_weight
     # Where the slope is steep, the field tells it more accurately than x does.
     g = np.where(g_weight * curvature > x_weight, (target - x_weight * x) / g_weight, g)
     return Nodes(weight, xi, x, g, 1 / (x_weight + g_weight * curvature), 1 / (x_weight / curvature + g_weight))
@@ -160,7 +161,7 @@ class Field:
 
     def invert(self, target: Array, lower: Number, upper: Number, start: Number, tolerance: Array) -> Array:
         """Where the field reaches `target`: Newton's method, or bisection of the exponent where it is slow."""
-        x = np.zeros_like(target) + start
+        x = np.zeros(target.shape) + start
         low: Number = lower
         high: Number = upper
         allowed: Number = np.inf
@@ -168,7 +169,7 @@ class Field:
             g, curvature = self.slopes(x)
             excess = self.x_weight * x + self.g_weight * g - target
             unsettled = (np.abs(excess) > tolerance) & (allowed > 2e-16 * np.abs(x) + 1e-290)
-            if not unsettled.any():
+            if not np.count_nonzero(unsettled):
                 return x
             # The field rises at least as fast as x_weight·x, which bounds the root on its far side too.
             bound = x - excess / self.x_weight
@@ -177,7 +178,7 @@ class Field:
             proposal, size = x - step, np.abs(step)
             slow = ~((size < allowed) & (size > 0) & (proposal >= low) & (proposal <= high)) & unsettled
             allowed = 0.8 * size
-            if slow.any():
+            if np.count_nonzero(slow):
                 middle = np.sqrt(np.abs(low).clip(1e-300, 1e300)) * np.sqrt(np.abs(high).clip(1e-300, 1e300))
                 proposal = np.where(slow, middle * np.sign(np.sign(low) + np.sign(high)), proposal)
                 allowed = np.where(slow, high - low, allowed)

@@ -53,7 +53,7 @@ def above(edge: Array) -> Truncated:
     shift = mean - np.maximum(edge, 0)
     variance = 1 - mean * (mean - edge)
     far = edge > _FAR
-    if far.any():
+    if np.count_nonzero(far):
         # Laplace's continued fraction gives the ratios of successive moments about the edge.
         x, ratio = edge[far], np.zeros(1)
         for order in range(18, 1, -1):
@@ -81,7 +81,7 @@ def between(lower: Array, upper: Array, width: Array) -> Truncated:
     mass = whole.mass * kept
     shift = whole.shift - share * gap / kept
     variance = (whole.variance - share * (cut.variance + gap * gap / kept)) / kept
-    if narrow.any():
+    if np.count_nonzero(narrow):
         mass[narrow], shift[narrow], variance[narrow] = _narrow(near[narrow], width[narrow])
     return Truncated(mass, side * (anchor + shift), side * shift, variance)
 
