@@ -5,7 +5,6 @@ tails that reach other pieces then fix the bias, and they are lost to rounding o
 """
 
 import numpy as np
-from scipy.special import logsumexp
 
 from saddlemix.arrays import Array
 from saddlemix.halves import Tails
@@ -26,6 +25,6 @@ def imbalance(tails: Tails) -> Array:
     count = len(size)
     factors = np.vstack([bulk, (tails.weight * (slopes - usual) / size).reshape(-1, count)])
     logs = np.log(np.abs(factors)) + np.vstack([np.zeros(count), log_masses.reshape(-1, count)])
-    up, down = (logsumexp(np.where(side * factors > 0, logs, -np.inf), axis=0) for side in (1, -1))
+    up, down = (np.logaddexp.reduce(np.where(side * factors > 0, logs, -np.inf)) for side in (1, -1))
     flat = np.array(tails.linear)[heaviest].all(axis=0) & (np.maximum(up, down) < _FLAT)
     return np.where(flat, np.log(down / up), np.nan)

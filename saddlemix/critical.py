@@ -44,6 +44,9 @@ class _ForAlpha:
     def start(self, points: Indices) -> Array:
         return np.tile(self.anchor, (len(points), 1))
 
+    def rest(self, points: Indices) -> None:
+        return None
+
     def linearise(self, unknowns: Array, points: Indices, progress: Array | None, level: int) -> Linearisation:
         alpha, lam, count = unknowns[:, self.slot], self.saddle.data["lam"][points], len(points)
         if progress is not None:
@@ -61,4 +64,4 @@ class _ForAlpha:
             result[:, self.slot] *= alpha
             return result
 
-        return Linearisation(residual, matrix, both.noise[:count], moved)
+        return both._replace(residual=residual, matrix=matrix, noise=both.noise[:count], moved=moved)

@@ -43,13 +43,14 @@ def optimal_solution(solver: Solver, alpha: Array) -> Solution:
 
 def _closing(gaps: Array, distances: Array, logarithmic: Mask, tie: Array) -> Mask:
     """Whether the last two gaps to the limit, at these sizes of log λ, will close without changing sign."""
-    # Most close in proportion to λ or 1/λ. Diverging margins close as a series in 1/log λ, and may cross on the way.
-    ratio = gaps[1] / np.where(gaps[0] > 0, gaps[0] * np.exp(distances[0] - distances[1]), np.nan)
+    # Most close in proportion to λ or 1/λ, or to its square where the limit is Bayes-optimal.
+    decay = np.exp(distances[0] - distances[1])
+    ratios = gaps[1] / np.where(gaps[0] > 0, gaps[0] * [decay, decay**2], np.nan)
+    as_a_power = (gaps[1] < 1e-4) & (np.abs(ratios - 1.1) < [[0.4], [0.15]]).any(axis=0)
+    # Diverging margins close as a series in 1/log λ, and may cross on the way.
     scaled = gaps * distances
     leading = np.diff(scaled * distances, axis=0)[0] / np.diff(distances, axis=0)[0]
-    steady = np.where(
-        logarithmic, (distances[1] > 7) & (leading > 0.3 * scaled[1]), (gaps[1] < 1e-4) & (np.abs(ratio - 1.1) < 0.4)
-    )
+    steady = np.where(logarithmic, (distances[1] > 7) & (leading > 0.3 * scaled[1]), as_a_power)
     closing: Mask = (np.abs(gaps[1]) <= tie) | ((gaps[1] > 0) & steady)
     return closing
 

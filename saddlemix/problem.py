@@ -58,6 +58,12 @@ class Problem:
         weights = np.ones(len(self.mixture.classes)) if self.class_weights is None else self.class_weights
         return sample_kinds(self.mixture.label_shares, self.mixture.scales, weights)
 
+    @property
+    def pull(self) -> float:
+        """With one output, the weight of the class y = +1 in the risk, less that of the other."""
+        samples = self.training
+        return round(float(samples.share * samples.weight @ (2 * samples.class_index - 1)), 12)
+
     def test_errors(self, by_scale: Array, given: Mapping[str, Array] | None = None) -> tuple[Array, Array]:
         """The test error (n,) and class errors (n, classes), from each cluster's error at each scale (K, S, n).
 

@@ -48,6 +48,7 @@ class Saddle:
 
     def __init__(self, loss: Side, penalty: Side, sizes: Mapping[str, int | None], data: Given) -> None:
         self.loss, self.penalty, self.data = loss, penalty, data
+        self.kink: Callable[[], float | None] = lambda: None  # asked only where a cold start has failed
         self.finest_level = 0 if loss.module.EXACT and penalty.module.EXACT else FINEST_LEVEL
         self.unknowns = Layout.of(sizes)
         self.conjugates = Layout.of(dict(zip(penalty.module.VARIABLES, sizes.values(), strict=False)))
@@ -61,6 +62,15 @@ class Saddle:
     def start(self, points: Indices) -> Array:
         unknowns = np.zeros((len(points), self.unknowns.size))
         unknowns[:, self.variance], unknowns[:, self.curvature] = 1, 3
+        return unknowns
+
+    def rest(self, points: Indices) -> Array | None:
+        """W = 0, with the bias on a kink of the loss."""
+        if (bias := self.kink()) is None:
+            return None
+        unknowns = self.start(points)
+        unknowns[:, self.variance], unknowns[:, self.curvature] = (RESOLUTION * bias) ** 2, 1e-22
+        unknowns[:, self.paired] = bias
         return unknowns
 
     def linearise(self, unknowns: Array, points: Indices, progress: Array | None, level: int) -> Linearisation:
@@ -77,7 +87,8 @@ class Saddle:
             result[positive] = grown
             return result.T
 
-        return Linearisation(found["residual"].T, found["matrix"].transpose(2, 0, 1), found["noise"], moved)
+        matrix = found["matrix"].transpose(2, 0, 1)
+        return Linearisation(found["residual"].T, matrix, found["noise"], moved, positive, self.variance)
 
     def observe(self, unknowns: Array, points: Indices, level: int) -> dict[str, Any]:
         """The inputs, the order parameters, their conjugates and the observables, at a root.

@@ -10,12 +10,14 @@ from saddlemix.class_losses import ClassLosses
 from saddlemix.critical import critical_alpha
 from saddlemix.halves import Given
 from saddlemix.lone import LoneSaddle, is_lone
-from saddlemix.lookup import half_module
+from saddlemix.lookup import half_module, shape
 from saddlemix.moments import DenseMoments
 from saddlemix.problem import Problem
 from saddlemix.reduction import LEAST_VARIANCE, Reduction, reduced, without_idle
 from saddlemix.saddle import Saddle, Side
 from saddlemix.solution import OBSERVABLES, Solution
+
+_OVERWHELMING = 1e12  # a λ at which W is all but 0
 
 
 def solve(problem: Problem, alpha: Array, lam: Array, near: Solution | None = None) -> Solution:
@@ -35,6 +37,8 @@ def solve_inputs(
     cost = nodes[0] * len(data["rho"]) + nodes[1] * len(data["p"]) + system.unknowns.size**2
     with np.errstate(all="ignore"):  # trial steps may overflow; Newton's method rejects them
         guess = None if near is None else unknowns_of(near, system, reduction)
+        if guess is None and data["lam"].min() > _OVERWHELMING:
+            guess = system.rest(np.arange(len(solution.alpha)))
         for points, found in solved(system, len(solution.alpha), cost, guess):
             record(solution, points, found, system.loss, problem, reduction)
     return solution
@@ -111,7 +115,17 @@ def _saddle(problem: Problem, reduction: Reduction, data: Given, mirrored: bool,
     penalty = penalty or Side(half_module(problem.penalty, reduction.structure), problem.penalty.params)
     loss = losses[0] if len(losses) == 1 else Side(ClassLosses(losses), {**losses[0].params, **losses[1].params})
     kind = LoneSaddle if is_lone(loss, penalty, data) else Saddle
-    return kind(loss, penalty, sizes, {**data, "b": np.zeros(1)})
+    system = kind(loss, penalty, sizes, {**data, "b": np.zeros(1)})
+    if "b" in sizes and loss.module.tails is not None:
+        system.kink = partial(_majority_kink, problem)
+    return system
+
+
+def _majority_kink(problem: Problem) -> float | None:
+    """The least bias at which the loss of the heavier class is least, unless the classes balance."""
+    pull = problem.pull
+    ends = shape(problem.losses[-1 if pull > 0 else 0]).minimisers
+    return float(np.sign(pull) * ends[0]) if pull and ends and 0 < ends[0] < np.inf else None
 
 
 def is_mirrored(data: Given) -> bool:

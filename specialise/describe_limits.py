@@ -91,10 +91,8 @@ def with_infinite_penalty(problem: Problem) -> Equations:
     powers = limits.leading_powers(penalty.graph, sp.S.Zero, penalty.values)
     degree = max(power.degree for power in powers if power)
     leading = limits.homogeneous([p if p and p.degree == degree else None for p in powers], penalty.values)
-    samples = problem.training
-    pull = samples.share * samples.weight @ problem.encoded(samples.class_index)[:, 0]
     left, right = (evaluate(side, loss.values) for side in loss.graph.slopes_at_zero)
-    if leading is None or degree == 1 or left != right or not right or (problem.fit_bias and abs(pull) > 1e-12):
+    if leading is None or degree == 1 or left != right or not right or (problem.fit_bias and problem.pull):
         return presented(
             problem, setting, _bias_alone(problem, setting, loss.graph), regime + ", where only the bias is left"
         )

@@ -190,6 +190,9 @@ class MatrixSaddle:
         shape = self.layout.split(np.zeros((len(points), self.layout.ends[-1])))
         return self.layout.joined(shape | {name: shifted(shape[name], 1.0) for name in "QV"})
 
+    def rest(self, points: Indices) -> None:
+        return None
+
     def linearise(self, unknowns: Array, points: Indices, progress: Array | None, level: int) -> Linearisation:
         return self._linearised(unknowns, self._problem(points, progress, self.base + level), self.base + level)[0]
 

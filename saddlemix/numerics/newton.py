@@ -14,7 +14,7 @@ import numpy as np
 from saddlemix.arrays import Array, Indices, Mask
 
 TOLERANCE = 1e-7  # on the last step, which is still taken: the error left is about its square
-_COLD_STEPS = 25
+_FIRST_STEPS, _LATER_STEPS, _EASY_STEPS = 10, 18, 200
 _PATH_STEPS = 1500
 _POLISH_STEPS = 12
 _LONGEST_STEP = 2.5
@@ -31,12 +31,17 @@ class Linearisation(NamedTuple):
     matrix: Array  # minus the residual's Jacobian
     noise: Array  # the residual that rounding alone could cause
     moved: Callable[[Array], Array]  # the unknowns after a step
+    logarithms: slice | Indices = slice(None)  # the unknowns whose residual is the logarithm of a ratio
+    variances: slice | Indices = slice(0)
 
 
 class System(Protocol):
     finest_level: int  # 0 if the equations are exact
 
     def start(self, points: Indices) -> Array: ...
+
+    def rest(self, points: Indices) -> Array | None:
+        """A start for roots that lie at a corner, if there can be any. No other start gets there quickly."""
 
     def linearise(self, unknowns: Array, points: Indices, progress: Array | None, level: int) -> Linearisation:
         """The equations of the problem itself, or of one at some `progress` from an easy one (0) to it (1)."""
@@ -52,9 +57,10 @@ def find_roots(system: System, points: Indices, guess: Array | None = None) -> R
     """The roots at these points. A `guess` replaces the cold start: it can save time, and changes nothing else."""
     start = system.start(points) if guess is None else guess
     rough = TOLERANCE if system.finest_level == 0 else 1e-3
-    unknowns, converged = _iterate(system, start, points, None, 0, rough, _COLD_STEPS)
-    if not converged.all():
-        hard = ~converged
+    unknowns, converged = _iterate(system, start, points, None, 0, rough, _FIRST_STEPS)
+    if np.count_nonzero(slow := ~converged):
+        unknowns[slow], converged[slow] = _race(system, unknowns[slow], points[slow], rough)
+    if np.count_nonzero(hard := ~converged):
         unknowns[hard], converged[hard] = _follow_path(system, points[hard], rough)
     levels = np.zeros(len(points), dtype=np.intp)
     moving = np.flatnonzero(converged)
@@ -72,6 +78,16 @@ def find_roots(system: System, points: Indices, guess: Array | None = None) -> R
     return Roots(unknowns, converged, levels)
 
 
+def _race(system: System, unknowns: Array, points: Indices, tolerance: float) -> tuple[Array, Mask]:
+    """Carry on, side by side with a start from the system's corner. The root is unique, so either may find it."""
+    starts = [unknowns] if (rest := system.rest(points)) is None else [unknowns, rest]
+    found, converged = _iterate(
+        system, np.vstack(starts), np.tile(points, len(starts)), None, 0, tolerance, _LATER_STEPS
+    )
+    winners = converged.reshape(len(starts), -1).argmax(axis=0) * len(points) + np.arange(len(points))
+    return found[winners], converged[winners]
+
+
 def _iterate(
     system: System, start: Array, points: Indices, progress: float | None, level: int, tolerance: float, limit: int
 ) -> tuple[Array, Mask]:
@@ -82,17 +98,21 @@ def _iterate(
     for _ in range(limit):
         here = system.linearise(current, points, None if progress is None else np.full(len(points), progress), level)
         distance = _largest(here.residual)
-        step, size = newton_step(here, 0.3 * np.minimum(distance, 1.0) ** 2)
-        # A step that undoes the last one has overshot.
-        reversal = np.vecdot(step + step + previous, previous) < 0.0
-        radius = np.minimum(radius * (1.5 - reversal), _LONGEST_STEP)
-        step *= np.minimum(1.0, radius * np.maximum(1.0, distance / 8.0) / size)[:, None]
+        damping = 0.3 * np.minimum(distance, 1.0) ** 2
+        step, size = newton_step(here, damping)
+        if np.count_nonzero(size > 0.02 * radius):
+            # A step that undoes the last one has overshot.
+            reversal = np.vecdot(step + step + previous, previous) < 0.0
+            radius = np.minimum(radius * (1.5 - reversal), _LONGEST_STEP)
+            step = _tamed(here, step, size, damping, radius)
         current, previous = here.moved(step), step
         settled = _settled(here, distance, size, tolerance)
         going = ~settled & np.isfinite(size)
-        if (left := np.count_nonzero(going)) < len(going):
+        if np.count_nonzero(going) < len(going):
             unknowns[active], converged[active] = current, settled
-            if not left:
+            if np.count_nonzero(going):  # a point that is here twice needs to settle only once
+                going &= ~np.isin(points, points[settled])
+            if not np.count_nonzero(going):
                 return unknowns, converged
             active, points = active[going], points[going]
             current, previous, radius = current[going], step[going], radius[going]
@@ -100,9 +120,24 @@ def _iterate(
     return unknowns, converged
 
 
+def _tamed(here: Linearisation, step: Array, size: Array, damping: Array, radius: Array) -> Array:
+    """A step that does not trust the linearisation too far."""
+    # The determinant is positive at the root. Where it is not, Newton's step points away from there.
+    if np.count_nonzero(folded := size > 1.0):
+        folded &= np.linalg.det(_damped(here, damping)) < 0.0
+    if np.count_nonzero(folded):
+        step, size = newton_step(here, np.where(folded, 2.0, damping))
+    haste = np.maximum(1.0, _largest(here.residual[:, here.logarithms]) / 8.0)[:, None] ** 2
+    length = np.maximum(_largest(step[:, here.logarithms]), 0.25 * size)  # the others may be in units that are short
+    step *= np.minimum(1.0, (radius / length)[:, None] * haste)
+    # A variance that falls too fast leaves the means stranded in a tail, where nothing responds.
+    step[:, here.variances] = np.maximum(step[:, here.variances], -1.5 * haste)
+    return step
+
+
 def _follow_path(system: System, points: Indices, tolerance: float) -> tuple[Array, Mask]:
     count = len(points)
-    anchor, anchored = _iterate(system, system.start(points), points, 0.0, 0, _NEAR, 8 * _COLD_STEPS)
+    anchor, anchored = _iterate(system, system.start(points), points, 0.0, 0, _NEAR, _EASY_STEPS)
     unknowns, converged = anchor.copy(), np.zeros(count, dtype=bool)
     reached, stride = np.zeros(count), np.full(count, 0.05)
     last_size, tries = np.full(count, np.inf), np.zeros(count)
@@ -141,13 +176,17 @@ def _follow_path(system: System, points: Indices, tolerance: float) -> tuple[Arr
 
 def newton_step(here: Linearisation, damping: Array | float) -> tuple[Array, Array]:
     """The step and its size, which is NaN where there is none."""
-    matrix = here.matrix + np.multiply.outer(damping, _identity(here.matrix.shape[-1]))
+    matrix = _damped(here, damping)
     try:
         step: Any = np.linalg.solve(matrix, here.residual[..., None])[..., 0]
     except np.linalg.LinAlgError:  # one singular point must not sink the others
         matrix[np.linalg.slogdet(matrix).sign == 0] = np.nan
         step = np.linalg.solve(matrix, here.residual[..., None])[..., 0]
     return step, _largest(step)
+
+
+def _damped(here: Linearisation, damping: Array | float) -> Array:
+    return here.matrix + np.multiply.outer(damping, _identity(here.matrix.shape[-1]))
 
 
 def _settled(here: Linearisation, distance: Array, size: Array, tolerance: Array | float) -> Mask:
