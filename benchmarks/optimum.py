@@ -1,4 +1,4 @@
-"""The cost of the optimal λ along a curve, as a multiple of that curve at one λ."""
+"""The cost of the optimal λ along a curve, as a multiple of a plain curve: at λ = 0.1, or at the λ that it finds."""
 
 from itertools import product
 
@@ -8,6 +8,7 @@ from timing import best_times
 import saddlemix as sm
 
 ALPHA = np.linspace(0.1, 6, 200)
+PAIRS = list(product(["square", "hinge", "logistic"], ["ridge", "lasso"]))
 MIXTURES = {
     "balanced": sm.Mixture.opposite(0.5),
     "sparse": sm.Mixture.sparse(0.1, 0.1),
@@ -15,14 +16,33 @@ MIXTURES = {
 }
 
 
-def ratio(*arguments):
-    plain, best = best_times(
-        lambda: sm.Model(*arguments).solve(ALPHA, 0.1), lambda: sm.Model(*arguments).optimal_lam(ALPHA), rounds=3
+def ratios(*arguments, alpha=ALPHA):
+    found = sm.Model(*arguments).optimal_lam(alpha).lam
+    best, *plain = best_times(
+        lambda: sm.Model(*arguments).optimal_lam(alpha),
+        lambda: sm.Model(*arguments).solve(alpha, 0.1),
+        lambda: sm.Model(*arguments).solve(alpha, found),
+        rounds=3,
     )
-    return best / plain
+    return best / np.array(plain)
+
+
+def random_mixture(random):
+    variances, weight = np.exp(random.uniform(-2, 1, 2)), random.choice([0.5, random.uniform(0.1, 0.9)])
+    weights = [weight, 1 - weight]
+    if random.random() < 0.3:
+        return sm.Mixture.sparse(random.uniform(0.1, 0.9), *variances, weights=weights)
+    return sm.Mixture.opposite(variances if random.random() < 0.5 else variances[0], weights=weights)
 
 
 if __name__ == "__main__":
     print(f"{'':16}" + "".join(f"{name:>12}" for name in MIXTURES))
-    for pair in product(["square", "hinge", "logistic"], ["ridge", "lasso"]):
-        print(f"{' '.join(pair):16}" + "".join(f"{ratio(mixture, *pair):12.0f}" for mixture in MIXTURES.values()))
+    for pair in PAIRS:
+        print(f"{' '.join(pair):16}" + "".join(f"{ratios(mixture, *pair)[0]:12.0f}" for mixture in MIXTURES.values()))
+    random = np.random.default_rng(2027)
+    table = np.array([ratios(random_mixture(random), *pair) for pair in 20 * PAIRS])
+    for name, column in zip(("λ = 0.1", "the λ found"), table.T, strict=True):
+        summary = f"median {np.median(column):.0f}, worst {column.max():.0f}, {(column > 30).sum()} above 30"
+        print(f"{len(table)} random problems, against {name}: {summary}")
+    for loss in ("square", "cross_entropy"):
+        print(f"3 classes, {loss}: {ratios(sm.Mixture.orthogonal(3, 0.5), loss, alpha=ALPHA[::5])[0]:.0f}")

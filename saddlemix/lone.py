@@ -34,7 +34,8 @@ class LoneSaddle(Saddle):
         self._programs: dict[Stage, Program] = {}
 
     def run(self, stage: Stage, given: dict[str, Any], level: int, **arrays: Any) -> Given:
-        if not (self.loss.module.EXACT or stage is Saddle.joined):
+        one_start = arrays["old"].shape[1] == 1
+        if not (one_start and (self.loss.module.EXACT or stage is Saddle.joined)):
             return super().run(stage, given, level, **arrays)
         inputs = given | arrays
         if stage not in self._programs:

@@ -10,6 +10,7 @@ from saddlemix.errors import InputError
 from saddlemix.limits import Solver
 from saddlemix.lookup import shape
 from saddlemix.solution import Solution
+from saddlemix.trials import ROUNDING, Trials
 
 # In logarithms of λ over the typical variance, for the scans down (−1) and up (+1):
 _START = np.log(0.1)
@@ -18,9 +19,7 @@ _ALWAYS = {-1: np.log(5e-3), 1: np.log(10)}  # the scan goes this far, in case t
 _HOPELESS = 1.2  # unless the error has grown by this factor
 _STRIDE = np.log(5)
 _SHORT_STRIDE = np.log(2)  # where W is about to vanish, and the error is soon that of a constant
-_REFINEMENTS = 12
-_LEAST_GAIN = 2e-9  # in the test error, that is worth another solve
-_ROUNDING = 1e-12
+_REFINEMENTS = 100
 
 
 def optimal_solution(solver: Solver, alpha: Array) -> Solution:
@@ -36,7 +35,7 @@ def optimal_solution(solver: Solver, alpha: Array) -> Solution:
     search.failed |= np.any(unbounded, axis=0) & ~falling.all(axis=0)
     for limit in search.limits.values():
         better = np.flatnonzero(limit.test_error <= search.best.test_error + search.tie)
-        search.adopt(better, limit.taken(better))
+        _copy(limit.taken(better), search.best, better)
     search.best.blank_out(np.flatnonzero(search.failed))
     return search.best
 
@@ -55,19 +54,26 @@ def _closing(gaps: Array, distances: Array, logarithmic: Mask, tie: Array) -> Ma
     return closing
 
 
+def _copy(found: Solution, into: Solution, points: Indices) -> None:
+    into.absorb(points, found)
+    into.lam[points] = found.lam
+
+
 class _Search:
     def __init__(self, solver: Solver, alpha: Array) -> None:
         mixture = solver.problem.mixture
         self.solver, self.alpha, self.scale = solver, alpha, mixture.typical_variance
-        self.constant_error = 1 - np.bincount(mixture.class_index, mixture.test_weights).max()
+        self.shares = np.bincount(mixture.class_index, mixture.test_weights)
+        self.constant_error = 1 - self.shares.max()
         self.best = Solution.blank(solver.problem, alpha, np.full(len(alpha), np.nan))
+        self.start = self.best.taken(np.arange(len(alpha)))  # the best trial in which W had not vanished
         self.failed = np.zeros(len(alpha), dtype=bool)
         self.is_kinked = shape(solver.problem.penalty).degree_at_zero == 1
         ends = {-1: 0.0, 1: np.inf}
         self.limits = {
             side: Solution.blank(solver.problem, alpha, np.full(len(alpha), lam)) for side, lam in ends.items()
         }
-        self.trials: list[Array] = []  # log λ and the error at each point, NaN where it was not tried
+        self.trials: list[Array] = []  # log λ, the error and the class errors, NaN at points that were not tried
         self.first = self.attempt(np.arange(len(alpha)), np.full(len(alpha), _START), None)
         # Errors this close are equal, and a limit is then preferred. A sampled test error is good to 1e-4 at worst.
         self.tie = 1e-11 + 0.1 * np.fmin(self.first.accuracy, 1e-4)
@@ -87,17 +93,15 @@ class _Search:
             near = replace(near, V=near.V * np.where(fitted, near.lam / lam, 1)[:, None, None, None])
         found = self.solver.solve(self.alpha[points], lam, near)
         self.failed[points] |= ~found.converged
-        self.trials.append(np.full((2, len(self.alpha)), np.nan))
-        self.trials[-1][:, points] = logs, found.test_error
+        self.trials.append(np.full((2 + len(self.shares), len(self.alpha)), np.nan))
+        self.trials[-1][:, points] = logs, found.test_error, *found.class_errors.T
         # Of equal errors, the one with the highest λ is kept: a dip can only follow a level stretch.
-        margin = np.where(found.lam > self.best.lam[points], _ROUNDING, -_ROUNDING)
+        margin = np.where(found.lam > self.best.lam[points], ROUNDING, -ROUNDING)
         better = np.flatnonzero(found.converged & ~(found.test_error > self.best.test_error[points] + margin))
-        self.adopt(points[better], found.taken(better))
+        _copy(found.taken(better), self.best, points[better])
+        alive = np.flatnonzero((found.nonzero_fraction > 1e-3) & ~(found.test_error > self.start.test_error[points]))
+        _copy(found.taken(alive), self.start, points[alive])
         return found
-
-    def adopt(self, points: Indices, found: Solution) -> None:
-        self.best.absorb(points, found)
-        self.best.lam[points] = found.lam
 
     def scan(self, direction: int) -> None:
         """Step away from the start while the error falls, unless it is plainly on its way to the limit."""
@@ -110,7 +114,9 @@ class _Search:
             far_out = direction * (logs - _ALWAYS[direction]) > 0
             going = errors <= np.fmax(self.best.test_error[points], earlier) + tie
             self.take_limit(direction, points[going & far_out & ~vanishing])
-            going |= ~far_out & ~vanishing & (errors < _HOPELESS * self.best.test_error[points])
+            least = self.best.test_error[points]
+            spent = vanishing & (least < self.constant_error) & (errors > (least + self.constant_error) / 2)
+            going |= ~far_out & ~spent & (errors < _HOPELESS * least)
             gaps = np.array([earlier, errors]) - limit.test_error[points]
             going &= ~_closing(gaps, np.abs([earlier_logs, logs]), np.isinf(limit.Q[points, 0, 0, 0]), tie)
             going &= direction * (_FURTHEST[direction] - logs) > 1e-9
@@ -124,34 +130,19 @@ class _Search:
             last = self.attempt(points, ahead[going], last.taken(np.flatnonzero(going)))
 
     def refine(self) -> Mask:
-        """Close in on each minimum by parabolas. Returns where the error does not rise below it, and above it."""
+        """Close in on each minimum. Returns where the error does not rise below it, and above it."""
+        everywhere = points = np.arange(len(self.alpha))
         for _ in range(_REFINEMENTS):
-            logs, offsets, rises = self._around_best()
-            (left, right), (left_rise, right_rise) = np.abs(offsets[1:3]), rises[1:3]
-            nearest = np.argsort(np.abs(offsets), axis=0)[:2]
-            (one, other), heights = (np.take_along_axis(values, nearest, axis=0) for values in (offsets, rises))
-            with np.errstate(invalid="ignore", divide="ignore"):
-                curvature = (heights[1] / other - heights[0] / one) / (other - one)
-                move = (one - heights[0] / (one * curvature)) / 2
-            trusted = (curvature > 0) & (-0.9 * left < move) & (move < 0.9 * right)
-            # A level side may hide a dip before the rise on the other.
-            level = (left_rise < 1e-3 * right_rise * (left / right) ** 2) & (right > 0.02)
-            settled = trusted & ~level & (curvature * move**2 < self.tie + _LEAST_GAIN) & (np.abs(other) < 0.3)
-            move = np.where(trusted & ~level, move, np.where(level | (right > left), right, -left) / 2)
-            points = np.flatnonzero(~settled & (left_rise + right_rise > 2 * self.tie))
-            if not points.size:
+            logs = self._trials(points).next_logs(np.array([end.test_error[points] for end in self.limits.values()]))
+            going = np.isfinite(logs) & ~self.failed[points]
+            if not (points := points[going]).size:
                 break
-            move = np.copysign(np.maximum(np.abs(move), 1e-5), move)
-            self.attempt(points, (logs + move)[points], self.best.taken(points))
-        return np.array([np.isnan(left) | (left_rise <= self.tie), np.isnan(right) | (right_rise <= self.tie)])
+            self.attempt(points, logs[going], self.start.taken(points))
+        self.failed[points] = True
+        return self._trials(everywhere).still_falling()
 
-    def _around_best(self) -> tuple[Array, Array, Array]:
-        """The best log λ, and the offsets and rises in error of the two trials on each side of it, or NaN."""
-        missing = np.full_like(self.trials[0], np.nan)
-        logs, errors = np.stack([*self.trials, missing, missing], axis=1)
-        order, columns = np.argsort(logs, axis=0), np.arange(len(self.alpha))  # NaN last, so it lies beyond both ends
-        logs, errors = logs[order, columns], errors[order, columns]
-        best = np.log(self.best.lam / self.scale)
-        rows = np.nan_to_num(np.abs(logs - best), nan=np.inf).argmin(axis=0)
-        sides = (rows + np.array([[-2], [-1], [1], [2]])) % len(errors)
-        return best, logs[sides, columns] - best, errors[sides, columns] - self.best.test_error
+    def _trials(self, points: Indices) -> Trials:
+        table = np.stack([*self.trials, *[np.full_like(self.trials[0], np.nan)] * 3], axis=1)[..., points]
+        table = table[:, np.argsort(table[0], axis=0), np.arange(len(points))]
+        best = np.log(self.best.lam[points] / self.scale), self.best.test_error[points]
+        return Trials(table[0], table[2:], table[1], self.shares, *best, self.tie[points])

@@ -69,7 +69,7 @@ class Saddle:
         if (bias := self.kink()) is None:
             return None
         unknowns = self.start(points)
-        unknowns[:, self.variance], unknowns[:, self.curvature] = (RESOLUTION * bias) ** 2, 1e-22
+        unknowns[:, self.variance], unknowns[:, self.curvature] = (RESOLUTION * bias) ** 2, 1e-15
         unknowns[:, self.paired] = bias
         return unknowns
 

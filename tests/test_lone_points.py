@@ -22,6 +22,12 @@ def test_a_point_alone_equals_that_point_in_a_grid(seed, loss):
             assert getattr(alone, name) == pytest.approx(getattr(grid, name)[point], rel=2e-9, abs=2e-9), name
 
 
+def test_a_lone_point_finds_weights_that_are_exactly_zero():
+    solution = sm.Model(sm.Mixture.opposite(3, weights=[0.9, 0.1]), "hinge").solve(30, 0.1)
+    assert not solution.Q.any()
+    assert (solution.bias[0], solution.test_error) == pytest.approx((1, 0.1))
+
+
 def test_an_ordinary_point_never_leaves_the_unrolled_code(monkeypatch):
     mixture = sm.Mixture.sparse(0.3, 0.5, weights=[0.7, 0.3])
     model, other = (sm.Model(mixture, "Max(0, t - z)", "elastic_net", params={"t": t}) for t in (1.5, 2))

@@ -14,7 +14,8 @@ import numpy as np
 from saddlemix.arrays import Array, Indices, Mask
 
 TOLERANCE = 1e-7  # on the last step, which is still taken: the error left is about its square
-_FIRST_STEPS, _LATER_STEPS, _EASY_STEPS = 10, 18, 200
+_COLD_STEPS, _WARM_STEPS = 10, 5  # before a second start joins in
+_LATER_STEPS, _EASY_STEPS = 20, 200
 _PATH_STEPS = 1500
 _POLISH_STEPS = 12
 _LONGEST_STEP = 2.5
@@ -57,7 +58,7 @@ def find_roots(system: System, points: Indices, guess: Array | None = None) -> R
     """The roots at these points. A `guess` replaces the cold start: it can save time, and changes nothing else."""
     start = system.start(points) if guess is None else guess
     rough = TOLERANCE if system.finest_level == 0 else 1e-3
-    unknowns, converged = _iterate(system, start, points, None, 0, rough, _FIRST_STEPS)
+    unknowns, converged = _iterate(system, start, points, None, 0, rough, _COLD_STEPS if guess is None else _WARM_STEPS)
     if np.count_nonzero(slow := ~converged):
         unknowns[slow], converged[slow] = _race(system, unknowns[slow], points[slow], rough)
     if np.count_nonzero(hard := ~converged):

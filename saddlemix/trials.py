@@ -1,0 +1,105 @@
+"""Where to try log λ next, in the search for the least test error. Arrays have a row for each trial, in order of λ."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from saddlemix.arrays import Array, Indices, Mask
+
+LEAST_GAIN = 1e-8  # in the test error, that is worth another solve
+ROUNDING = 1e-12
+_NARROWEST, _NARROW = 1e-3, 0.1  # intervals that are searched for a dip
+_SWING = 0.2  # of a class's error, across which nothing can be interpolated
+_SIDES = np.array([[-3], [-2], [-1], [1], [2], [3]])
+_ADJACENT = slice(2, 4)
+
+
+@dataclass(frozen=True)
+class Trials:
+    """Each point has a column. It ends with three rows of NaN or more, which thus lie beyond both ends."""
+
+    logs: Array
+    class_errors: Array  # the first axis is for the classes
+    errors: Array
+    shares: Array  # of the classes
+    best: Array  # log λ
+    least: Array  # the error there
+    tie: Array
+
+    def next_logs(self, limits: Array) -> Array:
+        """NaN where nothing is to gain. `limits` are the errors at λ = 0 and ∞, where they are known."""
+        widths, columns = np.diff(self.logs, axis=0), np.arange(len(self.best))
+        suspect = self._abrupt(widths) | self._beside_level(limits, widths)
+        middle = (self.logs[:-1] + widths / 2)[suspect.argmax(axis=0), columns]
+        logs = np.where(suspect.any(axis=0), middle, self._towards_minimum(self._best_rows))
+        # A second minimum may look worse only because no trial is near its bottom.
+        inner = self.errors[1:-1]
+        others = (inner < np.minimum(self.errors[:-2], self.errors[2:])) & (inner > self.least + ROUNDING)
+        if (idle := np.isnan(logs) & others.any(axis=0)).any():
+            logs[idle] = self._towards_minimum(1 + np.where(others, inner, np.inf).argmin(axis=0))[idle]
+        return logs
+
+    def still_falling(self) -> Mask:
+        """Where the error does not rise below the best λ, and above it."""
+        return ~(self._around(self._best_rows)[1][_ADJACENT] > self.tie)
+
+    @property
+    def _best_rows(self) -> Indices:
+        rows: Indices = np.count_nonzero(self.logs < self.best - 1e-13, axis=0)
+        return rows
+
+    def _abrupt(self, widths: Array) -> Mask:
+        """The classes' errors change too much to interpolate, and the better of each would beat the best."""
+        before, after = self.class_errors[:, :-1], self.class_errors[:, 1:]
+        hopeful = np.einsum("c,ctn->tn", self.shares, np.minimum(before, after)) < self.least - self.tie - LEAST_GAIN
+        # On its way to that of a constant classifier, the error mostly dips below it, as the last few of a small
+        # class are lost. Under a lasso, they can be lost all at once.
+        majority = self.shares.argmax()
+        excess = self.errors - (1 - self.shares[majority])
+        rescued = self.shares[majority] * self.class_errors[majority] - excess
+        crosses = (excess[:-1] > ROUNDING) & (excess[1:] <= ROUNDING)
+        fades = (rescued[1:] < 0.3 * rescued[:-1]) & (crosses | (widths > 3 * _NARROW))
+        abrupt: Mask = hopeful & (fades | (np.abs(after - before).max(axis=0) > _SWING)) & (widths > _NARROWEST)
+        return abrupt
+
+    def _beside_level(self, limits: Array, widths: Array) -> Mask:
+        """A loss with a straight piece has stretches on which λ changes nothing. A dip may begin where one ends."""
+        errors = np.vstack([limits[:1], np.where(np.isnan(self.logs), limits[1], self.errors), limits[1:]])
+        rises, wide = np.diff(errors, axis=0), np.pad(~(widths < _NARROW), ((1, 1), (0, 0)), constant_values=True)
+        heights, ascending = np.abs(rises[1:-1]), rises[1:-1] > 0
+        changes = np.where(wide, np.abs(rises), np.inf)
+        level = np.where(ascending, changes[:-2], changes[2:]) < 0.01 * heights
+        low = np.minimum(self.errors[:-1], self.errors[1:]) - self.least < 0.2 * heights
+        beside: Mask = level & low & (widths > _NARROW) & (heights > 5 * (self.tie + LEAST_GAIN))
+        return beside
+
+    def _towards_minimum(self, rows: Indices) -> Array:
+        """From these trials to the vertex of a parabola, or else half way to a neighbour."""
+        here, (offsets, rises) = (rows, np.arange(len(rows))), self._around(rows)
+        enough = self.tie + LEAST_GAIN + (self.errors[here] - self.least) / 4
+        left, right = np.abs(offsets[_ADJACENT])
+        # W can vanish all at once just past the minimum. That plateau bounds the move, and shapes no parabola.
+        plateau = (offsets > 0) & (np.abs(self.errors[here] + rises - 1 + self.shares.max()) < ROUNDING)
+        shaping = np.where(plateau, np.nan, offsets)
+        nearest = np.argsort(np.abs(shaping), axis=0)[:3], np.arange(len(left))
+        places, heights = shaping[nearest], rises[nearest]
+        with np.errstate(invalid="ignore", divide="ignore"):
+            slopes = heights / places
+            curvature, further = (slopes[1:] - slopes[0]) / (places[1:] - places[0])
+            move = (places[0] - slopes[0] / curvature) / 2
+            skew = np.abs((further / curvature - 1) / (places[2] - places[1]))
+            doubt = np.abs(places[0] * places[1]) * np.maximum(skew, 0.3)  # how far a cubic term could shift it
+            trusted = (curvature > 0) & (-0.9 * left < move) & (move < 0.9 * right)
+            settled = trusted & (curvature * (np.abs(move) + doubt) ** 2 < enough)
+        onwards = (right > left) | (plateau[_ADJACENT][1] & (right > 1e-3 * left))
+        move = np.where(trusted, move, np.where(onwards, right, -left) / 2)
+        shortest = np.minimum(1e-4, np.where(move > 0, right, left) / 2)
+        rising = (rises[_ADJACENT].min(axis=0) > ROUNDING) & (rises[_ADJACENT].sum(axis=0) > enough - LEAST_GAIN)
+        going = rising & ~settled & (left + right > 1e-10)
+        return np.where(going, self.logs[here] + np.copysign(np.maximum(np.abs(move), shortest), move), np.nan)
+
+    def _around(self, rows: Indices) -> tuple[Array, Array]:
+        """The offsets and the rises in error of the three trials on each side of these, or NaN."""
+        columns = np.arange(len(rows))
+        sides = (rows + _SIDES) % len(self.logs), columns
+        return self.logs[sides] - self.logs[rows, columns], self.errors[sides] - self.errors[rows, columns]
