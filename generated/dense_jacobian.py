@@ -12,18 +12,24 @@ def jacobian(given: Given) -> Given:
     Sigma, d, dots, mu, pair_traces, penalty_optimum, penalty_response, penalty_spread, probed = itemgetter("Sigma", "d", "dots", "mu", "pair_traces", "penalty_optimum", "penalty_response", "penalty_spread", "probed")(given)
 
     factor_1 = penalty_response @ mu
-    dm_dm_hat = dots(mu, factor_1)
+    factor_2 = dots(mu, factor_1)
+    dm_dm_hat = factor_2
     dV_dm_hat = 0
-    factor_2 = Sigma @ penalty_optimum
-    factor_3 = penalty_response @ factor_2
-    dQ_dm_hat = 2*dots(factor_3, mu)/sqrt(d)
+    factor_3 = Sigma @ penalty_optimum
+    factor_4 = penalty_response @ factor_3
+    factor_5 = dots(factor_4, mu)
+    dQ_dm_hat = 2*factor_5/sqrt(d)
     dm_dQ_hat = 0
     dV_dQ_hat = 0
-    factor_4 = probed(Sigma, penalty_response)
-    dQ_dQ_hat = pair_traces(factor_4, penalty_response)/d
-    dm_dV_hat = -dots(mu, factor_3)/sqrt(d)
-    dV_dV_hat = -pair_traces(factor_4, penalty_response)/d
-    dQ_dV_hat = -2*dots(factor_2, factor_3)/d - 2*pair_traces(factor_4, penalty_spread)/d
+    factor_6 = probed(Sigma, penalty_response)
+    factor_7 = pair_traces(factor_6, penalty_response)
+    dQ_dQ_hat = factor_7/d
+    factor_8 = dots(mu, factor_4)
+    dm_dV_hat = -factor_8/sqrt(d)
+    dV_dV_hat = -factor_7/d
+    factor_10 = dots(factor_3, factor_4)
+    factor_9 = pair_traces(factor_6, penalty_spread)
+    dQ_dV_hat = -2*factor_10/d - 2*factor_9/d
 
     return {
         "dm_dm_hat": dm_dm_hat,

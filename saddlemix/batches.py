@@ -6,6 +6,7 @@ import numpy as np
 
 from saddlemix.arrays import Array, Indices
 from saddlemix.halves import Given
+from saddlemix.memory import keep_freed_memory
 from saddlemix.numerics.newton import Roots, find_roots
 from saddlemix.saddle import Saddle
 
@@ -17,8 +18,7 @@ _SECOND_PASS_VALUES = 40_000
 def solved(system: Saddle, count: int, cost: int, guess: Array | None = None) -> Iterator[tuple[Indices, Given]]:
     """Groups of the points that converged, with what `Saddle.observe` finds there. A point takes `cost` numbers."""
     batch = max(1, _BATCH_VALUES // cost)
-    # Having freed one large block, glibc keeps later ones, and stops faulting in fresh pages for each temporary.
-    np.empty(2_000_000)
+    keep_freed_memory()
     stretch = _SPACING * (max(batch, 4) - 1) + 1
     for first in range(0, count, stretch):
         points = np.arange(first, min(first + stretch, count))

@@ -1,12 +1,19 @@
-"""Refuse work that would not fit in memory, before it starts."""
+"""Refuse work that would not fit in memory before it starts, and reuse what is freed."""
 
-import psutil  # type: ignore[import-untyped]
+import numpy as np
 
 from saddlemix.errors import InputError
 
 
 def require_memory(needed: float, what: str, cure: str) -> None:
     """`needed` is in bytes."""
+    import psutil  # type: ignore[import-untyped]
+
     memory = psutil.virtual_memory().total
     if needed > memory:
         raise InputError(f"{what} need {needed / 1e9:.3g} GB, and this machine has {memory / 1e9:.3g} GB. {cure}")
+
+
+def keep_freed_memory() -> None:
+    """Having freed one large block, glibc keeps later ones, and stops faulting in fresh pages for each temporary."""
+    np.empty(4_000_000)

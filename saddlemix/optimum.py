@@ -63,7 +63,7 @@ class _Search:
     def __init__(self, solver: Solver, alpha: Array) -> None:
         mixture = solver.problem.mixture
         self.solver, self.alpha, self.scale = solver, alpha, mixture.typical_variance
-        self.shares = np.bincount(mixture.class_index, mixture.test_weights)
+        self.shares = np.bincount(mixture.class_index, mixture.test_weights).astype(float)
         self.constant_error = 1 - self.shares.max()
         self.best = Solution.blank(solver.problem, alpha, np.full(len(alpha), np.nan))
         self.start = self.best.taken(np.arange(len(alpha)))  # the best trial in which W had not vanished

@@ -105,10 +105,10 @@ class _Lowering:
             return contracted(other, transposed(chain[places[0]]))
         if start is None:  # tr(Σ_g X Σ_h Y) for symmetric X and Y, which is symmetric in g and h
             response, other = sorted(chain[1 - places[0] :: 2], key=lambda factor: "response" not in factor.name)
-            return pair_traces(self._named(probed(_unindexed(chain[places[0]]), response)), other)
+            return self._named(pair_traces(self._named(probed(_unindexed(chain[places[0]]), response)), other))
         left = split(transposed(sp.Mul(*chain[: places[0] + 1])))[1]
         sides = sorted((left, chain[places[0] + 1 :]), key=_is_column)
-        return dots(*map(self._applied, sides))
+        return self._named(dots(*map(self._applied, sides)))
 
     def _applied(self, chain: list[sp.Expr]) -> sp.Expr:
         """A product, from right to left."""

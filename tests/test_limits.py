@@ -201,6 +201,22 @@ def test_no_lam_beats_the_optimal_one(mixture, loss, penalty):
     assert best.test_error == pytest.approx(model.solve(alpha, best.lam).test_error, abs=1e-11)
 
 
+@pytest.mark.parametrize(
+    ("variance", "weight", "loss", "penalty", "alpha"),
+    [
+        pytest.param(2.34, 0.28, "hinge", "lasso", 2.2, id="just before W vanishes"),
+        pytest.param(1.65, 0.26, "hinge", "ridge", 0.4, id="before the constant classifier"),
+        pytest.param([0.29, 1.27], 0.39, "hinge", "ridge", 0.1, id="where the classes swap their errors"),
+        pytest.param([2.5, 0.18], 0.5, "square", "lasso", 0.4, id="a second minimum"),
+    ],
+)
+def test_a_narrow_dip_is_found(variance, weight, loss, penalty, alpha):
+    model = sm.Model(sm.Mixture.opposite(variance, weights=[weight, 1 - weight]), loss, penalty)
+    best, limits = model.optimal_lam(alpha), model.solve(alpha, [0, inf])
+    assert best.test_error < limits.test_error.min() - 1e-3
+    assert best.test_error < model.solve(alpha, np.geomspace(0.1, 10, 2000)).test_error.min() + 2e-8
+
+
 def test_optima_at_the_limits():
     assert sm.Model(OPPOSITE, "logistic").optimal_lam([0.5, 5]).lam.tolist() == [inf, inf]
     pursuit, interior = sm.Model(sm.Mixture.sparse(0.1, 0.1), "square", "lasso").optimal_lam([0.1, 1]).lam

@@ -12,7 +12,7 @@ from saddlemix.errors import InputError
 from saddlemix.limits import Backend
 from saddlemix.lookup import shape
 from saddlemix.many_class.setups import output_basis
-from saddlemix.memory import require_memory
+from saddlemix.memory import keep_freed_memory, require_memory
 from saddlemix.moments import DenseMoments, DiagonalMoments
 from saddlemix.problem import Problem
 from saddlemix.solution import OBSERVABLES, Solution
@@ -34,6 +34,7 @@ class DenseBackend:
     _rotated: dict[bool, DenseMoments | DiagonalMoments] = field(default_factory=dict)
 
     def solve(self, problem: Problem, alpha: Array, lam: Array, near: Solution | None = None) -> Solution:
+        keep_freed_memory()
         strength = ridge_strength(problem.penalty)
         if strength is None:
             if isinstance(plain := as_diagonal(self.moments), DiagonalMoments):
@@ -77,7 +78,7 @@ class DenseBackend:
         """Moments in fewer dimensions, and the ratio by which α, λ and the free energy grow in them."""
         if whiten not in self._rotated:
             _check_memory(problem, self.moments)
-            self._rotated[whiten] = principal(self.moments, problem.fit_bias, whiten)
+            self._rotated[whiten] = principal(self.moments, problem.fit_bias, whiten, always=problem.outputs > 1)
         moments = self._rotated[whiten]
         return moments, self.moments.means.shape[1] / moments.means.shape[1]
 

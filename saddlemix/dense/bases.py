@@ -18,10 +18,13 @@ def as_diagonal(moments: DenseMoments) -> DenseMoments | DiagonalMoments:
     return moments
 
 
-def principal(moments: DenseMoments, fit_bias: bool, whiten: bool) -> DenseMoments | DiagonalMoments:
+def principal(
+    moments: DenseMoments, fit_bias: bool, whiten: bool, always: bool = False
+) -> DenseMoments | DiagonalMoments:
     """Moments along the principal axes, less those in which no cluster varies or differs. They may be diagonal.
 
     A ridge does not notice the rotation. Without a penalty, and at the threshold, nothing notices `whiten` either.
+    The moments are left as they are where the rotation would gain nothing, unless it is `always` wanted.
     """
     count = len(moments.means)
     # With generic weights, covariances that commute are diagonal in the axes of their sum, even if they have ties.
@@ -44,6 +47,8 @@ def principal(moments: DenseMoments, fit_bias: bool, whiten: bool) -> DenseMomen
         covariance[:rank, :rank] = axes.T @ original @ axes
         coupled = np.abs(covariance[:rank, :rank]) > np.outer(negligible, negligible)
         diagonal &= np.count_nonzero(coupled) == np.count_nonzero(coupled.diagonal())
+        if not (diagonal or silent or whiten or always):
+            return moments
     if diagonal or (whiten and count == 2):
         return DiagonalMoments(means, np.maximum(np.einsum("kii->ki", covariances), 0))
     np.einsum("kii->ki", covariances)[:, rank:] = LEAST_VARIANCE * variances[-1]

@@ -33,7 +33,7 @@ def solve(
     """For an exact penalty."""
     covariances, d, _ = reduction.coordinates["Sigma"].shape
     batched = covariances * d**3 < _MOST_BATCHED
-    half = DenseHalf(penalty, None if batched else max(16, 192 // covariances))
+    half = DenseHalf(penalty, None if batched else max(8, 64 // covariances))
     system, solution = _saddle(problem, reduction, half, alpha, lam), Solution.blank(problem, alpha, lam)
     guesses = None if near is None else two_class.unknowns_of(near, system, reduction)
     if batched:

@@ -19,6 +19,7 @@ from saddlemix.general.pieces import Piece
 from saddlemix.problem import Problem
 
 MAX_LAST_RESORT = 5_000_000  # entries of data, past which a smooth risk is not worth a program
+_SMALL_PROGRAM = 150_000  # and up to which a program on all samples is quicker than picking some
 Smooth = Callable[[Array], tuple[float, Array]]  # a sum over the entries, and its gradient
 
 
@@ -55,7 +56,7 @@ def _fits(risk: Risk) -> Iterator[Fit]:
     elif risk.kinked_loss is None:
         for _ in range(20 if loss == "cross_entropy" else 2):
             yield (fit := _quasi_newton(risk, risk.loss, _split(risk.penalty), fit, 1500))
-    else:  # just enough to show the programs which samples are near a kink
+    elif risk.x.size > _SMALL_PROGRAM:  # just enough to show the programs which samples are near a kink
         fit = list(_multipliers(risk, fit, rounds=5, steps=100))[-1]
     if loss != "cross_entropy" and (risk.kinked_loss or risk.x.size <= MAX_LAST_RESORT):
         yield from quadratic_programs(risk, fit)
