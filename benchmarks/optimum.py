@@ -1,4 +1,7 @@
-"""The cost of the optimal λ along a curve, as a multiple of a plain curve: at λ = 0.1, or at the λ that it finds."""
+"""The cost of the optimal λ along a curve, as a multiple of a plain curve: at λ = 0.1, or at the λ that it finds.
+
+It also looks for a better λ by brute force.
+"""
 
 from itertools import product
 
@@ -27,6 +30,14 @@ def ratios(*arguments, alpha=ALPHA):
     return best / np.array(plain)
 
 
+def shortfall(model, alpha=ALPHA[::10, None]):
+    """How much better the best of 150 spread values of λ is, or of 50 that close in on the one found."""
+    best, steps = model.optimal_lam(alpha), np.geomspace(1e-5, 1, 25)
+    near = np.where(np.isfinite(best.lam) & (best.lam > 0), best.lam, 1) * np.exp([*-steps, *steps])
+    errors = [model.solve(alpha, lam, on_failure="nan").test_error for lam in (near, np.geomspace(1e-4, 1e2, 150))]
+    return best.test_error[:, 0] - np.nanmin(np.hstack(errors), axis=1)
+
+
 def random_mixture(random):
     variances, weight = np.exp(random.uniform(-2, 1, 2)), random.choice([0.5, random.uniform(0.1, 0.9)])
     weights = [weight, 1 - weight]
@@ -40,9 +51,11 @@ if __name__ == "__main__":
     for pair in PAIRS:
         print(f"{' '.join(pair):16}" + "".join(f"{ratios(mixture, *pair)[0]:12.0f}" for mixture in MIXTURES.values()))
     random = np.random.default_rng(2027)
-    table = np.array([ratios(random_mixture(random), *pair) for pair in 20 * PAIRS])
-    for name, column in zip(("λ = 0.1", "the λ found"), table.T, strict=True):
+    table = np.array([ratios(random_mixture(random), *pair) for pair in 40 * PAIRS])
+    for name, column in zip(("λ = 0.1", "the λ found", "the dearer"), (*table.T, table.min(axis=1)), strict=True):
         summary = f"median {np.median(column):.0f}, worst {column.max():.0f}, {(column > 30).sum()} above 30"
         print(f"{len(table)} random problems, against {name}: {summary}")
     for loss in ("square", "cross_entropy"):
         print(f"3 classes, {loss}: {ratios(sm.Mixture.orthogonal(3, 0.5), loss, alpha=ALPHA[::5])[0]:.0f}")
+    misses = np.concatenate([shortfall(sm.Model(random_mixture(random), *pair)) for pair in 40 * PAIRS])
+    print(f"{(misses > 2e-8).sum()} of {len(misses):,} optima are beaten by over 2e-8, at most {misses.max():.0e}")

@@ -1,45 +1,66 @@
-"""Solve the saddle-point equations for α, with V held at 1.
-
-A fitted classifier's V vanishes at the threshold. By the scaling of the equations, that is the same as holding V
-and letting λ vanish, and there α is a regular unknown.
-"""
+"""Transitions, at which an order parameter vanishes. It is held, and α or λ takes its place among the unknowns."""
 
 from collections.abc import Callable
 from copy import copy
+from dataclasses import dataclass
 
 import numpy as np
 
 from saddlemix.arrays import Array, Indices
-from saddlemix.numerics.newton import Linearisation, find_roots
+from saddlemix.numerics.newton import Linearisation, find_roots, nearby_roots
 from saddlemix.saddle import Saddle
 
 _NUDGE = 1e-7
 _FEW_SAMPLES = 0.02
+_SMALL_SPREAD = 1e-6  # of the bias
 
 
 def critical_alpha(saddle_at: Callable[[Array, Array], Saddle], least_variance: float) -> float:
     """The threshold of the system that `saddle_at(alpha, lam)` builds, or NaN.
 
-    At λ = 0 itself the size of W is free. But α is smooth in λ, so four weak ridges extrapolate to it.
+    A fitted classifier's V vanishes there. By the scaling of the equations, that is the same as holding V at 1 and
+    letting λ vanish. At λ = 0 itself the size of W is free. But α is smooth in λ, so four weak ridges extrapolate.
     """
-    weak = 1e-4 * least_variance * np.linspace(1.0, 4.0, 4)
-    system = _ForAlpha(saddle_at(np.ones(4), weak), saddle_at(np.array([_FEW_SAMPLES]), np.array([least_variance])))
-    roots = find_roots(system, np.arange(4))
-    return float(roots.unknowns[:, system.slot] @ [4, -6, 4, -1]) if roots.converged.all() else np.nan
+    saddle = saddle_at(np.ones(4), 1e-4 * least_variance * np.linspace(1.0, 4.0, 4))
+    slot = _first(saddle, saddle.curvature)
+    # The path starts from the ordinary solution on few samples, rescaled so that its V is 1.
+    anchor = find_roots(saddle_at(np.array([_FEW_SAMPLES]), np.array([least_variance])), np.arange(1)).unknowns[0]
+    easy_lam = anchor[slot] * least_variance
+    anchor[saddle.curvature] /= anchor[slot]
+    anchor[slot] = _FEW_SAMPLES
+    roots = find_roots(_Swapped(saddle, "alpha", slot, 1.0, anchor, easy_lam), np.arange(4))
+    return float(roots.unknowns[:, slot] @ [4, -6, 4, -1]) if roots.converged.all() else np.nan
 
 
-class _ForAlpha:
-    """The system with α in the place of the first V."""
+def critical_lam(saddle: Saddle, bias: float) -> Array:
+    """The λ from which W is 0, with this `bias` on a kink of the loss, at each α. It is inf where none is found."""
+    slot, points, spread = (
+        _first(saddle, saddle.variance),
+        np.arange(len(saddle.data["lam"])),
+        _SMALL_SPREAD * abs(bias),
+    )
+    start = saddle.start(points) * spread
+    start[:, saddle.variance] *= spread
+    start[:, slot], start[:, saddle.paired] = saddle.data["lam"], bias
+    found, converged = nearby_roots(_Swapped(saddle, "lam", slot, spread**2, start[0]), points, start)
+    return np.where(converged, found[:, slot], np.inf)
 
-    finest_level = 0
 
-    def __init__(self, saddle: Saddle, few_samples: Saddle) -> None:
-        """The path starts from the ordinary solution on `few_samples`, rescaled so that its V is 1."""
-        self.saddle, self.slot = saddle, np.arange(saddle.unknowns.size)[saddle.curvature][0]
-        self.anchor = find_roots(few_samples, np.arange(1)).unknowns[0]
-        self.easy_lam = self.anchor[self.slot] * few_samples.data["lam"][0]
-        self.anchor[saddle.curvature] /= self.anchor[self.slot]
-        self.anchor[self.slot] = few_samples.data["alpha"][0]
+def _first(saddle: Saddle, rows: slice | Indices) -> int:
+    return int(np.arange(saddle.unknowns.size)[rows][0])
+
+
+@dataclass
+class _Swapped:
+    """The system with the input `name` in the place of a positive unknown, which is `held`."""
+
+    saddle: Saddle
+    name: str
+    slot: int
+    held: float
+    anchor: Array  # the cold start
+    easy_lam: float = 1.0  # at which that is a root
+    finest_level: int = 0
 
     def start(self, points: Indices) -> Array:
         return np.tile(self.anchor, (len(points), 1))
@@ -48,20 +69,23 @@ class _ForAlpha:
         return None
 
     def linearise(self, unknowns: Array, points: Indices, progress: Array | None, level: int) -> Linearisation:
-        alpha, lam, count = unknowns[:, self.slot], self.saddle.data["lam"][points], len(points)
+        value, count = unknowns[:, self.slot], len(points)
+        inputs = {name: self.saddle.data[name][points] for name in ("alpha", "lam")}
         if progress is not None:
-            lam = self.easy_lam ** (1 - progress) * lam**progress
-        held = np.tile(unknowns, (2, 1))
-        held[:, self.slot] = 1
-        saddle = copy(self.saddle)
-        saddle.data = {**saddle.data, "alpha": np.append(alpha, alpha * np.exp(_NUDGE)), "lam": np.tile(lam, 2)}
-        both = saddle.linearise(held, np.arange(2 * count), None, level)
+            inputs["lam"] = self.easy_lam ** (1 - progress) * inputs["lam"] ** progress
+        twice, saddle = np.tile(unknowns, (2, 1)), copy(self.saddle)
+        twice[:, self.slot] = self.held
+        saddle.data = {**saddle.data, **{name: np.tile(values, 2) for name, values in inputs.items()}}
+        saddle.data |= {self.name: np.append(value, value * np.exp(_NUDGE))}
+        both = saddle.linearise(twice, np.arange(2 * count), None, level)
         residual, matrix = both.residual[:count], both.matrix[:count]
         matrix[:, :, self.slot] = (residual - both.residual[count:]) / _NUDGE
 
         def moved(step: Array) -> Array:
-            result = both.moved(np.tile(step, (2, 1)))[:count]
-            result[:, self.slot] *= alpha
+            others = np.tile(step, (2, 1))
+            others[:, self.slot] = 0
+            result = both.moved(others)[:count]
+            result[:, self.slot] = value * np.exp(step[:, self.slot])
             return result
 
         return both._replace(residual=residual, matrix=matrix, noise=both.noise[:count], moved=moved)

@@ -27,17 +27,21 @@ class Trials:
     tie: Array
 
     def next_logs(self, limits: Array) -> Array:
-        """NaN where nothing is to gain. `limits` are the errors at λ = 0 and ∞, where they are known."""
+        """A row for dips and one for minima, NaN where nothing is to gain.
+
+        `limits` are the errors at λ = 0 and ∞, where they are known.
+        """
         widths, columns = np.diff(self.logs, axis=0), np.arange(len(self.best))
         suspect = self._abrupt(widths) | self._beside_level(limits, widths)
-        middle = (self.logs[:-1] + widths / 2)[suspect.argmax(axis=0), columns]
-        logs = np.where(suspect.any(axis=0), middle, self._towards_minimum(self._best_rows))
+        first = suspect.argmax(axis=0), columns
+        middle, width = self.logs[first] + widths[first] / 2, widths[first]
+        logs = self._towards_minimum(self._best_rows)
         # A second minimum may look worse only because no trial is near its bottom.
         inner = self.errors[1:-1]
         others = (inner < np.minimum(self.errors[:-2], self.errors[2:])) & (inner > self.least + ROUNDING)
         if (idle := np.isnan(logs) & others.any(axis=0)).any():
             logs[idle] = self._towards_minimum(1 + np.where(others, inner, np.inf).argmin(axis=0))[idle]
-        return logs
+        return np.array([np.where(suspect.any(axis=0) & ~(np.abs(middle - logs) < 0.3 * width), middle, np.nan), logs])
 
     def still_falling(self) -> Mask:
         """Where the error does not rise below the best λ, and above it."""

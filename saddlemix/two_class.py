@@ -7,7 +7,7 @@ import numpy as np
 from saddlemix.arrays import Array, Indices, Mask
 from saddlemix.batches import solved
 from saddlemix.class_losses import ClassLosses
-from saddlemix.critical import critical_alpha
+from saddlemix.critical import critical_alpha, critical_lam
 from saddlemix.halves import Given
 from saddlemix.lone import LoneSaddle, is_lone
 from saddlemix.lookup import half_module, shape
@@ -38,10 +38,19 @@ def solve_inputs(
     with np.errstate(all="ignore"):  # trial steps may overflow; Newton's method rejects them
         guess = None if near is None else unknowns_of(near, system, reduction)
         if guess is None and data["lam"].min() > _OVERWHELMING:
-            guess = system.rest(np.arange(len(solution.alpha)))
+            guess = _vanishing_start(system, data["lam"])
         for points, found in solved(system, len(solution.alpha), cost, guess):
             record(solution, points, found, system.loss, problem, reduction)
     return solution
+
+
+def _vanishing_start(system: Saddle, lam: Array) -> Array:
+    points = np.arange(len(lam))
+    if (rest := system.rest(points)) is not None:
+        return rest
+    unknowns, size = system.start(points), np.maximum(1 / lam, 1e-30)[:, None]
+    unknowns[:, system.variance], unknowns[:, system.curvature] = size**2, size
+    return unknowns
 
 
 def record(
@@ -62,6 +71,16 @@ def threshold(problem: Problem) -> float:
     least_variance = variances[variances > 1e-12 * variances.max()].min()
     with np.errstate(all="ignore"):
         return critical_alpha(partial(saddle_of, problem, reduction), least_variance)
+
+
+def collapse(problem: Problem, alpha: Array) -> Array:
+    """The λ from which W is exactly 0, which takes a kink in both the loss and the penalty, or inf."""
+    system = saddle_of(problem, reduction_of(problem), alpha, np.sqrt(alpha * problem.mixture.typical_variance))
+    penalty = shape(problem.penalty)
+    if (penalty.minimisers, penalty.degree_at_zero) != ((0, 0), 1) or (bias := system.kink()) is None:
+        return np.full(len(alpha), np.inf)
+    with np.errstate(all="ignore"):
+        return critical_lam(system, bias)
 
 
 def reduction_of(problem: Problem) -> Reduction:

@@ -9,6 +9,7 @@ from cases import assert_meets, each, load, model_of
 from scipy import optimize, special, stats
 
 import saddlemix as sm
+from saddlemix import two_class
 
 inf = np.inf
 OPPOSITE = sm.Mixture.opposite(0.5)
@@ -215,6 +216,15 @@ def test_a_narrow_dip_is_found(variance, weight, loss, penalty, alpha):
     best, limits = model.optimal_lam(alpha), model.solve(alpha, [0, inf])
     assert best.test_error < limits.test_error.min() - 1e-3
     assert best.test_error < model.solve(alpha, np.geomspace(0.1, 10, 2000)).test_error.min() + 2e-8
+
+
+@pytest.mark.parametrize("penalty", ["lasso", "elastic_net"])
+def test_the_weights_vanish_at_the_critical_lam(penalty):
+    model, alpha = sm.Model(UNEVEN, "hinge", penalty), np.array([0.2, 1, 5])
+    critical = two_class.collapse(model.problem, alpha)
+    below, above = model.solve(alpha, critical * np.array([[1 - 1e-5], [1 + 1e-5]])).Q[..., 0, 0, 0]
+    assert (below > 1e-13).all()
+    assert not above.any()
 
 
 def test_optima_at_the_limits():

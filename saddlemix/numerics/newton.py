@@ -79,6 +79,11 @@ def find_roots(system: System, points: Indices, guess: Array | None = None) -> R
     return Roots(unknowns, converged, levels)
 
 
+def nearby_roots(system: System, points: Indices, guess: Array) -> tuple[Array, Mask]:
+    """The roots that a few steps reach, and where they do, for a system that may have none."""
+    return _iterate(system, guess, points, None, 0, TOLERANCE, _LATER_STEPS)
+
+
 def _race(system: System, unknowns: Array, points: Indices, tolerance: float) -> tuple[Array, Mask]:
     """Carry on, side by side with a start from the system's corner. The root is unique, so either may find it."""
     starts = [unknowns] if (rest := system.rest(points)) is None else [unknowns, rest]
