@@ -29,6 +29,14 @@ PENALTIES = [
     "Piecewise((w**2/2, w >= 0), (oo, True))",
 ]
 
+# Their pieces need a quadrature, which makes them slow, so they get fewer points.
+CURVED = [
+    ("Max(0, 1 - z)**3", "lasso"),
+    ("Piecewise((exp(-z), z > 0), (1 - z, True))", "ridge"),
+    ("logistic", "Abs(w)**1.5"),
+    ("hinge", "Abs(w)**3"),
+]
+
 
 def log_uniform(random, low, high, size):
     """Half at random, and half on a coarse grid that has both ends."""
@@ -68,16 +76,16 @@ def failures(loss, penalty, seeds, points):
 
 
 if __name__ == "__main__":
-    mixtures, points = int(sys.argv[1]) if sys.argv[1:] else 20, 300
-    pairs = list(product(LOSSES, PENALTIES))
+    mixtures = int(sys.argv[1]) if sys.argv[1:] else 20
+    pairs = dict.fromkeys(product(LOSSES, PENALTIES), 300) | dict.fromkeys(CURVED, 50)
     jobs = (
         delayed(failures)(*pair, range(number * mixtures, (number + 1) * mixtures), points)
-        for number, pair in enumerate(pairs)
+        for number, (pair, points) in enumerate(pairs.items())
     )
     failed = 0
     for pair, (found, seconds) in zip(pairs, Parallel(n_jobs=-1, return_as="generator")(jobs), strict=True):
         failed += len(found)
-        cost = 1e3 * seconds / mixtures / points
+        cost = 1e3 * seconds / mixtures / pairs[pair]
         print(f"{pair[0][:24]:26}{pair[1][:24]:26}{cost:5.2f} ms a point, {len(found)} failed", *found[:4], flush=True)
-    total = len(pairs) * mixtures * points
+    total = mixtures * sum(pairs.values())
     print(f"{total - failed:,} of {total:,} points converged")

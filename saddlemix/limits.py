@@ -15,12 +15,14 @@ from saddlemix.arrays import Array, Indices, Mask
 from saddlemix.errors import InputError
 from saddlemix.formula import Variant
 from saddlemix.lookup import shape
+from saddlemix.population import VANISHED
 from saddlemix.problem import Problem
 from saddlemix.solution import Solution
 
 # Where a limit is a removable singularity of the closed forms (V = 0, or W = 0), they are evaluated this close to
 # it in the rescaled variables. What that changes is far below rounding.
 _HAIR = 1e-22
+_VANISHED_SPREAD, _MOST_RAISES = 1e-11, 12
 _AT_THRESHOLD = 1e-11  # relative; the threshold itself is known ten times better
 _BESIDE_THRESHOLD = 1e-5
 _STEEPEST = 3  # the fall of the test error per relative step in α, just past the separability threshold
@@ -70,7 +72,7 @@ class Solver:
             (gap < -at, self._unregularised, lambda found: found),
             (np.abs(gap) <= at, self._beside_threshold, self._at_threshold),
             (strong, self._strongly_penalised, self._with_infinite_penalty),
-            (endless, lambda alphas: self._unregularised(np.full(len(alphas), 1 / _HAIR)), _on_population),
+            (endless, self._endless, _on_population),
         ]
         for chosen, method, completion in regimes:
             if chosen.any():
@@ -117,6 +119,17 @@ class Solver:
     def _unregularised(self, alpha: Array) -> Solution:
         return self._at(self.problem.varied(None, "free"), alpha)
 
+    def _endless(self, alpha: Array) -> Solution:
+        """Every such point is the same problem."""
+        if self.problem.outputs == 1:
+            found = self._unregularised(alpha[:1])
+            found = replace(found, alpha=np.full(1, 1e100), V=np.maximum(1e-100 * found.V, VANISHED))
+        else:
+            found = self._unregularised(np.full(1, 1 / _HAIR))
+            # On classes that hardly overlap, even so many samples are too few: one of them still moves the weights.
+            found.blank_out(np.flatnonzero(np.abs(found.V).max() > 1e-9))
+        return found.taken(np.zeros(len(alpha), dtype=np.intp))
+
     def _constrained(self, alpha: Array) -> Solution:
         if self._margins_diverge and "far" not in shape(self.problem.penalty).variants:
             raise InputError(
@@ -160,8 +173,17 @@ class Solver:
             return self._at(self.problem.varied(None, "stiff"), alpha)
         exponent = penalty.degree_at_zero - 1 or 1
         found = self._at(self.problem, alpha, alpha * _HAIR**-exponent)
+        flat = np.flatnonzero(~found.converged)
+        # How large a λ it takes depends on the scale of the data, and much so for a power of |w| close to 1.
+        for _ in range(_MOST_RAISES):
+            spread = np.sqrt(found.Q.max(axis=(1, 2, 3))) + np.abs(found.m).max(axis=(1, 2))
+            if not (large := np.flatnonzero(spread > _VANISHED_SPREAD)).size:
+                break
+            found.lam[large] *= 2 * (spread[large] / _HAIR) ** exponent
+            found.absorb(large, self._at(self.problem, alpha[large], found.lam[large]))
+        found.blank_out(large)
         # A flat bias is set by tails, which rounding hides once W is smaller than this.
-        if (flat := np.flatnonzero(~found.converged)).size:
+        if flat.size:
             found.lam[flat] = alpha[flat] * 1e8**exponent
             found.absorb(flat, self._at(self.problem, alpha[flat], found.lam[flat]))
         return found

@@ -12,6 +12,7 @@ from saddlemix.halves import Given
 from saddlemix.lone import LoneSaddle, is_lone
 from saddlemix.lookup import half_module, shape
 from saddlemix.moments import DenseMoments
+from saddlemix.population import PopulationSaddle
 from saddlemix.problem import Problem
 from saddlemix.reduction import LEAST_VARIANCE, Reduction, reduced, without_idle
 from saddlemix.saddle import Saddle, Side
@@ -134,6 +135,8 @@ def _saddle(problem: Problem, reduction: Reduction, data: Given, mirrored: bool,
     penalty = penalty or Side(half_module(problem.penalty, reduction.structure), problem.penalty.params)
     loss = losses[0] if len(losses) == 1 else Side(ClassLosses(losses), {**losses[0].params, **losses[1].params})
     kind = LoneSaddle if is_lone(loss, penalty, data) else Saddle
+    if data["alpha"][0] == np.inf:
+        kind = PopulationSaddle
     system = kind(loss, penalty, sizes, {**data, "b": np.zeros(1)})
     if "b" in sizes and loss.module.tails is not None:
         system.kink = partial(_majority_kink, problem)

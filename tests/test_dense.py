@@ -63,6 +63,12 @@ def test_the_jacobian_is_the_derivative_of_the_equations():
     assert at(conjugates).jacobian[..., 0] == pytest.approx(slopes, abs=1e-8)
 
 
+def test_a_constrained_penalty_reaches_infinite_alpha():
+    model = sm.Model(sm.Mixture.dense(*moments(2, 6)), "square", "Piecewise((oo, w < 0), (w**2/2, True))")
+    limit, close = model.solve([np.inf, 1e9], 1).test_error
+    assert limit == pytest.approx(close, abs=1e-3)
+
+
 def test_the_equations_follow_the_free_energy():
     penalty = FREE_ENERGY.penalty
     changed = dense_files(replace(FREE_ENERGY, penalty=replace(penalty, weight=3 * penalty.weight)))

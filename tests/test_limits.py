@@ -92,6 +92,18 @@ def test_infinite_ridge_is_bayes_optimal_on_balanced_classes(loss):
         assert not solution.Q.any()
 
 
+@pytest.mark.parametrize("power", [1.1, 1.5, 3, 6])
+@pytest.mark.parametrize("scale", [1, 1e6])
+def test_infinite_power_penalty_does_not_depend_on_the_scale_of_the_data(power, scale):
+    alpha, r = np.array([1e-3, 1, 50]), 1 / (power - 1)
+    mixture = sm.Mixture.isotropic(scale * np.array([[1, -1], [-1, 1]]), 0.5 * scale)
+    # Each weight is the r-th power of its field, whose noise is α/2 beside a signal of α².
+    first, second = (2 ** (k / 2) * special.gamma((k + 1) / 2) / np.sqrt(np.pi) for k in (r + 1, 2 * r))
+    expected = special.ndtr(-first / np.sqrt(0.5 * second * (1 + 0.5 / alpha)))
+    solution = sm.Model(mixture, "square", f"Abs(w)**{power}").solve(alpha, inf)
+    assert solution.test_error == pytest.approx(expected, abs=1e-8)
+
+
 def test_infinite_penalty_on_unbalanced_classes_is_the_majority():
     for loss, penalty in [("logistic", "ridge"), ("hinge", "ridge"), ("square", "lasso")]:
         assert sm.Model(UNEVEN, loss, penalty).solve(2, inf).class_errors.tolist() == [1, 0]
@@ -116,6 +128,14 @@ def test_infinite_alpha_minimises_the_population_risk():
     solution = sm.Model(UNEVEN, "logistic", "lasso").solve(inf, 0.3)
     assert (solution.m[0, 0], solution.bias[0]) == pytest.approx(best.x, abs=1e-6)
     assert (solution.train_loss, solution.train_error) == pytest.approx((best.fun, solution.test_error), abs=1e-10)
+
+
+@pytest.mark.parametrize(("loss", "factor"), [("logistic", 1), ("exponential", 0.5)])
+@pytest.mark.parametrize("variance", [0.5, 0.02, 0.01])
+def test_infinite_alpha_gives_the_log_odds_however_little_the_classes_overlap(loss, factor, variance):
+    solution = sm.Model(sm.Mixture.opposite(variance, weights=[0.7, 0.3]), loss).solve([inf, inf], [0, 1])
+    assert solution.m[:, 0, 0] == pytest.approx(factor * 2 / variance, rel=1e-9)
+    assert solution.bias[:, 0] == pytest.approx(factor * np.log(0.7 / 0.3), rel=1e-8)
 
 
 def solved_symbolically(equations):

@@ -38,9 +38,10 @@ def test_agrees_with_the_hand_written_solver(pair):
     assert two_classes.ours(*pair, *points) == pytest.approx(two_classes.theirs(*pair, *points), abs=1e-8)
 
 
-@pytest.mark.parametrize(
-    ("seed", "pair"), list(enumerate(PAIRS + list(zip(convergence.LOSSES[5:], convergence.PENALTIES[1:], strict=True))))
-)
+TYPED = [*zip(convergence.LOSSES[5:], convergence.PENALTIES[1:], strict=True), *convergence.CURVED]
+
+
+@pytest.mark.parametrize(("seed", "pair"), list(enumerate(PAIRS + TYPED)))
 def test_a_sample_of_the_whole_range_converges_alone_as_in_a_grid(seed, pair):
     for number in range(2):
         mixture, alpha, lam = convergence.sample(1000 * number + seed, 60)

@@ -86,6 +86,7 @@ class DenseBackend:
         """The mean of independent replicates, with larger ones wherever they miss an accuracy that was asked for."""
         _refuse_limits(problem)
         _check_memory(problem, self.moments)
+        alpha = np.minimum(alpha, 1e22)  # a sample measures the response through the field's noise, so it needs some
         solution, points, entries = Solution.blank(problem, alpha, lam), np.arange(len(alpha)), _ENTRIES
         while points.size and entries <= _MOST_ENTRIES:
             found = self._replicated(problem, alpha[points], lam[points], near, entries)

@@ -111,9 +111,14 @@ def interval_nodes(
     inside = [np.clip(bend, *ends) for bend, _ in bends if np.any((ends[0] < bend) & (bend < ends[1]))]
     cuts = list(np.sort(np.broadcast_arrays(*inside), axis=0)) if inside else []
     scores = [(x_weight * cut + g_weight * slopes(np.array(cut))[0] - centre) / deviation for cut in cuts]
-    spans = zip(pairwise([ends[0], *cuts, ends[1]]), pairwise([edges[0], *scores, edges[1]]), strict=True)
-    field = Field(slopes, x_weight, g_weight)
-    parts = [_tanh_sinh(field, centre, deviation, *span, level) for span in spans]
+    # Where the function is nearly a wall, the optimiser turns sharply as the field passes 0.
+    field, turn, parts = Field(slopes, x_weight, g_weight), -centre / deviation, []
+    for span, (low, high) in zip(
+        pairwise([ends[0], *cuts, ends[1]]), pairwise([edges[0], *scores, edges[1]]), strict=True
+    ):
+        within = np.any((low < turn) & (turn < high) & (np.abs(turn) < _reach(level)))
+        marks = [low, np.clip(turn, low, high), high] if within else [low, high]
+        parts += [_tanh_sinh(field, centre, deviation, span, pair, level) for pair in pairwise(marks)]
     weight, xi, x, g, dx, dg = map(
         np.concatenate, zip(*(np.broadcast_arrays(*part[:6]) for part in parts), strict=True)
     )
@@ -134,15 +139,17 @@ def _tanh_sinh(
     nearest = np.clip(0, lower, upper)
     reach = np.hypot(nearest, _reach(level))
     lower, upper = np.maximum(lower, -reach), np.minimum(upper, reach)
-    t, step = np.linspace(-3, 3, int(64 * _GROWTH**level), retstep=True)
+    depth = min(3 + 0.4 * level, 5)  # the response of a steep power is all but infinite at 0
+    t, step = np.linspace(-depth, depth, 2 * int(32 * _GROWTH**level), retstep=True)
     share = expit(np.pi * np.sinh(t))
-    xi = lower + np.multiply.outer(share, upper - lower)
+    inset = np.multiply.outer(share[: len(t) // 2], upper - lower)
+    xi = np.concatenate([lower + inset, upper - inset[::-1]])
     spacing = np.multiply.outer(np.pi * step * np.cosh(t) * share * share[::-1], upper - lower)
     weight = spacing * np.exp(-0.5 * xi * xi) / np.sqrt(2 * np.pi)
 
     target = centre + deviation * xi
     inside = np.where(np.isinf(ends[1] - ends[0]), np.clip(0, *ends), (ends[0] + ends[1]) / 2)
-    x = field.invert(target, *ends, inside, 1e-14 * (deviation + np.abs(target)))
+    x = field.invert(target, *ends, inside, 1e-14 * (np.abs(centre) + np.abs(target)))
     (g, curvature), x_weight, g_weight = field.slopes(x), field.x_weight, field.g_weight
     # Where the slope is steep, the field tells it more accurately than x does.
     g = np.where(g_weight * curvature > x_weight, (target - x_weight * x) / g_weight, g)
@@ -165,7 +172,7 @@ class Field:
         low: Number = lower
         high: Number = upper
         allowed: Number = np.inf
-        for _ in range(200):
+        for turn in range(200):
             g, curvature = self.slopes(x)
             excess = self.x_weight * x + self.g_weight * g - target
             unsettled = (np.abs(excess) > tolerance) & (allowed > 2e-16 * np.abs(x) + 1e-290)
@@ -177,7 +184,7 @@ class Field:
             step = excess / (self.x_weight + self.g_weight * curvature)
             proposal, size = x - step, np.abs(step)
             slow = ~((size < allowed) & (size > 0) & (proposal >= low) & (proposal <= high)) & unsettled
-            allowed = 0.8 * size
+            allowed = (0.8 if turn < 10 else 0.3) * size  # towards the root of a power, the steps only halve
             if np.count_nonzero(slow):
                 middle = np.sqrt(np.abs(low).clip(1e-300, 1e300)) * np.sqrt(np.abs(high).clip(1e-300, 1e300))
                 proposal = np.where(slow, middle * np.sign(np.sign(low) + np.sign(high)), proposal)
