@@ -149,9 +149,11 @@ def _tanh_sinh(
 
     target = centre + deviation * xi
     inside = np.where(np.isinf(ends[1] - ends[0]), np.clip(0, *ends), (ends[0] + ends[1]) / 2)
-    # A field near 0 can be met to many digits only where its terms vanish too, rather than cancel.
-    vanishes = ((ends[0] == 0) | (ends[1] == 0)) & (field.slopes(np.zeros(1))[0] == 0)
-    x = field.invert(target, *ends, inside, 1e-14 * (np.where(vanishes, np.abs(centre), deviation) + np.abs(target)))
+    x = field.invert(target, *ends, inside, 1e-14 * (deviation + np.abs(target)))
+    # A steep power needs a field near 0 to many digits. That can be met only where its terms vanish, not cancel.
+    if np.any(((ends[0] == 0) | (ends[1] == 0)) & (field.slopes(np.zeros(1))[0] == 0)):
+        finer = field.invert(target, *ends, x, 1e-14 * (np.abs(centre) + np.abs(target)))
+        x = np.where(np.isnan(finer), x, finer)
     (g, curvature), x_weight, g_weight = field.slopes(x), field.x_weight, field.g_weight
     # Where the slope is steep, the field tells it more accurately than x does.
     g = np.where(g_weight * curvature > x_weight, (target - x_weight * x) / g_weight, g)
