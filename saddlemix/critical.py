@@ -34,11 +34,8 @@ def critical_alpha(saddle_at: Callable[[Array, Array], Saddle], least_variance: 
 
 def critical_lam(saddle: Saddle, bias: float) -> Array:
     """The λ from which W is 0, with this `bias` on a kink of the loss, at each α. It is inf where none is found."""
-    slot, points, spread = (
-        _first(saddle, saddle.variance),
-        np.arange(len(saddle.data["lam"])),
-        _SMALL_SPREAD * abs(bias),
-    )
+    slot, points = _first(saddle, saddle.variance), np.arange(len(saddle.data["lam"]))
+    spread = _SMALL_SPREAD * abs(bias)
     start = saddle.start(points) * spread
     start[:, saddle.variance] *= spread
     start[:, slot], start[:, saddle.paired] = saddle.data["lam"], bias

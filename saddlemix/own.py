@@ -40,8 +40,8 @@ def solve_modules(
     done = np.zeros(count, dtype=bool)
     try:
         unknowns = {name: sizes[axes[name]] if name in axes else None for name in loss.VARIABLES}
-        sides = (Side(_migrated(module, Layout.of(unknowns)), params or {}) for module in (loss, penalty))
-        system = Saddle(next(sides), next(sides), unknowns, data)
+        loss_side, penalty_side = (Side(_migrated(module, unknowns), params or {}) for module in (loss, penalty))
+        system = Saddle(loss_side, penalty_side, unknowns, data)
         with np.errstate(all="ignore"):  # trial steps may overflow; Newton's method rejects them
             for points, found in solved(system, count, 60 * max(sizes.values(), default=1)):
                 values = {name: value for name, value in found.items() if name not in (*data, *_INTERNAL)}
@@ -60,12 +60,12 @@ def solve_modules(
     return {name: value.reshape(shape + value.shape[1:])[()] for name, value in results.items()}
 
 
-def _migrated(module: HalfModule, unknowns: Layout) -> HalfModule:
+def _migrated(module: HalfModule, sizes: Mapping[str, int | None]) -> HalfModule:
     """Stored modules that do not import `chained` return a block for each result and variable, in place of arrays."""
     if hasattr(module, "chained"):
         return module
-    places = list(unknowns.rows.values())[: len(module.VARIABLES)]
-    size = np.hstack([np.arange(unknowns.size)[place] for place in places]).size
+    layout = Layout.of(dict(zip(module.VARIABLES, sizes.values(), strict=False)))
+    places, size = layout.rows.values(), layout.size
 
     def equations(given: Given, params: Given, level: int) -> Linearised:
         blocks, count = module.equations(given, params, level), given[module.VARIABLES[0]].shape[-1]
