@@ -12,7 +12,9 @@ from saddlemix.saddle import Saddle
 
 _NUDGE = 1e-7
 _FEW_SAMPLES = 0.02
+_WIDE_SPREAD = 100.0  # it grows as the ridge weakens
 _SMALL_SPREAD = 1e-6  # of the bias
+_SHAPES = (1, 0.3), (5, 0), (1, 1), (0.1, 2.5)  # starts for V and for the distance from the kink, in spreads
 
 
 def critical_alpha(saddle_at: Callable[[Array, Array], Saddle], least_variance: float) -> float:
@@ -22,24 +24,27 @@ def critical_alpha(saddle_at: Callable[[Array, Array], Saddle], least_variance: 
     letting λ vanish. At λ = 0 itself the size of W is free. But α is smooth in λ, so four weak ridges extrapolate.
     """
     saddle = saddle_at(np.ones(4), 1e-4 * least_variance * np.linspace(1.0, 4.0, 4))
-    slot = _first(saddle, saddle.curvature)
-    # The path starts from the ordinary solution on few samples, rescaled so that its V is 1.
-    anchor = find_roots(saddle_at(np.array([_FEW_SAMPLES]), np.array([least_variance])), np.arange(1)).unknowns[0]
-    easy_lam = anchor[slot] * least_variance
-    anchor[saddle.curvature] /= anchor[slot]
-    anchor[slot] = _FEW_SAMPLES
-    roots = find_roots(_Swapped(saddle, "alpha", slot, 1.0, anchor, easy_lam), np.arange(4))
-    return float(roots.unknowns[:, slot] @ [4, -6, 4, -1]) if roots.converged.all() else np.nan
+    slot, points = _first(saddle, saddle.curvature), np.arange(4)
+    start = saddle.start_at(points, _WIDE_SPREAD, 1)
+    found, converged = nearby_roots(_Swapped(saddle, "alpha", slot, 1.0, start[0]), points, start)
+    if not converged.all():
+        # The path starts from the ordinary solution on few samples, rescaled so that its V is 1.
+        anchor = find_roots(saddle_at(np.array([_FEW_SAMPLES]), np.array([least_variance])), points[:1]).unknowns[0]
+        easy_lam = anchor[slot] * least_variance
+        anchor[saddle.curvature] /= anchor[slot]
+        anchor[slot] = _FEW_SAMPLES
+        found, converged, _ = find_roots(_Swapped(saddle, "alpha", slot, 1.0, anchor, easy_lam), points)
+    return float(found[:, slot] @ [4, -6, 4, -1]) if converged.all() else np.nan
 
 
 def critical_lam(saddle: Saddle, bias: float) -> Array:
     """The λ from which W is 0, with this `bias` on a kink of the loss, at each α. It is inf where none is found."""
     slot, points = _first(saddle, saddle.variance), np.arange(len(saddle.data["lam"]))
     spread = _SMALL_SPREAD * abs(bias)
-    start = saddle.start(points) * spread
-    start[:, saddle.variance] *= spread
-    start[:, slot], start[:, saddle.paired] = saddle.data["lam"], bias
-    found, converged = nearby_roots(_Swapped(saddle, "lam", slot, spread**2, start[0]), points, start)
+    starts = [saddle.start_at(points, spread, V * spread, bias * (1 - inset * _SMALL_SPREAD)) for V, inset in _SHAPES]
+    for start in starts:
+        start[:, slot] = saddle.data["lam"]
+    found, converged = nearby_roots(_Swapped(saddle, "lam", slot, spread**2, starts[0][0]), points, *starts)
     return np.where(converged, found[:, slot], np.inf)
 
 

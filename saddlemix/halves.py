@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
-from saddlemix.arrays import Array
+from saddlemix.arrays import Array, Indices
 from saddlemix.formula import Formula
 
 # Arrays by name. Each has an axis for each of its indices, and a last one (maybe of length 1) for the points.
@@ -42,6 +42,10 @@ class HalfModule(Protocol):
     def observables(self, given: Given, params: Given, level: int) -> Given: ...
 
     def site_observables(self, given: Given, params: Given, level: int) -> Given: ...
+
+
+def at_points(given: Given, points: Indices) -> dict[str, Any]:
+    return {name: value if value.shape[-1] == 1 else value[..., points] for name, value in given.items()}
 
 
 def module_name(formula: Formula, structure: str) -> str:

@@ -4,16 +4,18 @@ The search runs in log λ. Where W vanishes at a finite λ, it runs in the logit
 the sharp changes just before it.
 """
 
+from collections.abc import Generator
 from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 
 from saddlemix import two_class
 from saddlemix.arrays import Array, Indices, Mask
 from saddlemix.errors import InputError
+from saddlemix.guesses import guess, outline
 from saddlemix.limits import Solver
 from saddlemix.lookup import shape
+from saddlemix.many_class.outright import is_outright
 from saddlemix.solution import Solution
 from saddlemix.trials import ROUNDING, Trials
 
@@ -31,8 +33,7 @@ _REFINEMENTS = 100
 def optimal_solution(solver: Solver, alpha: Array) -> Solution:
     """Scan λ in both directions, refine the best value, and compare it with the two limits."""
     search = _Search(solver, alpha)
-    search.scan(-1)
-    search.scan(1)
+    search.scan()
     falling = search.refine()
     # Past a rise, the error can still end below the best one: at that of a constant classifier.
     search.take_limit(1, np.flatnonzero(falling[1] | (search.best.test_error >= search.constant_error - search.tie)))
@@ -65,24 +66,30 @@ def _copy(found: Solution, into: Solution, points: Indices) -> None:
     into.lam[points] = found.lam
 
 
+def _extended(table: Array, wanted: Mask, values: Array) -> Array:
+    added = np.full((len(table), *wanted.shape), np.nan)
+    added[:, wanted] = values
+    return np.hstack([table, added])
+
+
 class _Search:
     def __init__(self, solver: Solver, alpha: Array) -> None:
-        mixture = solver.problem.mixture
-        self.solver, self.alpha, self.scale = solver, alpha, mixture.typical_variance
-        self.shares = np.bincount(mixture.class_index, mixture.test_weights).astype(float)
-        self.constant_error = 1 - self.shares.max()
-        self.best = Solution.blank(solver.problem, alpha, np.full(len(alpha), np.nan))
-        self.failed = np.zeros(len(alpha), dtype=bool)
-        self.is_kinked = shape(solver.problem.penalty).degree_at_zero == 1
+        problem, count = solver.problem, len(alpha)
+        self.solver, self.alpha, self.scale = solver, alpha, problem.mixture.typical_variance
+        self.shares = np.bincount(problem.mixture.class_index, problem.mixture.test_weights).astype(float)
+        self.constant_error = float(1 - self.shares.max())
+        self.is_kinked = shape(problem.penalty).degree_at_zero == 1
+        self.is_cheap = problem.outputs == 1 and is_outright(problem)  # a solve then needs no guess
         collapses = self.is_kinked and solver.backend is two_class
-        self.ceiling = two_class.collapse(solver.problem, alpha) if collapses else np.full(len(alpha), np.inf)
-        self.best_logs = np.full(len(alpha), np.nan)
+        self.ceiling = two_class.collapse(problem, alpha) if collapses else np.full(count, np.inf)
+        self.best, self.best_logs = Solution.blank(problem, alpha, np.full(count, np.nan)), np.full(count, np.nan)
+        self.failed = np.zeros(count, dtype=bool)
         ends = {-1: 0.0, 1: np.inf}
-        self.limits = {
-            side: Solution.blank(solver.problem, alpha, np.full(len(alpha), lam)) for side, lam in ends.items()
-        }
-        self.trials: list[Array] = []  # log λ, the error and the class errors, NaN at points that were not tried
-        self.first = self.attempt(np.arange(len(alpha)), np.full(len(alpha), _START), None)
+        self.limits = {side: Solution.blank(problem, alpha, np.full(count, lam)) for side, lam in ends.items()}
+        # By trial and point: log λ, the error and the class errors. It is NaN where a point was not tried.
+        self.table = np.full((2 + len(self.shares), 3, count), np.nan)
+        self.outlines = np.full((len(outline(self.best)), 3, count), np.nan)
+        self.first = self.attempt(np.full((1, count), _START))
         # Errors this close are equal, and a limit is then preferred. A sampled test error is good to 1e-4 at worst.
         self.tie = 1e-11 + 0.1 * np.fmin(self.first.accuracy, 1e-4)
 
@@ -94,30 +101,44 @@ class _Search:
                 limit.absorb(points, self.solver.solve(self.alpha[points], limit.lam[points]))
                 self.failed[points] |= ~limit.converged[points]
 
-    def attempt(self, points: Indices, logs: Array, near: Solution | None) -> Solution:
-        found = self._solved(points, logs, near)
-        self._record(points, logs, found)
+    def attempt(self, logs: Array) -> Solution:
+        """Solve at rows of `logs`, which have a column for each point, and NaN where it is not to be tried."""
+        wanted = np.isfinite(logs := logs[np.isfinite(logs).any(axis=1)])
+        _, tried = np.nonzero(wanted)
+        lam, near = 1 / (np.exp(-logs[wanted]) / self.scale + 1 / self.ceiling[tried]), None
+        if self.best.converged.any() and not self.is_cheap:
+            near = guess(self.best.taken(tried), logs[wanted], self.table[0][:, tried], self.outlines[..., tried])
+        found = self.solver.solve(self.alpha[tried], lam, near)
+        self.failed[tried[~found.converged]] = True
+        self.table = _extended(self.table, wanted, np.vstack([logs[wanted], found.test_error, found.class_errors.T]))
+        if not self.is_cheap:
+            self.outlines = _extended(self.outlines, wanted, outline(found))
+        self._keep_best(found, logs)
         return found
 
-    def _solved(self, points: Indices, logs: Array, near: Solution | None) -> Solution:
-        lam = 1 / (np.exp(-logs) / self.scale + 1 / self.ceiling[points])
-        if near is not None:  # on fitted data V goes as 1/λ, which is most of what a long stride changes
-            fitted = (near.V[:, 0, 0, 0] > 30) & (near.V[:, 0, 0, 0] * near.lam > 1e-3 * self.scale)
-            near = replace(near, V=near.V * np.where(fitted, near.lam / lam, 1)[:, None, None, None])
-        return self.solver.solve(self.alpha[points], lam, near)
+    def _keep_best(self, found: Solution, logs: Array) -> None:
+        least, winners = self.best.test_error, np.full(len(self.alpha), -1)
+        places = np.cumsum(np.isfinite(logs)).reshape(logs.shape) - 1
+        for row, errors, place in zip(logs, self.table[1, -len(logs) :], places, strict=True):
+            # Of equal errors, the one with the highest λ is kept: a dip can only follow a level stretch.
+            better = np.isfinite(errors) & ~(errors > least + np.where(row > self.best_logs, ROUNDING, -ROUNDING))
+            least, winners[better], self.best_logs[better] = np.where(better, errors, least), place[better], row[better]
+        _copy(found.taken(winners[winners >= 0]), self.best, np.flatnonzero(winners >= 0))
 
-    def _record(self, points: Indices, logs: Array, found: Solution) -> None:
-        self.failed[points] |= ~found.converged
-        self.trials.append(np.full((2 + len(self.shares), len(self.alpha)), np.nan))
-        self.trials[-1][:, points] = logs, found.test_error, *found.class_errors.T
-        # Of equal errors, the one with the highest λ is kept: a dip can only follow a level stretch.
-        margin = np.where(found.lam > self.best.lam[points], ROUNDING, -ROUNDING)
-        better = np.flatnonzero(found.converged & ~(found.test_error > self.best.test_error[points] + margin))
-        _copy(found.taken(better), self.best, points[better])
-        self.best_logs[points[better]] = logs[better]
+    def scan(self) -> None:
+        """Walk both ways at once, since a solve costs little more for twice the points."""
+        walks = [self._walk(direction) for direction in self.limits]
+        steps = np.array([next(walk) for walk in walks])
+        while (wanted := np.isfinite(steps)).any():
+            found, (rows, _) = self.attempt(steps), np.nonzero(wanted)
+            for row in np.unique(rows):
+                steps[row] = walks[row].send(found.taken(np.flatnonzero(rows == row)))
 
-    def scan(self, direction: int) -> None:
-        """Step away from the start while the error falls, unless it is plainly on its way to the limit."""
+    def _walk(self, direction: int) -> Generator[Array, Solution, None]:
+        """Step away from the start while the error falls, unless it is plainly on its way to the limit.
+
+        It yields each step's row of log λ, and is sent the solution there.
+        """
         points, last, limit = np.arange(len(self.alpha)), self.first, self.limits[direction]
         logs, (earlier, earlier_logs) = np.full(len(points), _START), np.full((2, len(points)), np.nan)
         while True:
@@ -136,36 +157,30 @@ class _Search:
             going &= logs > _FURTHEST[-1] if direction < 0 else logs < top
             if direction > 0:
                 going &= (np.ptp(last.class_errors, axis=1) < 1 - 1e-7) & (last.nonzero_fraction > 1e-9)
-            if not going.any():
-                return
             stride = np.where(vanishing, _SHORT_STRIDE, np.maximum(_STRIDE, 0.4 * direction * logs))
             points, earlier, earlier_logs = points[going], errors[going], logs[going]
             logs = np.clip(logs + direction * stride, _FURTHEST[-1], top)[going]
-            last = self.attempt(points, logs, last.taken(np.flatnonzero(going)))
+            step = np.full(len(self.alpha), np.nan)
+            step[points] = logs
+            last = yield step
 
     def refine(self) -> Mask:
         """Close in on each minimum. Returns where the error does not rise below it, and above it."""
         everywhere = points = np.arange(len(self.alpha))
         for _ in range(_REFINEMENTS):
-            logs = self._trials(points).next_logs(np.array([end.test_error[points] for end in self.limits.values()]))
-            wanted = np.isfinite(logs) & ~self.failed[points]
-            rows, columns = np.nonzero(wanted)
-            tried, points = points[columns], points[wanted.any(axis=0)]
-            if not points.size:
+            limits = np.array([end.test_error[points] for end in self.limits.values()])
+            logs, reach = self._trials(points).next_logs(limits)
+            steps = np.full((6 if self.is_cheap else 2, len(self.alpha)), np.nan)
+            steps[:, points] = np.vstack([logs, logs - reach, logs + reach]) if self.is_cheap else logs
+            steps[:, self.failed] = np.nan
+            if not (points := np.flatnonzero(np.isfinite(steps).any(axis=0))).size:
                 break
-            near = self.best.taken(tried)
-            if self.solver.problem.outputs == 1:
-                # Unless λ is tiny, a cold start is surer than a distant one.
-                distant = (np.abs(logs[wanted] - self.best_logs[tried]) > 1.2) & (logs[wanted] > _ALWAYS[-1])
-                near.blank_out(np.flatnonzero(distant))
-            found = self._solved(tried, logs[wanted], near)
-            for part in (np.flatnonzero(rows == row) for row in set(rows.tolist())):
-                self._record(tried[part], logs[wanted][part], found.taken(part))
+            self.attempt(steps)
         self.failed[points] = True
         return self._trials(everywhere).still_falling()
 
     def _trials(self, points: Indices) -> Trials:
-        table = np.stack([*self.trials, *[np.full_like(self.trials[0], np.nan)] * 3], axis=1)[..., points]
+        table = self.table[..., points]
         table = table[:, np.argsort(table[0], axis=0), np.arange(len(points))]
         best = self.best_logs[points], self.best.test_error[points]
-        return Trials(table[0], table[2:], table[1], self.shares, *best, self.tie[points])
+        return Trials(table[0], table[2:], table[1], self.shares, self.constant_error, *best, self.tie[points])

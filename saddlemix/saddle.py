@@ -11,8 +11,8 @@ import numpy as np
 from scipy.special import exprel
 
 from saddlemix.arrays import Array, Indices
-from saddlemix.balance import imbalance
-from saddlemix.halves import Given, HalfModule
+from saddlemix.condition import ROUNDING, Condition
+from saddlemix.halves import Given, HalfModule, at_points
 from saddlemix.layout import Layout
 from saddlemix.numerics.chain import product
 from saddlemix.numerics.newton import Linearisation
@@ -25,7 +25,6 @@ LEAST_FLOOR = 1e-60
 RESOLUTION = 3e-12
 _NARROW = 1e-3  # a spread above this share is not changed by that in any digit
 PARAMETER = "parameter "  # before its name, in the data, for one that varies by point
-_NUDGE = 1e-7
 _EASY = {"alpha": 0.5, "lam": 1.0}
 
 
@@ -60,17 +59,16 @@ class Saddle:
         self.identity[self.paired :] = 0
 
     def start(self, points: Indices) -> Array:
-        unknowns = np.zeros((len(points), self.unknowns.size))
-        unknowns[:, self.variance], unknowns[:, self.curvature] = 1, 3
-        return unknowns
+        return self.start_at(points, 1, 3)
 
     def rest(self, points: Indices) -> Array | None:
         """W = 0, with the bias on a kink of the loss."""
-        if (bias := self.kink()) is None:
-            return None
-        unknowns = self.start(points)
-        unknowns[:, self.variance], unknowns[:, self.curvature] = (RESOLUTION * bias) ** 2, 1e-15
-        unknowns[:, self.paired] = bias
+        return None if (bias := self.kink()) is None else self.start_at(points, RESOLUTION * bias, 1e-15, bias)
+
+    def start_at(self, points: Indices, spread: Array | float, V: Array | float, bias: float = 0.0) -> Array:
+        """Unknowns with no signal, and these values for all the others of each kind."""
+        unknowns = np.zeros((len(points), self.unknowns.size))
+        unknowns[:, self.variance], unknowns[:, self.curvature], unknowns[:, self.paired :] = spread**2, V, bias
         return unknowns
 
     def linearise(self, unknowns: Array, points: Indices, progress: Array | None, level: int) -> Linearisation:
@@ -105,7 +103,7 @@ class Saddle:
         return stage(self, given, level, **arrays)
 
     def equations(self, given: dict[str, Any], level: int, old: Array, floor: Array | float) -> Given:
-        forces, matrix = self._loss_half(old, given, floor, level)
+        forces, matrix = self.loss_half(old, given, floor, level)
         return self.run(Saddle.joined, given, level, old=old, floor=floor, forces=forces, matrix=matrix)
 
     def joined(
@@ -131,10 +129,12 @@ class Saddle:
         unit[positive] = old[positive]
 
         matrix[:paired] = product(response, matrix[:paired])
-        matrix *= unit
         if paired < len(old):
-            self._balance_tails(given, old, unit, force, forces[paired], matrix[paired])
+            Condition(self, given, level, old, force).mend(forces[paired], matrix, unit, new)
+        matrix *= unit
         scale, residual = unit.copy(), forces.copy()
+        # Where the spread is about to leap, the signed unknowns must not use up the whole step.
+        scale[:paired] *= np.maximum(1.0, 0.1 * np.sqrt(np.add.reduce(new[self.variance])) / spread)
         scale[positive] = new[positive]
         residual[:paired] = new - old[:paired]
         for row in range(paired, len(old)):
@@ -157,14 +157,14 @@ class Saddle:
         self._adopt(forces, given, floor)
         least_variance, force = old[self.variance].min(axis=0), self._force(given)
         share = (floor + self._resolution(old, forces, force) ** 2) / least_variance
-        doubt = 4e-16 * force / forces[self.curvature].sum(axis=0) * (self.paired < len(old))
+        doubt = ROUNDING * force / forces[self.curvature].sum(axis=0) * (self.paired < len(old))
         if np.count_nonzero((share > 1e-12) | (doubt > 1e-11 * np.sqrt(least_variance))):
-            forces, matrix = self._loss_half(old, given, floor, level)
+            forces, matrix = self.loss_half(old, given, floor, level)
             new, _ = self._penalty_half(given, level)  # one fixed-point step takes the floor out again
             new[self.positive] += LEAST_FLOOR**2
             old[: self.paired] = np.where(share > 1e-12, new, old[: self.paired])
             if self.paired < len(old):
-                doubt = self._sharpen(old, given, matrix[self.paired])
+                doubt = Condition(self, given, level, old, self._force(given)).sharpen(matrix[self.paired, self.paired])
             of_loss = self.loss.module.observables(given, self.loss.values(given), level)
         of_penalty = self.penalty.module.observables(given, self.penalty.values(given), level)
         # Where the risk has no minimum, V runs away until the floor under its conjugate stops it.
@@ -178,20 +178,6 @@ class Saddle:
             **extras,
             "free_energy": of_loss["free_energy"] + of_penalty["free_energy"],
         }
-
-    def _sharpen(self, old: Array, given: Given, gradient: Array) -> Array:
-        """Return the doubt in the first unknown with a condition, after removing it where that can be done."""
-        paired = self.paired
-        doubt: Array = 4e-16 * self._force(given) / gradient[paired]
-        blurred = doubt > 1e-9 * np.sqrt(old[self.variance].min(axis=0))
-        if blurred.any():
-            # Where everything is tiny, the condition is linear, and its constant term is 0 rather than rounding.
-            linear = -np.einsum("an,an->n", gradient[:paired], old[:paired]) / gradient[paired]
-            tiny = blurred & (np.abs(old).max(axis=0) < 1e-8) & (np.abs(old[paired] - linear) < 1e-13) & (doubt < 1e-12)
-            old[paired, tiny], doubt[tiny] = linear[tiny], 0
-            if tails := self.loss.module.tails:
-                doubt[np.isfinite(imbalance(tails(given, self.loss.values(given), 0)))] = 4e-16
-        return doubt
 
     def _resolution(self, old: Array, forces: Array, force: Array) -> Array | float:
         """The least spread that rounding in the bias allows. It counts only where that sits on a kink."""
@@ -208,7 +194,7 @@ class Saddle:
         return force
 
     def _problem(self, points: Indices, progress: Array | None) -> tuple[dict[str, Any], Array | float]:
-        given = _at(self.data, points)
+        given = at_points(self.data, points)
         if progress is None:
             return given, LEAST_FLOOR
         # First travel with the floor high, so that the path crosses no sharp transition. Then lower the floor.
@@ -217,7 +203,7 @@ class Saddle:
             given[name] = _EASY[name] ** (1 - travelled) * given[name] ** travelled
         return given, LEAST_FLOOR**lowered
 
-    def _loss_half(self, old: Array, given: dict[str, Any], floor: Array | float, level: int) -> tuple[Array, Array]:
+    def loss_half(self, old: Array, given: dict[str, Any], floor: Array | float, level: int) -> tuple[Array, Array]:
         """The conjugates and conditions, with their Jacobian. Adds the unknowns and conjugates to `given`."""
         given.update(self.unknowns.split(old))
         forces, jacobian = self.loss.module.equations(given, self.loss.values(given), level)
@@ -230,29 +216,5 @@ class Saddle:
         forces[self.curvature] += floor
         given.update(self.conjugates.split(forces))
 
-    def _balance_tails(
-        self, given: Given, old: Array, unit: Array, force: Array, value: Array, gradient: Array
-    ) -> None:
-        """Where the first condition is flat, overwrite its value and gradient with those of `imbalance`."""
-        tails = self.loss.module.tails
-        if tails is None:
-            return
-        # A cheap sieve: in a flat condition the forces are far larger than their change over a unit step.
-        suspect = np.abs(value) + np.abs(gradient[self.paired]) < 0.1 * force
-        if not np.count_nonzero(suspect):
-            return
-        points = np.flatnonzero(suspect)
-        nudges = _NUDGE * np.eye(len(old), len(old) + 1, k=1)[..., None] * unit[:, None, points]
-        nudged = (old[:, None, points] + nudges).reshape(len(old), -1)
-        inputs = _at(given, np.tile(points, len(old) + 1)) | self.unknowns.split(nudged)
-        balance = imbalance(tails(inputs, self.loss.values(inputs), 0)).reshape(-1, len(points))
-        flat = np.isfinite(balance).all(axis=0)
-        value[points[flat]] = balance[0, flat]
-        gradient[:, points[flat]] = (balance[1:, flat] - balance[0, flat]) / _NUDGE
-
     def _penalty_half(self, given: Given, level: int) -> tuple[Array, Array]:
         return self.penalty.module.equations(given, self.penalty.values(given), level)
-
-
-def _at(given: Given, points: Indices) -> dict[str, Any]:
-    return {name: value if value.shape[-1] == 1 else value[..., points] for name, value in given.items()}

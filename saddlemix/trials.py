@@ -22,12 +22,13 @@ class Trials:
     class_errors: Array  # the first axis is for the classes
     errors: Array
     shares: Array  # of the classes
+    constant_error: float  # that of always picking the largest
     best: Array  # log λ
     least: Array  # the error there
     tie: Array
 
     def next_logs(self, limits: Array) -> Array:
-        """A row for dips and one for minima, NaN where nothing is to gain.
+        """A row for dips and one for minima, NaN where nothing is to gain, and how far to each side is worth a try too.
 
         `limits` are the errors at λ = 0 and ∞, where they are known.
         """
@@ -35,13 +36,14 @@ class Trials:
         suspect = self._abrupt(widths) | self._beside_level(limits, widths)
         first = suspect.argmax(axis=0), columns
         middle, width = self.logs[first] + widths[first] / 2, widths[first]
-        logs = self._towards_minimum(self._best_rows)
+        logs, reach = self._towards_minimum(self._best_rows)
         # A second minimum may look worse only because no trial is near its bottom.
         inner = self.errors[1:-1]
         others = (inner < np.minimum(self.errors[:-2], self.errors[2:])) & (inner > self.least + ROUNDING)
         if (idle := np.isnan(logs) & others.any(axis=0)).any():
-            logs[idle] = self._towards_minimum(1 + np.where(others, inner, np.inf).argmin(axis=0))[idle]
-        return np.array([np.where(suspect.any(axis=0) & ~(np.abs(middle - logs) < 0.3 * width), middle, np.nan), logs])
+            logs[idle], reach[idle] = self._towards_minimum(1 + np.where(others, inner, np.inf).argmin(axis=0))[:, idle]
+        dips = np.where(suspect.any(axis=0) & ~(np.abs(middle - logs) < 0.3 * width), middle, np.nan)
+        return np.array([[dips, logs], [width / 4, reach]])
 
     def still_falling(self) -> Mask:
         """Where the error does not rise below the best λ, and above it."""
@@ -59,7 +61,7 @@ class Trials:
         # On its way to that of a constant classifier, the error mostly dips below it, as the last few of a small
         # class are lost. Under a lasso, they can be lost all at once.
         majority = self.shares.argmax()
-        excess = self.errors - (1 - self.shares[majority])
+        excess = self.errors - self.constant_error
         rescued = self.shares[majority] * self.class_errors[majority] - excess
         crosses = (excess[:-1] > ROUNDING) & (excess[1:] <= ROUNDING)
         fades = (rescued[1:] < 0.3 * rescued[:-1]) & (crosses | (widths > 3 * _NARROW))
@@ -78,12 +80,12 @@ class Trials:
         return beside
 
     def _towards_minimum(self, rows: Indices) -> Array:
-        """From these trials to the vertex of a parabola, or else half way to a neighbour."""
+        """From these trials to the vertex of a parabola, or else half way to a neighbour. Then the reach."""
         here, (offsets, rises) = (rows, np.arange(len(rows))), self._around(rows)
         enough = self.tie + LEAST_GAIN + (self.errors[here] - self.least) / 4
         left, right = np.abs(offsets[_ADJACENT])
         # W can vanish all at once just past the minimum. That plateau bounds the move, and shapes no parabola.
-        plateau = (offsets > 0) & (np.abs(self.errors[here] + rises - 1 + self.shares.max()) < ROUNDING)
+        plateau = (offsets > 0) & (np.abs(self.errors[here] + rises - self.constant_error) < ROUNDING)
         shaping = np.where(plateau, np.nan, offsets)
         nearest = np.argsort(np.abs(shaping), axis=0)[:3], np.arange(len(left))
         places, heights = shaping[nearest], rises[nearest]
@@ -100,7 +102,9 @@ class Trials:
         shortest = np.minimum(1e-4, np.where(move > 0, right, left) / 2)
         rising = (rises[_ADJACENT].min(axis=0) > ROUNDING) & (rises[_ADJACENT].sum(axis=0) > enough - LEAST_GAIN)
         going = rising & ~settled & (left + right > 1e-10)
-        return np.where(going, self.logs[here] + np.copysign(np.maximum(np.abs(move), shortest), move), np.nan)
+        move = np.copysign(np.maximum(np.abs(move), shortest), move)
+        reach = np.minimum(np.abs(move), np.where(move > 0, right, left) - np.abs(move)) / 2
+        return np.array([np.where(going, self.logs[here] + move, np.nan), reach])
 
     def _around(self, rows: Indices) -> tuple[Array, Array]:
         """The offsets and the rises in error of the three trials on each side of these, or NaN."""

@@ -46,12 +46,8 @@ def solve_inputs(
 
 
 def _vanishing_start(system: Saddle, lam: Array) -> Array:
-    points = np.arange(len(lam))
-    if (rest := system.rest(points)) is not None:
-        return rest
-    unknowns, size = system.start(points), np.maximum(1 / lam, 1e-30)[:, None]
-    unknowns[:, system.variance], unknowns[:, system.curvature] = size**2, size
-    return unknowns
+    points, size = np.arange(len(lam)), np.maximum(1 / lam, 1e-30)[:, None]
+    return system.start_at(points, size, size) if (rest := system.rest(points)) is None else rest
 
 
 def record(

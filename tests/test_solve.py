@@ -41,14 +41,7 @@ def test_agrees_with_the_hand_written_solver(pair):
 TYPED = [*zip(convergence.LOSSES[5:], convergence.PENALTIES[1:], strict=True), *convergence.CURVED]
 
 
-KNOWN_FAULT = pytest.mark.xfail(raises=sm.ConvergenceError, strict=True, reason="one point at lam=1e4 is not found")
-SAMPLES = [
-    pytest.param(seed, pair, marks=[KNOWN_FAULT] * (pair == ("logistic", "Abs(w)**1.5")))
-    for seed, pair in enumerate(PAIRS + TYPED)
-]
-
-
-@pytest.mark.parametrize(("seed", "pair"), SAMPLES)
+@pytest.mark.parametrize(("seed", "pair"), list(enumerate(PAIRS + TYPED)))
 def test_a_sample_of_the_whole_range_converges_alone_as_in_a_grid(seed, pair):
     for number in range(2):
         mixture, alpha, lam = convergence.sample(1000 * number + seed, 60)

@@ -5,7 +5,7 @@ a path from an easy problem, in strides short enough for plain Newton steps to c
 so that path has no fork and no fold. Where there is a quadrature, it is then refined until the point stays put.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple, Protocol
 
@@ -20,6 +20,8 @@ _PATH_STEPS = 1500
 _POLISH_STEPS = 12
 _LONGEST_STEP = 2.5
 _NEAR = 0.05  # the step below which a point counts as on the path
+
+Start = Callable[[Indices], Array | None]
 
 
 class Linearisation(NamedTuple):
@@ -58,9 +60,8 @@ def find_roots(system: System, points: Indices, guess: Array | None = None) -> R
     """The roots at these points. A `guess` replaces the cold start: it can save time, and changes nothing else."""
     start = system.start(points) if guess is None else guess
     rough = TOLERANCE if system.finest_level == 0 else 1e-3
-    unknowns, converged = _iterate(system, start, points, None, 0, rough, _COLD_STEPS if guess is None else _WARM_STEPS)
-    if np.count_nonzero(slow := ~converged):
-        unknowns[slow], converged[slow] = _race(system, unknowns[slow], points[slow], rough)
+    spares = [system.rest] if guess is None else [system.rest, system.start]
+    unknowns, converged = _raced(system, points, start, spares, rough, _COLD_STEPS if guess is None else _WARM_STEPS)
     if np.count_nonzero(hard := ~converged):
         unknowns[hard], converged[hard] = _follow_path(system, points[hard], rough)
     levels = np.zeros(len(points), dtype=np.intp)
@@ -79,19 +80,29 @@ def find_roots(system: System, points: Indices, guess: Array | None = None) -> R
     return Roots(unknowns, converged, levels)
 
 
-def nearby_roots(system: System, points: Indices, guess: Array) -> tuple[Array, Mask]:
-    """The roots that a few steps reach, and where they do, for a system that may have none."""
-    return _iterate(system, guess, points, None, 0, TOLERANCE, _LATER_STEPS)
+def nearby_roots(system: System, points: Indices, *guesses: Array) -> tuple[Array, Mask]:
+    """The roots that a few steps reach, and where they do, for a system that may have none.
+
+    Each guess has a row for every point of the system.
+    """
+    spares = [guess.__getitem__ for guess in guesses[1:]]
+    return _raced(system, points, guesses[0][points], spares, TOLERANCE, _COLD_STEPS)
 
 
-def _race(system: System, unknowns: Array, points: Indices, tolerance: float) -> tuple[Array, Mask]:
-    """Carry on, side by side with a start from the system's corner. The root is unique, so either may find it."""
-    starts = [unknowns] if (rest := system.rest(points)) is None else [unknowns, rest]
-    found, converged = _iterate(
-        system, np.vstack(starts), np.tile(points, len(starts)), None, 0, tolerance, _LATER_STEPS
-    )
-    winners = converged.reshape(len(starts), -1).argmax(axis=0) * len(points) + np.arange(len(points))
-    return found[winners], converged[winners]
+def _raced(
+    system: System, points: Indices, start: Array, spares: Sequence[Start], tolerance: float, steps: int
+) -> tuple[Array, Mask]:
+    """After these steps from `start`, the spare starts join in. The root is unique, so any of them may find it."""
+    unknowns, converged = _iterate(system, start, points, None, 0, tolerance, steps)
+    if np.count_nonzero(slow := ~converged):
+        points = points[slow]
+        starts = [unknowns[slow], *(other for spare in spares if (other := spare(points)) is not None)]
+        found, done = _iterate(
+            system, np.vstack(starts), np.tile(points, len(starts)), None, 0, tolerance, _LATER_STEPS
+        )
+        winners = done.reshape(len(starts), -1).argmax(axis=0) * len(points) + np.arange(len(points))
+        unknowns[slow], converged[slow] = found[winners], done[winners]
+    return unknowns, converged
 
 
 def _iterate(
@@ -100,7 +111,7 @@ def _iterate(
     """Pseudo-transient continuation: fixed-point steps far from the root, and Newton's near it."""
     unknowns, converged = np.empty_like(start), np.zeros(len(points), dtype=bool)
     current, active = start, np.arange(len(points))
-    previous, radius = np.zeros(start.shape), np.full(len(points), _LONGEST_STEP)
+    previous, radius, leap = np.zeros(start.shape), *np.full((len(points), 2), [_LONGEST_STEP, np.inf]).T
     for _ in range(limit):
         here = system.linearise(current, points, None if progress is None else np.full(len(points), progress), level)
         distance = _largest(here.residual)
@@ -110,7 +121,10 @@ def _iterate(
             # A step that undoes the last one has overshot.
             reversal = np.vecdot(step + step + previous, previous) < 0.0
             radius = np.minimum(radius * (1.5 - reversal), _LONGEST_STEP)
-            step = _tamed(here, step, size, damping, radius)
+            if np.count_nonzero(reversal):
+                halved = np.maximum(_largest(previous[:, here.logarithms]) / 2, _LONGEST_STEP)
+                leap = np.where(reversal, np.minimum(leap, halved), leap)
+            step = _tamed(here, step, size, damping, radius, leap)
         current, previous = here.moved(step), step
         settled = _settled(here, distance, size, tolerance)
         going = ~settled & np.isfinite(size)
@@ -121,19 +135,19 @@ def _iterate(
             if not np.count_nonzero(going):
                 return unknowns, converged
             active, points = active[going], points[going]
-            current, previous, radius = current[going], step[going], radius[going]
+            current, previous, radius, leap = current[going], step[going], radius[going], leap[going]
     unknowns[active] = current
     return unknowns, converged
 
 
-def _tamed(here: Linearisation, step: Array, size: Array, damping: Array, radius: Array) -> Array:
-    """A step that does not trust the linearisation too far."""
+def _tamed(here: Linearisation, step: Array, size: Array, damping: Array, radius: Array, leap: Array) -> Array:
+    """A step within `radius`, or within `leap` where the residual is huge."""
     # The determinant is positive at the root. Where it is not, Newton's step points away from there.
     if np.count_nonzero(folded := size > 1.0):
         folded &= np.linalg.det(_damped(here, damping)) < 0.0
     if np.count_nonzero(folded):
         step, size = newton_step(here, np.where(folded, 2.0, damping))
-    haste = np.maximum(1.0, _largest(here.residual[:, here.logarithms]) / 8.0)[:, None] ** 2
+    haste = np.minimum(np.maximum(1.0, _largest(here.residual[:, here.logarithms]) / 8.0) ** 2, leap / radius)[:, None]
     length = np.maximum(_largest(step[:, here.logarithms]), 0.25 * size)  # the others may be in units that are short
     step *= np.minimum(1.0, (radius / length)[:, None] * haste)
     # A variance that falls too fast leaves the means stranded in a tail, where nothing responds.

@@ -6,6 +6,7 @@ nodes and reaches further into the tails, so comparing two levels measures both 
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -116,14 +117,42 @@ def interval_nodes(
     for span, (low, high) in zip(
         pairwise([ends[0], *cuts, ends[1]]), pairwise([edges[0], *scores, edges[1]]), strict=True
     ):
-        within = np.any((low < turn) & (turn < high) & (np.abs(turn) < _reach(level)))
-        marks = [low, np.clip(turn, low, high), high] if within else [low, high]
+        # A point that needs no such cut gets an empty part, so that its rule does not depend on the others.
+        within = (low < turn) & (turn < high) & (np.abs(turn) < _reach(level))
+        marks = [low, np.where(within, turn, np.maximum(low, -1e3)), high] if within.any() else [low, high]
         parts += [_tanh_sinh(field, centre, deviation, span, pair, level) for pair in pairwise(marks)]
     weight, xi, x, g, dx, dg = map(
         np.concatenate, zip(*(np.broadcast_arrays(*part[:6]) for part in parts), strict=True)
     )
+    by_parts = partial(_by_parts, weight, xi, centre, deviation, edges)
+    dx, dg = by_parts(x, ends, dx), by_parts(g, [slopes(np.array(end))[0] for end in ends], dg)
     near_an_end = np.minimum(np.abs(edges[0]), np.abs(edges[1])) < 40
     return Nodes(weight, xi, x, g, dx, dg, 1.0 * (near_an_end | (np.ptp(x, axis=0) > _RESOLVED)))
+
+
+def _by_parts(
+    weight: Array,
+    xi: Array,
+    centre: Number,
+    deviation: Array,
+    edges: Sequence[Number],
+    values: Array,
+    ends: Sequence[Number],
+    response: Array,
+) -> Array:
+    """The `response` of these `values`, scaled to have the mean that integration by parts gives.
+
+    It can have a spike at an end that is narrower than the field's rounding. The values have none.
+    """
+    mass, leverage = weight.sum(0), weight * (1 + np.abs(xi))
+    middle = average(weight, values) / mass
+    exact, direct = average(weight, xi * (values - middle)), deviation * average(weight, response)
+    for side, edge, end in zip((-1, 1), edges, ends, strict=True):
+        density = np.exp(-0.5 * edge * edge) / np.sqrt(2 * np.pi)
+        exact += side * np.where(density > 0, density * (end - middle), 0)
+    blur = 1e-13 * (np.abs(centre) / deviation + 1 + np.abs(xi))  # of the ξ at which a value was found
+    rounding = 1e-14 * average(leverage, np.abs(values)) + direct * average(leverage, blur) / mass
+    return response * np.where(np.abs(exact - direct) > rounding, exact / direct, 1)
 
 
 def _tanh_sinh(
@@ -179,7 +208,7 @@ class Field:
         for turn in range(200):
             g, curvature = self.slopes(x)
             excess = self.x_weight * x + self.g_weight * g - target
-            unsettled = (np.abs(excess) > tolerance) & (allowed > 2e-16 * np.abs(x) + 1e-290)
+            unsettled = (np.abs(excess) > tolerance) & (allowed > 5e-16 * np.abs(x) + 1e-290)
             if not np.count_nonzero(unsettled):
                 return x
             # The field rises at least as fast as x_weight·x, which bounds the root on its far side too.
@@ -191,7 +220,7 @@ class Field:
             allowed = (0.8 if turn < 10 else 0.3) * size  # towards the root of a power, the steps only halve
             if np.count_nonzero(slow):
                 middle = np.sqrt(np.abs(low).clip(1e-300, 1e300)) * np.sqrt(np.abs(high).clip(1e-300, 1e300))
-                proposal = np.where(slow, middle * np.sign(np.sign(low) + np.sign(high)), proposal)
+                proposal = np.where(slow, np.clip(middle * np.sign(np.sign(low) + np.sign(high)), low, high), proposal)
                 allowed = np.where(slow, high - low, allowed)
             x = np.where(unsettled, proposal, x)
             allowed = np.where(unsettled, allowed, 0)

@@ -56,7 +56,7 @@ def above(edge: Array) -> Truncated:
     if np.count_nonzero(far):
         # Laplace's continued fraction gives the ratios of successive moments about the edge.
         x, ratio = edge[far], np.zeros(1)
-        for order in range(18, 1, -1):
+        for order in range(int(6 + 100 / x.min()), 1, -1):
             ratio = order / (x + ratio)
         shift[far] = first = 1 / (x + ratio)
         variance[far] = first * (ratio - first)
@@ -89,7 +89,9 @@ def between(lower: Array, upper: Array, width: Array) -> Truncated:
 def log_mass(lower: Array | float, upper: Array | float, width: Array | float) -> Array:
     """The logarithm of the chance of an interval, long after that chance has underflowed."""
     near, far = np.maximum(lower, -upper), np.maximum(upper, -lower)
-    whole = log_ndtr(-near)
+    whole: Array = log_ndtr(-near)
+    if np.ndim(width) == 0 and width == np.inf:
+        return whole
     # The log of the share that lies beyond the far edge is minus the integral of the hazard rate.
     thin = width < 1e-4 * np.maximum(near, 1)
     beyond = np.where(thin, -width * _PEAK / erfcx((near + far) / sqrt(8)), log_ndtr(-far) - whole)

@@ -25,6 +25,8 @@ _OPERATORS = {
     "square": "{0} * {0}",
     "reciprocal": "1 / {0}",
     "absolute": "abs({0})",
+    "bitwise_and": "{0} and {1}",
+    "bitwise_or": "{0} or {1}",
     "less": "{0} < {1}",
     "greater": "{0} > {1}",
     "maximum": "{0} if {0} >= {1} or {0} != {0} else {1}",  # NaN wins, as in NumPy
