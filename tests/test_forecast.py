@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from joblib import parallel_config
 from matplotlib.image import imread
-from sklearn.datasets import load_breast_cancer, load_digits, load_iris
+from sklearn.datasets import load_breast_cancer, load_digits, load_iris, load_wine
 from sklearn.linear_model import LogisticRegression
 
 import saddlemix as sm
@@ -68,6 +68,13 @@ def test_the_ridge_is_the_best_and_the_fits_agree(standardise, few_probes):
     assert found.mixture_error == pytest.approx(scan.min(axis=0), rel=0.03)
     assert (np.abs(found.test_error - found.fit_error)[:2] < 2 * found.fit_stderr[:2]).all()
     assert np.isnan(found.fit_error[2])
+
+
+def test_the_search_for_the_ridge_passes_a_rise_where_the_features_have_unlike_units(few_probes):
+    X, y = load_wine(return_X_y=True)
+    found = sm.forecast(X, y == 2, samples=[20, 50], fits=0)
+    scan = sm.Model(found.mixture, "logistic").solve(found.samples / found.d, np.logspace(-7, 5, 25)[:, None])
+    assert (found.mixture_error < 1.03 * scan.test_error.min(axis=0)).all()
 
 
 @pytest.mark.parametrize("load", [load_digits, load_breast_cancer])

@@ -69,7 +69,7 @@ def forecast(
 def _at_size(solver: Solver, data: Dataset, size: int, lam: float | None, fits: int) -> tuple[float, ...]:
     d = data.features.shape[1]
     if lam is None:
-        lam, error = best_lam(solver, size, data.features.var(axis=0))
+        lam, error = best_lam(solver, size, data.features)
     else:
         error = error_at(solver, size, d, lam)
     return lam, error, *held_out_error(data, size, 1 / (lam * d), fits)
@@ -94,7 +94,10 @@ def _round_sizes(data: Dataset) -> Indices:
 def _checked_sizes(samples: ArrayLike, classes: int) -> Indices:
     sizes = np.unique(real_array("samples", samples).round())
     if not (0 < len(sizes) <= MAX_SIZES and classes <= sizes[0] and sizes[-1] <= MAX_SAMPLES):
-        raise InputError(f"samples must be 1 to {MAX_SIZES} numbers from {classes}, one a class, to {MAX_SAMPLES:.0e}.")
+        raise InputError(
+            f"samples must be training sizes between {classes}, which is one row a class, and {MAX_SAMPLES:.0e}. "
+            f"Give from 1 to {MAX_SIZES:,} of them."
+        )
     return sizes.astype(np.intp)
 
 

@@ -17,9 +17,9 @@ def error_at(solver: Solver, size: int, d: int, lam: float) -> float:
     return float(_solved(solver, size, d, lam, None).test_error[0])
 
 
-def best_lam(solver: Solver, size: int, variances: Array) -> tuple[float, float]:
+def best_lam(solver: Solver, size: int, features: Array) -> tuple[float, float]:
     """λ and its test error. C runs through the powers of 10 from the features' scale, and then tries 3 times them."""
-    d, found = len(variances), dict[float, Solution]()
+    d, variances, found = features.shape[1], features.var(axis=0), dict[float, Solution]()
 
     def error(C: float) -> float:
         if C not in found:
@@ -32,13 +32,16 @@ def best_lam(solver: Solver, size: int, variances: Array) -> tuple[float, float]
         return min(C for C in found if error(C) <= max((1 + _FLAT) * least, _LEAST_ERROR))
 
     first = round(-np.log10(variances.sum()))
-    # Until the ridge is too weak to hold back the features of least variance, a level stretch may yet fall.
-    settled = 1 / (size * np.quantile(variances[variances > 0], 0.1))
+    # Until the ridge is too weak to hold back the features of least variance, an error that is level or rises may fall.
+    settled = 1 / (size * _least_variance(features, variances))
     for power in range(first, first + _MOST_DECADES):
         C = 10.0**power
-        if error(C) < _LEAST_ERROR or error(C) > _RISE * error(best()):
+        if error(C) < _LEAST_ERROR or 1e4 * settled < C:
             break
-        if 1e4 * settled < C or (10 * settled < C and 50 * best() < C):
+        falling = power == first or error(C) < (1 - _FLAT) * error(10.0 ** (power - 1))
+        risen = settled < C and error(C) > _RISE * error(best())
+        level = 10 * settled < C and 50 * best() < C
+        if (risen or level) and not falling:
             break
     for power in range(first - 1, first - 4, -1):
         if best() > min(found) or error(10.0**power) > (1 - _FLAT) * error(10.0 ** (power + 1)):
@@ -48,6 +51,12 @@ def best_lam(solver: Solver, size: int, variances: Array) -> tuple[float, float]
     if sides:
         error(3 * min(middle, min(sides, key=error)))
     return 1 / (best() * d), error(best())
+
+
+def _least_variance(features: Array, variances: Array) -> float:
+    """A feature that is constant in most rows, like a pixel at an image's edge, counts only if there are many such."""
+    lower, upper = np.quantile(features, [0.25, 0.75], axis=0)
+    return float(variances[lower < upper].min(initial=np.quantile(variances[variances > 0], 0.1)))
 
 
 def _solved(solver: Solver, size: int, d: int, lam: float, near: Solution | None) -> Solution:
