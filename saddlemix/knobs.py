@@ -27,7 +27,7 @@ _NAMES = (
 
 @dataclass(frozen=True)
 class Knob:
-    """`turn` sets the quantity. Unless it is a parameter, the problem's arrays are affine in it."""
+    """`turn` sets the quantity. The problem's arrays are affine in it, but for parameters and balanced weights."""
 
     name: str
     turn: Callable[[Problem, float], Problem]
@@ -54,7 +54,7 @@ def knob(problem: Problem, name: str) -> Knob:
     match = re.fullmatch(r"(\w+)(?:\[(.+)\])?(\.\w+)?", str(name))
     match match.groups() if match else None:
         case "label_noise", None, None:
-            return Knob(name, lambda p, share: replace(p, mixture=p.mixture.with_label_noise(share)), 0, 1, closed=True)
+            return Knob(name, lambda p, share: p.with_mixture(p.mixture.with_label_noise(share)), 0, 1, closed=True)
         case "class_weight", str(label), None:
             number = problem.mixture.class_number(label, name)
             return Knob(name, lambda p, weight: _with_class_weight(p, number, weight))
@@ -122,7 +122,7 @@ def _with_weight(problem: Problem, cluster: int, share: float) -> Problem:
     mixture = problem.mixture
     weights = _reshared(mixture.weights, cluster, share)
     tested = weights if mixture.test_weights is mixture.weights else mixture.test_weights
-    return replace(problem, mixture=replace(mixture, weights=weights, test_weights=tested))
+    return problem.with_mixture(replace(mixture, weights=weights, test_weights=tested))
 
 
 def _with_fraction(problem: Problem, block: int, share: float) -> Problem:

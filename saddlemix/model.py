@@ -56,8 +56,10 @@ class Model:
                 f"The loss is a function of the margin, which needs two classes, but the mixture has "
                 f'{len(mixture.classes)}. Use "square" or "cross_entropy", or give the clusters two labels.'
             )
-        weights = class_weights(mixture, class_weight)
-        self.problem = Problem(mixture, losses[0], penalty_formula, bool(fit_bias), weights, *losses[1:])
+        weights, positive_loss = class_weights(mixture, class_weight), losses[1] if len(losses) > 1 else None
+        self.problem = Problem(
+            mixture, losses[0], penalty_formula, bool(fit_bias), weights, positive_loss, class_weight == "balanced"
+        )
 
     @property
     def mixture(self) -> Mixture:

@@ -24,6 +24,7 @@ class Problem:
     fit_bias: bool
     class_weights: Array | None = None  # on the loss, for each of the mixture's classes
     positive_loss: Formula | None = None  # where the class y = +1 has a loss of its own; `loss` is then that of −1
+    balanced: bool = False  # whether `class_weights` follow the classes' shares
 
     @property
     def losses(self) -> tuple[Formula, ...]:
@@ -33,6 +34,10 @@ class Problem:
     def with_formulas(self, loss: Callable[[Formula], Formula], penalty: Callable[[Formula], Formula]) -> "Problem":
         positive = None if self.positive_loss is None else loss(self.positive_loss)
         return replace(self, loss=loss(self.loss), positive_loss=positive, penalty=penalty(self.penalty))
+
+    def with_mixture(self, mixture: Mixture) -> "Problem":
+        weights = class_weights(mixture, "balanced") if self.balanced else self.class_weights
+        return replace(self, mixture=mixture, class_weights=weights)
 
     def varied(self, loss: Variant | None, penalty: Variant | None) -> "Problem":
         return self.with_formulas(partial(replace, variant=loss), partial(replace, variant=penalty))

@@ -71,13 +71,16 @@ def _knobs(problem: Problem, swept: Mapping[str, Array]) -> list[Knob]:
 
 
 def _is_affine(problem: Problem, swept: Mapping[str, Array]) -> bool:
+    if problem.balanced and any(name.startswith(("weights[", "label_noise")) for name in swept):
+        return False  # the class weights go as the inverse of the shares
     moments = problem.mixture.moments
     gaussian_means = isinstance(moments, BlockMoments) and moments.offsets is None
     return problem.outputs == 1 and not isinstance(moments, DenseMoments) and (gaussian_means or "signal" not in swept)
 
 
 def _turned(problem: Problem, knobs: Sequence[Knob], values: Sequence[float]) -> Problem:
-    for one, value in zip(knobs, values, strict=True):
+    # Class weights come last, since a change of the shares resets balanced ones.
+    for one, value in sorted(zip(knobs, values, strict=True), key=lambda pair: "class_weight[" in pair[0].name):
         problem = one.turn(problem, value)
     return problem
 

@@ -133,6 +133,11 @@ def test_confusion_and_auc_for_many_classes():
         ("blocks[0].fraction", lambda t: sm.Model(sm.Mixture.sparse(t, 0.1), "square", "lasso")),
         ("weights[0]", lambda t: sm.Model(sm.Mixture.opposite(1, weights=[t, 1 - t]), "hinge")),
         ("label_noise", lambda t: sm.Model(UNEVEN.with_label_noise(t), "logistic")),
+        (
+            "weights[0]",
+            lambda t: sm.Model(sm.Mixture.opposite(1, weights=[t, 1 - t]), "square", class_weight="balanced"),
+        ),
+        ("label_noise", lambda t: sm.Model(UNEVEN.with_label_noise(t), "logistic", class_weight="balanced")),
         ("class_weight[-1]", lambda t: sm.Model(UNEVEN, "logistic", class_weight={-1: t})),
     ],
 )
@@ -143,6 +148,12 @@ def test_a_sweep_equals_one_model_for_each_value(name, build):
         alone = build(value).solve([2, np.inf], 0.1)
         for observable in ("test_error", "train_loss", "Q", "class_errors", "auc"):
             assert getattr(swept, observable)[row] == pytest.approx(getattr(alone, observable), abs=1e-8)
+
+
+def test_a_swept_class_weight_overrides_a_balanced_one():
+    swept = sm.Model(UNEVEN, "square", class_weight="balanced").sweep({"class_weight[1]": 3, "weights[0]": 0.2}, 2, 0.1)
+    alone = sm.Model(sm.Mixture.opposite([0.5, 1.5], weights=[0.2, 0.8]), "square", class_weight={1: 3, -1: 0.5 / 0.8})
+    assert swept.test_error == pytest.approx(alone.solve(2, 0.1).test_error)
 
 
 def test_a_phase_diagram_over_two_quantities():
