@@ -159,6 +159,14 @@ def test_a_decimal_comma_and_a_text_column_have_their_options(run):
 
 
 @pytest.mark.parametrize(
+    ("row", "message"), [("1;1.065;2;NA", "holds '1.065' in line 62"), ("k.A.;1;2;NA", "such as 'k.A.' in line 62")]
+)
+def test_with_decimal_commas_the_odd_cell_is_named(run, row, message):
+    text = TABLE.assign(b=range(60, 0, -1)).to_csv(sep=";", decimal=",", index=False)
+    assert message in run("data.csv --label y --decimal ,", text + row, code=2)
+
+
+@pytest.mark.parametrize(
     ("options", "text", "message"),
     [
         ("", f"{TEXT}\n1,,2,NA", "Column 'b' has a missing value in line 63"),

@@ -35,7 +35,22 @@ def read_data(path: Path, label: str, drop: Sequence[str], decimal: str) -> tupl
     if frame.columns.has_duplicates:
         raise InputError(f"{path} has two columns named {frame.columns[frame.columns.duplicated()][0]!r}. Rename one.")
     labels = frame[_column("--label", label, names)]
-    return frame.drop(columns=[labels.name, *(_column("--drop", name, names) for name in drop)]), labels
+    features = frame.drop(columns=[labels.name, *(_column("--drop", name, names) for name in drop)])
+    if decimal == ",":
+        for name in features.select_dtypes(exclude=["number", "bool"]):
+            features[name] = _with_decimal_points(features[name])
+    return features, labels
+
+
+def _with_decimal_points(column: "pd.Series[Any]") -> "pd.Series[Any]":
+    """pandas leaves a whole column as text for one odd cell, and a point in it would later pass for the decimal mark."""
+    text = column.astype("string")
+    if (dotted := text[text.str.fullmatch(r"\s*[-+]?[\d.]*\.[\d,]+([eE][-+]?\d+)?\s*", na=False)]).size:
+        raise InputError(
+            f"Column {column.name!r} holds {dotted.iloc[0]!r} in {column.index.name or 'row'} {dotted.index[0]}, "
+            "but the decimal mark is a comma. Write no marks between thousands."
+        )
+    return text.str.replace(r"(?<=\d),(?=\d)", ".", regex=True)
 
 
 def _table(path: Path, label: str, decimal: str) -> pd.DataFrame:
