@@ -1,8 +1,6 @@
 """Mixtures from data."""
 
-import sys
-from pathlib import Path
-
+import fashion
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,9 +8,6 @@ from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
 
 import saddlemix as sm
-
-sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))
-import fashion
 
 X = np.random.default_rng(0).normal(size=(40, 3)) + np.arange(40)[:, None] % 2
 Y = np.arange(40) % 2
@@ -87,6 +82,14 @@ def test_the_default_has_no_bias_on_gaussian_data():
     mixtures = [sm.Mixture.dense(means, covariances), *(sm.Mixture.from_data(rows, labels) for rows in samples)]
     true, *found = (sm.Model(mixture, "logistic").solve(alpha, 0.1).test_error for mixture in mixtures)
     assert np.mean(found, axis=0) == pytest.approx(true, rel=0.08)
+
+
+def test_a_column_that_numbers_the_rows_is_pointed_out(caplog):
+    frame = pd.DataFrame(X).assign(count=np.arange(40) // 2, time=np.arange(40) / 3)
+    sm.Mixture.from_data(frame, Y, clusters=1)
+    assert not caplog.text
+    sm.Mixture.from_data(frame.assign(id=100 + 3 * np.arange(40)), Y, clusters=1)
+    assert "Column 'id' counts up" in caplog.text
 
 
 def spoilt(row, column, value):

@@ -1,5 +1,6 @@
 """Users' features and labels, checked at the door."""
 
+import logging
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,7 @@ from saddlemix.arrays import Array, Indices
 from saddlemix.errors import InputError
 
 MAX_CLASSES = 100
+_LEAST_COUNTED = 20  # rows, from which a column that always rises is no accident
 _LARGEST = 1e100  # squares and their sums must not overflow
 
 
@@ -36,7 +38,18 @@ def dataset(X: Any, y: Any) -> Dataset:
         raise InputError(f"The data have {len(frame)} rows and {frame.shape[1]} features. They need some of each.")
     if labels.shape != (len(frame),):
         raise InputError(f"y must hold one label for each of the {len(frame)} rows of X, but has shape {labels.shape}.")
-    return Dataset(_features(frame), *_classes(labels.set_axis(frame.index)))
+    data = Dataset(_features(frame), *_classes(labels.set_axis(frame.index)))
+    _warn_of_identifiers(data.features, frame.columns.tolist())
+    return data
+
+
+def _warn_of_identifiers(features: Array, names: list[Any]) -> None:
+    for number in np.flatnonzero((features[1:] > features[:-1]).all(axis=0)):
+        if len(features) >= _LEAST_COUNTED and not (features[:, number] % 1).any():
+            logging.getLogger("saddlemix").warning(
+                f"Column {names[number]!r} counts up from row to row, as an identifier does, but is taken as a feature. "
+                "If the rows are sorted by class, it gives the labels away. Leave it out (--drop)."
+            )
 
 
 def _place(index: "pd.Index[Any]", position: Any) -> str:
