@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.cbook import normalize_kwargs
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import ListedColormap, Normalize
+from matplotlib.lines import Line2D
 
 from saddlemix.arrays import Array
 from saddlemix.errors import InputError
@@ -28,13 +30,13 @@ def plot_solution(solution: Solution, observables: Sequence[str], ax: Axes | Non
     # A quantity that changes with every point, as the optimal λ does, does not make more curves.
     others = [(name, values) for name, values in others if len(x) >= _distinct(x) * _distinct(values)]
     if len(others) > 1:
-        raise InputError("A plot takes two quantities that vary, and this solution has more. Solve a slice of it.")
+        raise InputError("A plot takes at most two quantities that vary. Give each of the others one value.")
     across, other = others[0] if others else ("", np.zeros(len(x)))
     levels = np.unique(other)
 
     axes = pyplot_axes() if ax is None else ax
     symbol, colours = _SYMBOLS.get(across, _label(across)), colormaps["viridis"](np.linspace(0, 0.85, len(levels)))
-    in_legend = len(levels) <= _MOST_LABELLED
+    in_legend, lone = len(levels) <= _MOST_LABELLED, len(levels) == len(names) == 1
     for number, level in enumerate(levels):
         order = np.flatnonzero(other == level)[np.argsort(x[other == level])]
         for place, (name, column) in enumerate(columns.items()):
@@ -43,7 +45,9 @@ def plot_solution(solution: Solution, observables: Sequence[str], ax: Axes | Non
                 words = [look["label"]] * (len(names) > 1 or not in_legend) + [f"{symbol} = {level:.3g}"] * in_legend
                 shown = number == 0 or (place == 0 and in_legend)
                 look |= {"color": colours[number], "label": ", ".join(words) if shown else None}
-            axes.plot(x[order], column[order], **(look | dict(style)))
+            else:
+                look["gid"] = f"{name}-{len(axes.lines)}"  # for `curve_colour`
+            axes.plot(x[order], column[order], **styled(look, style, lone))
     if not in_legend:
         bar = axes.figure.colorbar(
             ScalarMappable(Normalize(0, len(levels)), ListedColormap(colours)), ax=axes, label=symbol
@@ -74,6 +78,20 @@ def plot_phase_diagram(solution: Solution, observable: str, ax: Axes | None, sty
         axes.contour(xs, ys, grid, colors="white", linewidths=0.5)
     axes.figure.colorbar(mesh, ax=axes, label=observable.replace("_", " "))
     return axes
+
+
+def styled(look: Mapping[str, Any], style: Mapping[str, Any], lone: bool) -> dict[str, Any]:
+    """A line's look under a user's style. Unless it is the only line, the user's label goes before its own."""
+    merged = {**look, **normalize_kwargs(dict(style), Line2D)}
+    if style.get("label") and not lone:
+        merged["label"] = look["label"] and f"{style['label']}, {look['label']}"
+    return merged
+
+
+def curve_colour(axes: Axes, observable: str) -> Any:
+    """That of the latest single curve of this observable, or None."""
+    curves = [line for line in axes.lines if str(line.get_gid()).startswith(f"{observable}-")]
+    return curves[-1].get_color() if curves else None
 
 
 def _varying(flat: Solution) -> list[tuple[str, Array]]:

@@ -193,6 +193,19 @@ def test_plot_draws_error_bars_against_what_varies():
         found.plot("test_eror")
 
 
+def test_two_models_and_their_fits_share_axes():
+    axes = Figure().subplots()
+    for loss in ("square", "logistic"):
+        model = sm.Model(UNEVEN, loss)
+        model.solve([1, 2], 0.1).plot(ax=axes, label=loss, ls=":")
+        model.simulate([1, 2], 0.1, d=20, seeds=2).plot("train_error", ax=axes, label=f"{loss} fits", ms=9)
+    drawn = {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
+    assert len(drawn) == 6
+    for loss in ("square", "logistic"):
+        curve, dots = drawn[f"{loss}, train error"], drawn[f"{loss} fits"].lines[0]
+        assert (dots.get_color(), dots.get_markersize(), curve.get_linestyle()) == (curve.get_color(), 9, ":")
+
+
 def test_odd_samples_are_spread_over_the_classes():
     model = sm.Model(sm.Mixture.orthogonal(10, 0.5, labels=[1] * 5 + [-1] * 5), "logistic")
     fits = model.simulate(1.02, 10, d=200, seeds=10)

@@ -62,9 +62,9 @@ class Simulation(Measurements):
     def plot(self, *observables: str, ax: "Axes | None" = None, **style: Any) -> "Axes":
         """Draw error bars (test and training error by default) against α, or against λ if only it varies.
 
-        Pass the axes of `Solution.plot` to draw over the theory. `style` goes to Matplotlib's `errorbar`.
+        Pass the axes of `Solution.plot` to draw over the theory, in its colours. `style` goes to Matplotlib's `errorbar`.
         """
-        from saddlemix.plots import AXIS_LABELS, pyplot_axes
+        from saddlemix.plots import AXIS_LABELS, curve_colour, pyplot_axes, styled
 
         names = observables or ("test_error", "train_error")
         for name in names:
@@ -75,12 +75,14 @@ class Simulation(Measurements):
             ax = pyplot_axes()
             ax.set(xlabel=AXIS_LABELS["lam" if against_lam else "alpha"], xscale="log" if against_lam else "linear")
         for number, name in enumerate(names):
-            label = f"{name.replace('_', ' ')}, fits at d = {self.d}"
+            colour = curve_colour(ax, name)
+            look = {"fmt": "o", "markersize": 4, "capsize": 2, "color": f"C{number}" if colour is None else colour}
+            look["label"] = f"{name.replace('_', ' ')}, fits at d = {self.d}"
             ax.errorbar(
                 np.ravel(self.lam if against_lam else self.alpha),
                 np.ravel(getattr(self, name)),
                 np.ravel(getattr(self.stderr, name)),
-                **{"fmt": "o", "markersize": 4, "capsize": 2, "color": f"C{number}", "label": label, **style},
+                **styled(look, style, lone=len(names) == 1),
             )
         ax.legend(frameon=False)
         return ax
