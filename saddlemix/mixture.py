@@ -229,6 +229,8 @@ class Mixture:
 
     def __repr__(self) -> str:
         kind = type(self.moments).__name__.removesuffix("Moments").lower()
+        if isinstance(self.moments, BlockMoments) and len(self.moments.fractions) == 1:
+            kind = "isotropic"
         return f"<Mixture: {len(self.weights)} {kind} clusters in {len(self.classes)} classes>"
 
 

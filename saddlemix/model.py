@@ -196,8 +196,19 @@ class Model:
         return np.full(shape, alphas), np.full(shape, lams)
 
     def __repr__(self) -> str:
-        loss, penalty = (f.name or str(f.definition) for f in (self.problem.loss, self.problem.penalty))
-        return f"Model({self.mixture!r}, loss={loss!r}, penalty={penalty!r})"
+        problem, classes = self.problem, self.mixture.classes.tolist()
+        parts = [*problem.losses, problem.penalty]
+        *losses, penalty = (part.name or str(part.definition) for part in parts)
+        shown: dict[str, Any] = {"loss": dict(zip(classes, losses, strict=True)) if losses[1:] else losses[0]}
+        shown["penalty"] = penalty
+        if params := {name: value for part in parts for name, value in part.params.items()}:
+            shown["params"] = params
+        if not problem.fit_bias:
+            shown["fit_bias"] = False
+        if problem.class_weights is not None:
+            by_label = dict(zip(classes, problem.class_weights.tolist(), strict=True))
+            shown["class_weight"] = "balanced" if problem.balanced else by_label
+        return f"Model({self.mixture!r}, {', '.join(f'{name}={value!r}' for name, value in shown.items())})"
 
 
 def _raise_on_failure(flat: Solution, on_failure: OnFailure) -> None:

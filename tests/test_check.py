@@ -39,6 +39,15 @@ def test_the_table_shows_both_values_and_the_verdicts():
     assert lines[-3:] == ["Skipped mine (x): No reason.", "", "FAILED: 1 of 2 comparisons hold."]
 
 
+def test_the_title_names_the_whole_model(monkeypatch):
+    monkeypatch.setattr(checks, "CHECKS", {})
+    model = sm.Model(UNEVEN, {1: "Max(0, t - z)", -1: "square"}, params={"t": 2}, fit_bias=False, class_weight={1: 3})
+    assert model.check().title == (
+        "Model(<Mixture: 2 isotropic clusters in 2 classes>, loss={-1: 'square', 1: 'Max(0, t - z)'}, penalty='ridge', "
+        "params={'t': 2.0}, fit_bias=False, class_weight={-1: 1.0, 1: 3.0}) at alpha=2, lam=0.3"
+    )
+
+
 @pytest.mark.parametrize("finding", [Comparison("x", np.nan, 1, 1), Comparison("x", 0, 1, 0.5, ">="), Skipped("No.")])
 def test_what_does_not_pass(finding):
     report = Report("Title", (("mine", finding),))
