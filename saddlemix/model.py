@@ -157,9 +157,7 @@ class Model:
         """
         from saddlemix.fits import simulate
 
-        alphas, lams = self._points(alpha, lam)
-        _refuse_limits("simulate", alphas, lams)
-        return simulate(self.problem, alphas, lams, d=d, seeds=seeds, seed=seed, n_jobs=n_jobs)
+        return simulate(self.problem, *self._points(alpha, lam), d=d, seeds=seeds, seed=seed, n_jobs=n_jobs)
 
     def check(self, alpha: float = 2.0, lam: float = 0.3, *, d: int = 200, seeds: int = 12) -> "Report":
         """Run the cross-checks that apply at one point, among them `seeds` real fits (0 for none) in `d` dimensions."""

@@ -11,7 +11,6 @@ from scipy import stats
 from sklearn.linear_model import Lasso
 
 import saddlemix as sm
-from saddlemix import fits
 from saddlemix.fits.population import Population, draw_scales
 from saddlemix.fits.risk import Fit, Risk
 from saddlemix.fits.solvers import minimise
@@ -23,8 +22,7 @@ THREE = MIXTURES["three unequal classes, square"]
 
 
 def simulate(mixture, loss, penalty="ridge", alpha=2.0, lam=0.2, **options):
-    points = np.broadcast_arrays(np.asarray(alpha, float), np.asarray(lam, float))
-    return fits.simulate(sm.Model(mixture, loss, penalty).problem, *points, **{"d": 40, "seeds": 2, **options})
+    return sm.Model(mixture, loss, penalty).simulate(alpha, lam, **{"d": 40, "seeds": 2, **options})
 
 
 def small_risk(loss, penalty, mixture=UNEVEN, lam=0.3, **options):

@@ -23,14 +23,7 @@ MAX_FITS = 1_000_000
 
 
 def simulate(
-    problem: Problem,
-    alpha: Array,
-    lam: Array,
-    *,
-    d: int = 400,
-    seeds: int = 10,
-    seed: int = 0,
-    n_jobs: int | None = None,
+    problem: Problem, alpha: Array, lam: Array, *, d: int, seeds: int, seed: int, n_jobs: int | None
 ) -> Simulation:
     """Fit `seeds` data sets of round(αd) samples at each point of `alpha` and `lam`, which share one shape.
 
@@ -68,8 +61,8 @@ def _check_points(problem: Problem, alpha: Array, lam: Array, d: int, seeds: int
     for name, values in (("alpha", alpha), ("lam", lam)):
         if not np.all((values > 0) & (values < np.inf)):
             raise InputError(f"{name} must be positive and finite for real fits. Give a value near the limit.")
-    if not 0 < total <= MAX_FITS:
-        raise InputError(f"alpha, lam and seeds ask for {total:,} fits. Ask for 1 to {MAX_FITS:,}.")
+    if total > MAX_FITS:
+        raise InputError(f"alpha, lam and seeds ask for {total:,} fits. Ask for at most {MAX_FITS:,}.")
 
     size = float(min(d, 10**30))
     workers = min(effective_n_jobs(n_jobs) if n_jobs else 1, total)
