@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 MAX_PARAMS = 16
 # Cross-entropy is no function of a margin, so it has no line in the catalogue of those.
 _VECTOR_LOSSES = {"cross_entropy": Entry("log(1 + exp(-z))")}
+_OTHERS = {
+    "loss": 'Type any other as an expression in the margin z, such as "Max(0, 1 - z)**3".',
+    "penalty": 'Type any other as an expression in one weight w, such as "Abs(w)**1.5". For none, solve at lam=0.',
+}
 
 
 def formulas(
@@ -66,7 +70,7 @@ def _formula(role: Role, definition: "str | Expr", values: Mapping[str, float]) 
         if name in entries:
             return Formula(role, name, entries[name].definition, _settings(entries[name], values))
         if re.fullmatch(r"[A-Za-z][\w -]{0,60}|", name) and not re.search(r"\b(z|w|oo)\b", name):
-            raise unknown_name(role, name, entries)
+            raise InputError(f"{unknown_name(role, name, entries)} {_OTHERS[role]}")
     from saddlemix.specialise.reading import read
 
     formula = Formula(role, None, definition, {n: v for n, v in values.items() if n != VARIABLES[role]})

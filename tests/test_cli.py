@@ -5,6 +5,7 @@ import json
 import shlex
 import subprocess
 import sys
+from importlib.metadata import version
 
 import numpy as np
 import pandas as pd
@@ -76,6 +77,8 @@ def test_json_spells_infinity(run, tmp_path):
         ("--clusters 5 --loss square", sm.Model(sm.Mixture.orthogonal(5, 1), "square")),
         ("--clusters 3 --loss cross_entropy", sm.Model(sm.Mixture.orthogonal(3, 1), "cross_entropy")),
         ("--clusters 3 --labels a,a,b", sm.Model(sm.Mixture.orthogonal(3, 1, labels=[0, 0, 1]), "logistic")),
+        ("--labels=--1,1", sm.Model(sm.Mixture.opposite(1), "logistic")),
+        ("--loss 'Max(0, t - z)' --sweep t=1,2", sm.Model(sm.Mixture.opposite(1), "hinge")),
         ("--loss 'Max(0, t - z)' --param t=1", sm.Model(sm.Mixture.opposite(1), "hinge")),
         ("--positive-loss hinge", sm.Model(sm.Mixture.opposite(1), {1: "hinge", -1: "logistic"})),
         (
@@ -148,11 +151,16 @@ def test_derive_in_each_format(run):
     ("options", "cause"),
     [
         ("--loss hnge", "Did you mean 'hinge'"),
+        ("--penalty l1", "an expression in one weight w"),
         ("--variance -1", "negative"),
         ("--alpha 1:2", "START:STOP:COUNT"),
         ("--alpha 1:2:1e12", "COUNT"),
         ("--lam x", "not a number"),
         ("--param t", "NAME=VALUE"),
+        ("--param t=1 --param t=2", "each name once"),
+        ("--class-weight 1=2,-1=3", "Repeat the option"),
+        ("--fits 1", "--fits is 0"),
+        ("--student inf", "finite"),
         ("--output table.xls", ".csv or .json"),
         ("--plot nowhere/curve.png", "does not exist"),
         ("--mixture missing.toml", "Cannot read"),
@@ -163,6 +171,10 @@ def test_derive_in_each_format(run):
 def test_bad_input_exits_with_two_and_writes_nothing(run, tmp_path, options, cause):
     assert cause in run(f"curve {options}", 2)
     assert not list(tmp_path.iterdir())
+
+
+def test_the_version(run):
+    assert run("--version") == f"saddlemix {version('saddlemix')}\n"
 
 
 def test_help_loads_no_numerical_library():

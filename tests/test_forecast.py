@@ -113,7 +113,9 @@ def test_a_dask_cluster_gives_the_same_forecast(few_probes):
 
 
 def test_the_command_prints_writes_and_draws(run):
-    printed = run("data.csv --label y --fits 3 --output table.csv --plot curve.png", TEXT.replace("None", "=1+1"))
+    printed = run(
+        "data.csv --label y --clusters auto --fits 3 --output table.csv --plot curve.png", TEXT.replace("None", "=1+1")
+    )
     table = pd.read_csv("table.csv")
     assert "60 samples of 3 features" in printed
     assert printed.splitlines()[2].split() == list(table.columns)
@@ -183,6 +185,8 @@ def test_with_decimal_commas_the_odd_cell_is_named(run, row, message):
         ("--lam 1 --C 1", TEXT, "not both"),
         ("--C 0", TEXT, "C must be positive"),
         ("--samples 1", TEXT, "samples must be"),
+        ("--clusters many", TEXT, 'unless it is "auto"'),
+        ("--clusters 31", TEXT, "only 30 samples"),
         ("--fits 1", TEXT, "fits must be"),
         ("--output data.csv", TEXT, "overwrite"),
     ],

@@ -1,6 +1,7 @@
 """The `saddlemix` command. Numerical libraries load only inside a command, so that `--help` is quick."""
 
 import sys
+from typing import Annotated
 
 import typer
 
@@ -20,6 +21,21 @@ app = typer.Typer(
 )
 for command in (curve, derive, check, forecast, figures, regenerate):
     app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"saddlemix {version('saddlemix')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version and exit.")] = False,
+) -> None:
+    """Those that come before a command."""
 
 
 def main(arguments: list[str] | None = None) -> None:

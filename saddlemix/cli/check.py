@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Exit, Option
 
 from saddlemix.cli.options import ModelOptions, takes_model
+from saddlemix.cli.values import check_fits
 
 
 @takes_model
@@ -16,6 +17,7 @@ def check(
     d: Annotated[int, Option("--d", help="Their dimension.")] = 200,
 ) -> None:
     """Run the cross-checks that apply to a model. Exits with 1 if one fails."""
+    check_fits(fits)
     report = options.model().check(alpha, lam, d=d, seeds=fits)
     print(report)
     if not report.passed:

@@ -8,7 +8,7 @@ from typer import Option
 import saddlemix as sm
 from saddlemix.cli import output as out
 from saddlemix.cli.options import ModelOptions, takes_model
-from saddlemix.cli.values import assignments, axis
+from saddlemix.cli.values import assignments, axis, check_fits
 from saddlemix.errors import InputError
 
 if TYPE_CHECKING:
@@ -52,6 +52,7 @@ def curve(
     out.check_destination("--output", output, out.TABLES)
     out.check_destination("--plot", plot, out.PICTURES)
     out.check_destination("--phase-diagram", phase_diagram, out.PICTURES)
+    check_fits(fits)
     swept = {name: axis("--sweep", values) for name, values in assignments("--sweep", sweep).items()}
     *others, lams, alphas = np.ix_(
         *swept.values(), [1] if lam == "optimal" else axis("--lam", lam), axis("--alpha", alpha)
@@ -60,7 +61,7 @@ def curve(
         raise InputError("--sweep does not go with --lam optimal, --bayes or --fits.")
     if (swept or lam == "optimal") and (solver != "generated" or accuracy is not None):
         raise InputError("--solver and --accuracy do not go with --sweep or --lam optimal.")
-    model = options.model()
+    model = options.model({name: values[0] for name, values in swept.items()})
     floor = sm.bayes_error(model.mixture, alphas) if bayes else None
     if swept:
         solution = model.sweep(dict(zip(swept, others, strict=True)), alphas, lams, on_failure=on_failure)

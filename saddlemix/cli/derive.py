@@ -27,7 +27,7 @@ def derive(
 def regenerate(
     check: Annotated[bool, Option("--check", help="Write nothing, and fail if generated/ is stale.")] = False,
 ) -> None:
-    """Derive the built-in solver modules and the manual's catalogue again, in a checkout."""
+    """Derive the built-in solvers again, in a checkout. The manual's catalogue is rewritten too."""
     from saddlemix.specialise import regenerate as generator
 
     checkout = Path(generator.__file__).resolve().parents[1]

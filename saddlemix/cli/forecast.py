@@ -18,14 +18,14 @@ def forecast(
     lam: Annotated[float | None, Option(help="A fixed ridge.  [default: the best at each size]")] = None,
     c: Annotated[float | None, Option("--C", help="A fixed ridge, as scikit-learn's C.")] = None,
     standardise: Annotated[bool, Option("--standardise", help="Give each feature the variance 1 first.")] = False,
-    clusters: Annotated[int | None, Option(help="Clusters a class, with plain moments.  [default: auto]")] = None,
+    clusters: Annotated[str, Option(metavar="auto|N", help="Clusters a class. A number takes plain moments.")] = "auto",
     fits: Annotated[int, Option(help="Real fits at each size that the data allow.")] = 10,
     decimal: Annotated[Literal[".", ","], Option(help="The decimal mark in a text file.")] = ".",
     output: Annotated[Path | None, Option(help="Also write the table to a .csv or .json file.")] = None,
     plot: Annotated[Path | None, Option(help="Draw the curve to a .png, .pdf or .svg file.")] = None,
     jobs: Annotated[int | None, Option(help="Worker processes.  [default: all that fit, for long work]")] = None,
 ) -> None:
-    """Forecast how logistic regression on your data improves with more samples, and its best ridge."""
+    """Forecast how logistic regression learns your own data. Each size gets its test error and its best ridge."""
     from saddlemix import forecasting
     from saddlemix.data.reader import read_data
     from saddlemix.forecasting.cost import useful_workers
@@ -42,7 +42,7 @@ def forecast(
         samples=sizes,
         lam=lam,
         C=c,
-        clusters="auto" if clusters is None else clusters,
+        clusters=int(clusters) if clusters.isdecimal() else clusters,
         standardise=standardise,
         fits=fits,
         n_jobs=useful_workers(max(X.shape[1], 1), len(set(y.astype(str)))) if jobs is None else jobs,

@@ -1,9 +1,11 @@
 """The options that describe a model, shared by every command that takes one."""
 
 import inspect
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from functools import wraps
+from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -41,10 +43,13 @@ class ModelOptions:
     student: Annotated[float | None, Option(help="Student-t clusters with so many degrees of freedom.")] = None
     test_weights: Annotated[str | None, Option(help="The clusters' shares of the test set.")] = None
 
-    def model(self) -> "Model":
+    def model(self, swept: Mapping[str, float] | None = None) -> "Model":
+        """`swept` has a value of each quantity that a sweep varies, so that a parameter among them needs no --param."""
         from saddlemix.model import Model
 
-        params = {name: number("--param", value) for name, value in assignments("--param", self.param).items()}
+        typed = re.findall(r"\w+", f"{self.loss} {self.positive_loss or ''} {self.penalty}")
+        params = {name: value for name, value in (swept or {}).items() if name in typed}
+        params |= {name: number("--param", value) for name, value in assignments("--param", self.param).items()}
         weighting: Any = "balanced"
         if self.class_weight != ["balanced"]:
             pairs = assignments("--class-weight", self.class_weight).items()
@@ -91,8 +96,8 @@ class ModelOptions:
         if self.student is not None:
             from scipy.stats import invgamma
 
-            if not self.student > 0:
-                raise InputError("--student must be positive.")
+            if not 0 < self.student < inf:
+                raise InputError("--student must be positive and finite. Leave it out for Gaussian clusters.")
             mixture = mixture.with_scale(invgamma(self.student / 2, scale=self.student / 2))
         if self.test_weights is not None:
             mixture = mixture.with_test_weights(numbers("--test-weights", self.test_weights))
@@ -116,4 +121,4 @@ def takes_model(command: Callable[..., None]) -> Callable[..., None]:
 
 def _labels(text: str) -> list[int] | list[str]:
     parts = [part.strip() for part in text.split(",")]
-    return [int(part) for part in parts] if all(part.lstrip("+-").isdecimal() for part in parts) else parts
+    return [int(part) for part in parts] if all(re.fullmatch(r"[-+]?\d{1,18}", part) for part in parts) else parts

@@ -33,9 +33,15 @@ def axis(option: str, text: str) -> list[float]:
 
 def assignments(option: str, texts: Iterable[str] | None) -> dict[str, str]:
     pairs = [text.partition("=") for text in texts or ()]
-    if not all(sign for _, sign, _ in pairs):
-        raise InputError(f"{option} takes NAME=VALUE, once for each name.")
-    return {name.strip(): value for name, _, value in pairs}
+    values = {name.strip(): value for name, sign, value in pairs if sign and "=" not in value}
+    if len(values) < len(pairs):
+        raise InputError(f"{option} takes one NAME=VALUE, and each name once. Repeat the option for another name.")
+    return values
+
+
+def check_fits(count: int) -> None:
+    if count < 0 or count == 1:
+        raise InputError("--fits is 0 for none, or at least 2 for a standard error.")
 
 
 def _range(option: str, text: str) -> list[float]:
