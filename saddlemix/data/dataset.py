@@ -47,7 +47,7 @@ def _warn_of_identifiers(features: Array, names: list[Any]) -> None:
     for number in np.flatnonzero((features[1:] > features[:-1]).all(axis=0)):
         if len(features) >= _LEAST_COUNTED and not (features[:, number] % 1).any():
             logging.getLogger("saddlemix").warning(
-                f"Column {names[number]!r} counts up from row to row, as an identifier does, but is taken as a feature. "
+                f"Column {names[number]!r} counts up from row to row like an identifier, but is taken as a feature. "
                 "If the rows are sorted by class, it gives the labels away. Leave it out (--drop)."
             )
 

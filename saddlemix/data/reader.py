@@ -43,12 +43,12 @@ def read_data(path: Path, label: str, drop: Sequence[str], decimal: str) -> tupl
 
 
 def _with_decimal_points(column: "pd.Series[Any]") -> "pd.Series[Any]":
-    """pandas leaves a whole column as text for one odd cell, and a point in it would later pass for the decimal mark."""
+    """One odd cell makes pandas leave a column as text, in which a point would later pass for the decimal mark."""
     text = column.astype("string")
     if (dotted := text[text.str.fullmatch(r"\s*[-+]?[\d.]*\.[\d,]+([eE][-+]?\d+)?\s*", na=False)]).size:
         raise InputError(
             f"Column {column.name!r} holds {dotted.iloc[0]!r} in {column.index.name or 'row'} {dotted.index[0]}, "
-            "but the decimal mark is a comma. Write no marks between thousands."
+            "but the decimal mark is a comma. Write no marks between thousands, or leave out --decimal."
         )
     return text.str.replace(r"(?<=\d),(?=\d)", ".", regex=True)
 

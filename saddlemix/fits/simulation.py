@@ -62,7 +62,8 @@ class Simulation(Measurements):
     def plot(self, *observables: str, ax: "Axes | None" = None, **style: Any) -> "Axes":
         """Draw error bars (test and training error by default) against α, or against λ if only it varies.
 
-        Pass the axes of `Solution.plot` to draw over the theory, in its colours. `style` goes to Matplotlib's `errorbar`.
+        Pass the axes of `Solution.plot` to draw over its curves, in their colours.
+        `style` goes to Matplotlib's `errorbar`.
         """
         from saddlemix.plots import AXIS_LABELS, curve_colour, pyplot_axes, styled
 
