@@ -25,8 +25,9 @@ _CHUNK = 64  # points at a time, since pairs of clusters and quadrature nodes mu
 class _Scores(NamedTuple):
     """For n points and T kinds of test samples: the mean and variance of a score, and each kind's place."""
 
-    mean: Array
+    mean: Array  # without the bias, which would swamp a tiny W
     variance: Array
+    bias: Array  # (n, 1)
     share: Array  # of the test set
     within_class: Array
     class_index: Indices
@@ -54,9 +55,7 @@ def auc(solution: Solution) -> Array:
         areas = []
         for lower, upper in combinations(range(len(problem.mixture.classes)), 2):
             codes = problem.encoded(np.array([lower, upper]))
-            scores = _scores(
-                problem, replace(found, bias=0 * found.bias), codes[1] - codes[0]
-            )  # it would swamp a tiny W
+            scores = _scores(problem, found, codes[1] - codes[0])
             low, high = (np.flatnonzero(scores.class_index == number) for number in (lower, upper))
             gap = scores.mean[:, high, None] - scores.mean[:, None, low]
             ranked = ndtr(gap / np.sqrt(scores.variance[:, high, None] + scores.variance[:, None, low]))
@@ -73,7 +72,8 @@ def calibration(solution: Solution, probability: ArrayLike) -> Array:
         raise InputError("probability must lie strictly between 0 and 1.")
 
     def measure(problem: Problem, found: Solution) -> Array:
-        return _true_chance(_logits(problem, found), logit(chances).reshape(1, -1))
+        scores = _logits(problem, found)
+        return _true_chance(scores, logit(chances).ravel() - scores.bias)
 
     return _measured(solution, measure, chances.shape, scale_free=False)
 
@@ -86,7 +86,7 @@ def calibration_error(solution: Solution) -> Array:
         scores, error = _logits(problem, found), np.zeros(len(found.alpha))
         for share, mean, variance in zip(scores.share, scores.mean.T, scores.variance.T, strict=True):
             logits = mean[:, None] + np.sqrt(variance)[:, None] * xi
-            error += share * np.abs(_true_chance(scores, logits) - expit(logits)) @ weights
+            error += share * np.abs(_true_chance(scores, logits) - expit(logits + scores.bias)) @ weights
         return error
 
     return _measured(solution, measure, (), scale_free=False)
@@ -99,7 +99,7 @@ def margin_cdf(solution: Solution, z: ArrayLike, train: bool) -> Array:
         if train:
             return np.tensordot(problem.training.share, _below("loss", problem, found, margins.ravel()), 1)
         scores = _logits(problem, found)
-        signed = (2 * scores.class_index - 1) * scores.mean
+        signed = (2 * scores.class_index - 1) * (scores.mean + scores.bias)
         below: Array = scores.share @ ndtr((margins.ravel() - signed[..., None]) / np.sqrt(scores.variance)[..., None])
         return below
 
@@ -165,14 +165,14 @@ def _in_floats(found: Solution) -> Solution:
 def _scores(problem: Problem, found: Solution, direction: Array) -> _Scores:
     mixture, shares = problem.mixture, problem.test_shares
     count = len(mixture.scales.values)
-    mean = ((found.m + found.bias[:, None]) @ direction).repeat(count, axis=1)
+    mean, bias = (found.m @ direction).repeat(count, axis=1), found.bias[:, None] @ direction
     variance = np.multiply.outer(found.Q @ direction @ direction, mixture.scales.values).reshape(mean.shape)
     within = (
         shares["class_shares"][:, 0]
         / np.bincount(mixture.class_index, shares["class_shares"][:, 0])[mixture.class_index]
     )
     share, within = (np.outer(column, mixture.scales.weights).ravel() for column in (mixture.test_weights, within))
-    return _Scores(mean, variance + 1e-200, share, within, mixture.class_index.repeat(count))
+    return _Scores(mean, variance + 1e-200, bias, share, within, mixture.class_index.repeat(count))
 
 
 def _logits(problem: Problem, found: Solution) -> _Scores:
@@ -183,6 +183,7 @@ def _logits(problem: Problem, found: Solution) -> _Scores:
 
 
 def _true_chance(scores: _Scores, logits: Array) -> Array:
+    """Of y = +1, at logits from which the bias is left out."""
     mean, variance = scores.mean[:, None], scores.variance[:, None]
     logs = -((logits[..., None] - mean) ** 2) / (2 * variance) - np.log(variance) / 2
     logs -= logs.max(axis=-1, keepdims=True)

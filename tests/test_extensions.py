@@ -102,6 +102,12 @@ def test_logistic_regression_is_calibrated_on_the_population_alone():
     assert solution.calibration_error[0] < 1e-8 < 0.05 < solution.calibration_error[1]
 
 
+@pytest.mark.parametrize(("penalty", "strong"), [("ridge", 1e7), ("lasso", 20)])
+def test_the_calibration_error_survives_a_vanishing_w(penalty, strong):
+    near, limit = sm.Model(UNEVEN, "square", penalty).solve(2, [strong, np.inf]).calibration_error
+    assert limit == pytest.approx(near, abs=1e-6)
+
+
 def test_ranking_survives_the_limits():
     logistic, hinge = (sm.Model(UNEVEN, loss) for loss in ("logistic", "hinge"))
     assert logistic.solve(1, 0).auc == pytest.approx(hinge.solve(1, 1e-9).auc, abs=1e-8)
