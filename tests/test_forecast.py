@@ -93,6 +93,14 @@ def test_long_work_is_announced_before_it_starts(monkeypatch, caplog):
     assert "hours of one core. A fixed ridge (--C" in caplog.text
 
 
+def test_units_beyond_the_reach_of_the_search_are_pointed_out(monkeypatch, caplog):
+    monkeypatch.setattr("saddlemix.forecasting.run.estimated", Mock(side_effect=InterruptedError))
+    for options, told in [({"standardise": True}, False), ({"C": 1}, False), ({}, True)]:
+        with pytest.raises(InterruptedError):
+            sm.forecast(FEATURES * [1, 1, 1e7], KINDS, **options)
+        assert ("--standardise" in caplog.text) == told
+
+
 def test_many_classes_are_forecast():
     found = sm.forecast(*load_iris(return_X_y=True), samples=[30, 100], C=1)
     assert (np.abs(found.test_error - found.fit_error) < 2 * found.fit_stderr).all()

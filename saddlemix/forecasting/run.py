@@ -15,7 +15,7 @@ from saddlemix.data.held_out import held_out_error
 from saddlemix.errors import InputError
 from saddlemix.forecasting.cost import announce
 from saddlemix.forecasting.result import Forecast
-from saddlemix.forecasting.search import best_lam, error_at
+from saddlemix.forecasting.search import best_lam, error_at, warn_of_units
 from saddlemix.forecasting.small_sizes import PROBING_FITS, corrected, probing_size
 from saddlemix.limits import Solver
 from saddlemix.model import Model
@@ -56,6 +56,8 @@ def forecast(
     if isinstance(clusters, str):
         tasks.append((probing_size(data), PROBING_FITS))
     announce(data, len(tasks), searching=fixed is None)
+    if fixed is None:
+        warn_of_units(data.features)
     mixture = estimated(data, clusters)
     solver = solver_for(Model(mixture, "logistic" if len(data.classes) == 2 else "cross_entropy").problem, _ACCURACY)
     jobs = (delayed(_at_size)(solver, data, size, fixed, count) for size, count in tasks)

@@ -1,5 +1,7 @@
 """The best ridge at one size, among round values of scikit-learn's C. Each trial is costly, so there are few."""
 
+import logging
+
 import numpy as np
 
 from saddlemix.arrays import Array
@@ -8,6 +10,7 @@ from saddlemix.limits import Solver
 from saddlemix.solution import Solution
 
 _MOST_DECADES = 16
+_WIDEST = 1e12  # the ratio of the total variance to the least, beyond which those decades may be too few
 _RISE = 1.03  # of the error over the least so far, at which a scan turns back
 _FLAT = 5e-3  # the relative gain that is not worth a weaker ridge
 _LEAST_ERROR = 1e-6
@@ -51,6 +54,15 @@ def best_lam(solver: Solver, size: int, features: Array) -> tuple[float, float]:
     if sides:
         error(3 * min(middle, min(sides, key=error)))
     return 1 / (best() * d), error(best())
+
+
+def warn_of_units(features: Array) -> None:
+    variances = features.var(axis=0)
+    if variances.any() and variances.sum() > _WIDEST * _least_variance(features, variances):
+        logging.getLogger("saddlemix").warning(
+            f"The features' variances differ by a factor of more than {_WIDEST:.0e}, so the search may miss the best "
+            "ridge, and forecast too high an error. Standardise them (--standardise)."
+        )
 
 
 def _least_variance(features: Array, variances: Array) -> float:
