@@ -56,8 +56,10 @@ class Model:
                 f"The loss is a function of the margin, which needs two classes, but the mixture has "
                 f'{len(mixture.classes)}. Use "square" or "cross_entropy", or give the clusters two labels.'
             )
-        weights = class_weights(mixture, class_weight)
-        self.problem = Problem(mixture, losses[0], penalty_formula, bool(fit_bias), weights, *losses[1:])
+        weights, positive_loss = class_weights(mixture, class_weight), losses[1] if len(losses) > 1 else None
+        self.problem = Problem(
+            mixture, losses[0], penalty_formula, bool(fit_bias), weights, positive_loss, class_weight == "balanced"
+        )
 
     @property
     def mixture(self) -> Mixture:
@@ -155,9 +157,7 @@ class Model:
         """
         from saddlemix.fits import simulate
 
-        alphas, lams = self._points(alpha, lam)
-        _refuse_limits("simulate", alphas, lams)
-        return simulate(self.problem, alphas, lams, d=d, seeds=seeds, seed=seed, n_jobs=n_jobs)
+        return simulate(self.problem, *self._points(alpha, lam), d=d, seeds=seeds, seed=seed, n_jobs=n_jobs)
 
     def check(self, alpha: float = 2.0, lam: float = 0.3, *, d: int = 200, seeds: int = 12) -> "Report":
         """Run the cross-checks that apply at one point, among them `seeds` real fits (0 for none) in `d` dimensions."""
@@ -194,8 +194,19 @@ class Model:
         return np.full(shape, alphas), np.full(shape, lams)
 
     def __repr__(self) -> str:
-        loss, penalty = (f.name or str(f.definition) for f in (self.problem.loss, self.problem.penalty))
-        return f"Model({self.mixture!r}, loss={loss!r}, penalty={penalty!r})"
+        problem, classes = self.problem, self.mixture.classes.tolist()
+        parts = [*problem.losses, problem.penalty]
+        *losses, penalty = (part.name or str(part.definition) for part in parts)
+        shown: dict[str, Any] = {"loss": dict(zip(classes, losses, strict=True)) if losses[1:] else losses[0]}
+        shown["penalty"] = penalty
+        if params := {name: value for part in parts for name, value in part.params.items()}:
+            shown["params"] = params
+        if not problem.fit_bias:
+            shown["fit_bias"] = False
+        if problem.class_weights is not None:
+            by_label = dict(zip(classes, problem.class_weights.tolist(), strict=True))
+            shown["class_weight"] = "balanced" if problem.balanced else by_label
+        return f"Model({self.mixture!r}, {', '.join(f'{name}={value!r}' for name, value in shown.items())})"
 
 
 def _raise_on_failure(flat: Solution, on_failure: OnFailure) -> None:

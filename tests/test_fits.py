@@ -11,7 +11,6 @@ from scipy import stats
 from sklearn.linear_model import Lasso
 
 import saddlemix as sm
-from saddlemix import fits
 from saddlemix.fits.population import Population, draw_scales
 from saddlemix.fits.risk import Fit, Risk
 from saddlemix.fits.solvers import minimise
@@ -23,8 +22,7 @@ THREE = MIXTURES["three unequal classes, square"]
 
 
 def simulate(mixture, loss, penalty="ridge", alpha=2.0, lam=0.2, **options):
-    points = np.broadcast_arrays(np.asarray(alpha, float), np.asarray(lam, float))
-    return fits.simulate(sm.Model(mixture, loss, penalty).problem, *points, **{"d": 40, "seeds": 2, **options})
+    return sm.Model(mixture, loss, penalty).simulate(alpha, lam, **{"d": 40, "seeds": 2, **options})
 
 
 def small_risk(loss, penalty, mixture=UNEVEN, lam=0.3, **options):
@@ -191,6 +189,19 @@ def test_plot_draws_error_bars_against_what_varies():
     np.testing.assert_allclose(heights, 2 * found.stderr.train_loss)
     with pytest.raises(sm.InputError, match="test_error"):
         found.plot("test_eror")
+
+
+def test_two_models_and_their_fits_share_axes():
+    axes = Figure().subplots()
+    for loss in ("square", "logistic"):
+        model = sm.Model(UNEVEN, loss)
+        model.solve([1, 2], 0.1).plot(ax=axes, label=loss, ls=":")
+        model.simulate([1, 2], 0.1, d=20, seeds=2).plot("train_error", ax=axes, label=f"{loss} fits", ms=9)
+    drawn = {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
+    assert len(drawn) == 6
+    for loss in ("square", "logistic"):
+        curve, dots = drawn[f"{loss}, train error"], drawn[f"{loss} fits"].lines[0]
+        assert (dots.get_color(), dots.get_markersize(), curve.get_linestyle()) == (curve.get_color(), 9, ":")
 
 
 def test_odd_samples_are_spread_over_the_classes():

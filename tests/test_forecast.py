@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from joblib import parallel_config
 from matplotlib.image import imread
-from sklearn.datasets import load_breast_cancer, load_digits, load_iris
+from sklearn.datasets import load_breast_cancer, load_digits, load_iris, load_wine
 from sklearn.linear_model import LogisticRegression
 
 import saddlemix as sm
@@ -70,6 +70,13 @@ def test_the_ridge_is_the_best_and_the_fits_agree(standardise, few_probes):
     assert np.isnan(found.fit_error[2])
 
 
+def test_the_search_for_the_ridge_passes_a_rise_where_the_features_have_unlike_units(few_probes):
+    X, y = load_wine(return_X_y=True)
+    found = sm.forecast(X, y == 2, samples=[20, 50], fits=0)
+    scan = sm.Model(found.mixture, "logistic").solve(found.samples / found.d, np.logspace(-7, 5, 25)[:, None])
+    assert (found.mixture_error < 1.03 * scan.test_error.min(axis=0)).all()
+
+
 @pytest.mark.parametrize("load", [load_digits, load_breast_cancer])
 def test_small_training_sets_are_not_forecast_too_well(load):
     X, y = load(return_X_y=True)
@@ -84,6 +91,14 @@ def test_long_work_is_announced_before_it_starts(monkeypatch, caplog):
             sm.forecast(np.eye(2000, d), np.arange(2000) % classes)
         assert bool(caplog.text) == told
     assert "hours of one core. A fixed ridge (--C" in caplog.text
+
+
+def test_units_beyond_the_reach_of_the_search_are_pointed_out(monkeypatch, caplog):
+    monkeypatch.setattr("saddlemix.forecasting.run.estimated", Mock(side_effect=InterruptedError))
+    for options, told in [({"standardise": True}, False), ({"C": 1}, False), ({}, True)]:
+        with pytest.raises(InterruptedError):
+            sm.forecast(FEATURES * [1, 1, 1e7], KINDS, **options)
+        assert ("--standardise" in caplog.text) == told
 
 
 def test_many_classes_are_forecast():
@@ -106,7 +121,9 @@ def test_a_dask_cluster_gives_the_same_forecast(few_probes):
 
 
 def test_the_command_prints_writes_and_draws(run):
-    printed = run("data.csv --label y --fits 3 --output table.csv --plot curve.png", TEXT.replace("None", "=1+1"))
+    printed = run(
+        "data.csv --label y --clusters auto --fits 3 --output table.csv --plot curve.png", TEXT.replace("None", "=1+1")
+    )
     table = pd.read_csv("table.csv")
     assert "60 samples of 3 features" in printed
     assert printed.splitlines()[2].split() == list(table.columns)
@@ -152,6 +169,14 @@ def test_a_decimal_comma_and_a_text_column_have_their_options(run):
 
 
 @pytest.mark.parametrize(
+    ("row", "message"), [("1;1.065;2;NA", "holds '1.065' in line 62"), ("k.A.;1;2;NA", "such as 'k.A.' in line 62")]
+)
+def test_with_decimal_commas_the_odd_cell_is_named(run, row, message):
+    text = TABLE.assign(b=range(60, 0, -1)).to_csv(sep=";", decimal=",", index=False)
+    assert message in run("data.csv --label y --decimal ,", text + row, code=2)
+
+
+@pytest.mark.parametrize(
     ("options", "text", "message"),
     [
         ("", f"{TEXT}\n1,,2,NA", "Column 'b' has a missing value in line 63"),
@@ -168,6 +193,8 @@ def test_a_decimal_comma_and_a_text_column_have_their_options(run):
         ("--lam 1 --C 1", TEXT, "not both"),
         ("--C 0", TEXT, "C must be positive"),
         ("--samples 1", TEXT, "samples must be"),
+        ("--clusters many", TEXT, 'unless it is "auto"'),
+        ("--clusters 31", TEXT, "only 30 samples"),
         ("--fits 1", TEXT, "fits must be"),
         ("--output data.csv", TEXT, "overwrite"),
     ],

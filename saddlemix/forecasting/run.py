@@ -15,7 +15,7 @@ from saddlemix.data.held_out import held_out_error
 from saddlemix.errors import InputError
 from saddlemix.forecasting.cost import announce
 from saddlemix.forecasting.result import Forecast
-from saddlemix.forecasting.search import best_lam, error_at
+from saddlemix.forecasting.search import best_lam, error_at, warn_of_units
 from saddlemix.forecasting.small_sizes import PROBING_FITS, corrected, probing_size
 from saddlemix.limits import Solver
 from saddlemix.model import Model
@@ -56,6 +56,8 @@ def forecast(
     if isinstance(clusters, str):
         tasks.append((probing_size(data), PROBING_FITS))
     announce(data, len(tasks), searching=fixed is None)
+    if fixed is None:
+        warn_of_units(data.features)
     mixture = estimated(data, clusters)
     solver = solver_for(Model(mixture, "logistic" if len(data.classes) == 2 else "cross_entropy").problem, _ACCURACY)
     jobs = (delayed(_at_size)(solver, data, size, fixed, count) for size, count in tasks)
@@ -69,7 +71,7 @@ def forecast(
 def _at_size(solver: Solver, data: Dataset, size: int, lam: float | None, fits: int) -> tuple[float, ...]:
     d = data.features.shape[1]
     if lam is None:
-        lam, error = best_lam(solver, size, data.features.var(axis=0))
+        lam, error = best_lam(solver, size, data.features)
     else:
         error = error_at(solver, size, d, lam)
     return lam, error, *held_out_error(data, size, 1 / (lam * d), fits)
@@ -94,7 +96,10 @@ def _round_sizes(data: Dataset) -> Indices:
 def _checked_sizes(samples: ArrayLike, classes: int) -> Indices:
     sizes = np.unique(real_array("samples", samples).round())
     if not (0 < len(sizes) <= MAX_SIZES and classes <= sizes[0] and sizes[-1] <= MAX_SAMPLES):
-        raise InputError(f"samples must be 1 to {MAX_SIZES} numbers from {classes}, one a class, to {MAX_SAMPLES:.0e}.")
+        raise InputError(
+            f"samples must be training sizes between {classes}, which is one row a class, and {MAX_SAMPLES:.0e}. "
+            f"Give from 1 to {MAX_SIZES:,} of them."
+        )
     return sizes.astype(np.intp)
 
 
