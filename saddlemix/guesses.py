@@ -30,10 +30,10 @@ def guess(like: Solution, logs: Array, known_logs: Array, outlines: Array) -> So
         share = np.maximum(offsets[nearest] / (offsets[nearest] - offsets[other]), -_FURTHEST)
         here, gap = outlines[:, *nearest], np.nan_to_num(outlines[:, *other] - outlines[:, *nearest])
         share, count = np.where(np.isfinite(distances[other]), share, 0), 2 * like.Q.shape[1]
-        change = share * gap[:count]
+        change = share * gap
         change[: count // 2] = np.minimum(change[: count // 2], np.where(share < 0, 0, np.inf))  # Q soon stops growing
-        sizes = np.exp(here[:count] + change)
-        signed = here[count:] + np.maximum(share, 0) * gap[count:]  # these level off
+        sizes = np.exp(here[:count] + change[:count])
+        signed = here[count:] + change[count:]
         spread, outputs = np.sqrt(sizes[0]), like.bias.shape[1]
         m, bias = (signed[:-outputs] * spread).T.reshape(like.m.shape), (signed[-outputs:] * (1 + spread)).T
         Q, V = map(_resized, (like.Q, like.V), np.split(sizes, 2))

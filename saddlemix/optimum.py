@@ -34,12 +34,13 @@ def optimal_solution(solver: Solver, alpha: Array) -> Solution:
     """Scan λ in both directions, refine the best value, and compare it with the two limits."""
     search = _Search(solver, alpha)
     search.scan()
-    falling = search.refine()
+    trials = search.refine()
+    falling = trials.still_falling()
     # Past a rise, the error can still end below the best one: at that of a constant classifier.
     search.take_limit(1, np.flatnonzero(falling[1] | (search.best.test_error >= search.constant_error - search.tie)))
     search.take_limit(-1, np.flatnonzero(falling[0]))
     unbounded = [still & ~limit.converged for still, limit in zip(falling, search.limits.values(), strict=True)]
-    search.failed |= np.any(unbounded, axis=0) & ~falling.all(axis=0)
+    search.failed |= np.any(unbounded, axis=0) & ~trials.is_level()
     for limit in search.limits.values():
         better = np.flatnonzero(limit.test_error <= search.best.test_error + search.tie)
         _copy(limit.taken(better), search.best, better)
@@ -164,8 +165,8 @@ class _Search:
             step[points] = logs
             last = yield step
 
-    def refine(self) -> Mask:
-        """Close in on each minimum. Returns where the error does not rise below it, and above it."""
+    def refine(self) -> Trials:
+        """Close in on each minimum, and return all trials."""
         everywhere = points = np.arange(len(self.alpha))
         for _ in range(_REFINEMENTS):
             limits = np.array([end.test_error[points] for end in self.limits.values()])
@@ -177,10 +178,10 @@ class _Search:
                 break
             self.attempt(steps)
         self.failed[points] = True
-        return self._trials(everywhere).still_falling()
+        return self._trials(everywhere)
 
     def _trials(self, points: Indices) -> Trials:
-        table = self.table[..., points]
-        table = table[:, np.argsort(table[0], axis=0), np.arange(len(points))]
+        logs = self.table[0][:, points]
+        table = self.table[:, np.argsort(logs, axis=0)[: 3 + np.isfinite(logs).sum(axis=0).max()], points]
         best = self.best_logs[points], self.best.test_error[points]
         return Trials(table[0], table[2:], table[1], self.shares, self.constant_error, *best, self.tie[points])

@@ -46,7 +46,17 @@ class Trials:
         return np.array([[dips, logs], [width / 4, reach]])
 
     def still_falling(self) -> Mask:
-        """Where the error does not rise below the best λ, and above it."""
+        """Where the error rises nowhere below the best λ, and where it does not rise just above it."""
+        higher = (self.logs < self.best) & (self.errors > self.least + self.tie)
+        return np.array([~higher.any(axis=0), self._level_sides[1]])
+
+    def is_level(self) -> Mask:
+        """Where the error does not rise on either side of the best λ."""
+        level: Mask = self._level_sides.all(axis=0)
+        return level
+
+    @property
+    def _level_sides(self) -> Mask:
         return ~(self._around(self._best_rows)[1][_ADJACENT] > self.tie)
 
     @property
