@@ -13,6 +13,7 @@ from saddlemix.batches import solved
 from saddlemix.errors import ConvergenceError, InputError
 from saddlemix.halves import Given, HalfModule, Linearised
 from saddlemix.layout import Layout
+from saddlemix.numerics.chain import chained
 from saddlemix.saddle import Saddle, Side
 
 _INTERNAL = ("floored", "force", "doubt")
@@ -62,7 +63,7 @@ def solve_modules(
 
 def _migrated(module: HalfModule, sizes: Mapping[str, int | None]) -> HalfModule:
     """Stored modules that do not import `chained` return a block for each result and variable, in place of arrays."""
-    if hasattr(module, "chained"):
+    if any(value is chained for value in vars(module).values()):
         return module
     layout = Layout.of(dict(zip(module.VARIABLES, sizes.values(), strict=False)))
     places, size = layout.rows.values(), layout.size

@@ -14,7 +14,7 @@ from scipy import optimize, special
 from sklearn.linear_model import Lasso
 
 import saddlemix as sm
-from saddlemix.derive import FREE_ENERGY
+from saddlemix.derive import FREE_ENERGY, Index, entry, total
 from saddlemix.specialise import Theory, on_mixture, structures
 from saddlemix.specialise.derivation import load, source
 
@@ -133,6 +133,21 @@ def test_order_parameters_may_carry_the_index_of_the_sites():
     solution = sm.Model(sm.Mixture.isotropic(gram, variances), "hinge", "lasso").solve([1, 3], 0.2)
     assert result["Q"] == pytest.approx(solution.Q[..., 0, 0])
     assert result["error"].mean(axis=1) == pytest.approx(solution.test_error)
+
+
+@pytest.mark.parametrize("name", ["chained", "linearised", "df_dm", "part_1", "weight"])
+def test_a_symbol_may_share_its_name_with_a_step_of_the_generated_code(name):
+    energy, inputs = on_mixture(sm.Mixture.opposite(1, weights=[0.6, 0.4]))
+    symbol, g = sp.Symbol(name), Index("g")
+    # The sum has an operand that needs a step of its own.
+    loss = energy.loss.with_arguments(M=lambda M: M + symbol * total(sp.sqrt(entry("Q", g)), g))
+    named = energy.with_terms(loss=loss)
+    plain = named.rewritten(lambda expr: expr.xreplace({symbol: sp.Symbol("eps")}))
+    found = Theory(named, "hinge", "ridge").solve(alpha=2, lam=30, **inputs, **{name: -0.2})
+    expected = Theory(plain, "hinge", "ridge").solve(alpha=2, lam=30, **inputs, eps=-0.2)
+    assert found.keys() == expected.keys()
+    for key, value in expected.items():
+        assert found[key] == pytest.approx(value, abs=1e-12), key
 
 
 def test_mistakes_in_a_theory_are_named():
