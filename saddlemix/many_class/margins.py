@@ -56,8 +56,7 @@ class ExchangeableMaxMargin(ExchangeableCrossEntropy):
         return {"e": self.vertex, "g": g, "g_response": lambda: Deflated(pool / v)} | _met(g)
 
     def stretch(self, field: Field, sites: Indices) -> Array:
-        lead = (field.mean[:, :1] - field.mean[:, 1:2]) * (1 - 2 * self.labels[sites, None, None])
-        return widening((lead - 1) / (np.sqrt(2) * field.root), self.dimension)
+        return widening((self._margin(field, sites) - 1) / (np.sqrt(2) * field.root), self.dimension)
 
     def known_parts(self, field: Field) -> dict[str, Callable[[], Array]]:
         return {}

@@ -14,6 +14,7 @@ from saddlemix.solution import OBSERVABLES
 DEFAULT_ACCURACY = 1e-4
 _CHEAP = 30_000  # the cost of a level up to which every observable is held to the default, not just the test error
 _ROUGH = 2e-3  # the change allowed in the others after that. The error that is left is a third of it or less.
+_AT_WORST = 1e-2  # and at the finest level
 _ENERGY = OBSERVABLES.index("free_energy")
 _MOST_JACOBIANS = 6
 # A quadrature can be too coarse to have a root at all. So many levels are tried as a start, and more up to this cost.
@@ -72,7 +73,7 @@ def _refined(
         worst = changes.max(axis=1)
         settled &= worst < (_ROUGH if costly and accuracy is None else target)
         if level == system.levels and accuracy is None:
-            settled = np.isfinite(worst)
+            settled = worst < _AT_WORST
         done = settled & (changes[:, 0] < target)
         errors[rows[done]] = worst[done]
         lost = np.isnan(values[rows, 1]) & np.isnan(before[:, 1]) & (level > system.base + 1)

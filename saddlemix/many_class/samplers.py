@@ -76,6 +76,20 @@ class CrossEntropy(Sampler):
 
         return {"wrong": wrong}
 
+    def stretch(self, field: Field, sites: Indices) -> Array | None:
+        to_leads = self.to_leads[sites]
+        deviations = np.linalg.norm(to_leads @ field.root, axis=-1, keepdims=True)
+        return _to_boundary(-to_leads @ field.mean, deviations, self.dimension)
+
+
+def _to_boundary(margins: Array, deviations: Array, dimension: int) -> Array | None:
+    """The stretch that reaches the samples which bear the loss, or None if the plain rule does.
+
+    The loss falls as exp(−margin), so they lie at the nearest boundary, or one variance out if that is nearer.
+    """
+    stretch = widening(np.minimum(margins / deviations, deviations).min(axis=1, keepdims=True), dimension)
+    return stretch if (stretch > 1).any() else None
+
 
 def _pull(spread: Array) -> Array:
     """How far the proximal lowers a lead that it leaves at 0, if no third class is near."""
@@ -121,6 +135,13 @@ class ExchangeableCrossEntropy(Sampler):
         # The proximal keeps the order of the entries of field + v·target.
         wrong = wrong_pick(self.labels, np.eye(self.dimension + 1))
         return {"wrong": lambda: wrong(field.mean + field.g_weight * self.targets, field.root**2)}
+
+    def stretch(self, field: Field, sites: Indices) -> Array | None:
+        return _to_boundary(self._margin(field, sites), np.sqrt(2) * field.root, self.dimension)
+
+    def _margin(self, field: Field, sites: Indices) -> Array:
+        """The label's mean lead over its strongest rival."""
+        return np.asarray((field.mean[:, :1] - field.mean[:, 1:2]) * (1 - 2 * self.labels[sites, None, None]))
 
 
 class Penalty(Sampler):
