@@ -19,8 +19,7 @@ from saddlemix.population import VANISHED
 from saddlemix.problem import Problem
 from saddlemix.solution import Solution
 
-# Where a limit is a removable singularity of the closed forms (V = 0, or W = 0), they are evaluated this close to
-# it in the rescaled variables. What that changes is far below rounding.
+# At λ = ∞, W = 0 is a removable singularity of the closed forms, so λ is chosen to leave margins of about this size.
 _HAIR = 1e-22
 _VANISHED_SPREAD, _MOST_RAISES = 1e-11, 12
 _AT_THRESHOLD = 1e-11  # relative; the threshold itself is known ten times better
@@ -31,7 +30,7 @@ Completion = Callable[[Solution], Solution]
 
 
 class Backend(Protocol):
-    """A solver for ordinary points. Its formulas may be variants."""
+    """A solver for ordinary points. Its formulas may be variants, and α may be ∞ at a point that comes alone."""
 
     def solve(self, problem: Problem, alpha: Array, lam: Array, near: Solution | None = None) -> Solution: ...
 
@@ -120,14 +119,9 @@ class Solver:
         return self._at(self.problem.varied(None, "free"), alpha)
 
     def _endless(self, alpha: Array) -> Solution:
-        """Every such point is the same problem."""
-        if self.problem.outputs == 1:
-            found = self._unregularised(alpha[:1])
-            found = replace(found, alpha=np.full(1, 1e100), V=np.maximum(1e-100 * found.V, VANISHED))
-        else:
-            found = self._unregularised(np.full(1, 1 / _HAIR))
-            # On classes that hardly overlap, even so many samples are too few: one of them still moves the weights.
-            found.blank_out(np.flatnonzero(np.abs(found.V).max() > 1e-9))
+        """Every such point is the same problem. A backend gives α·V there, and the measures need a finite α."""
+        found = self._unregularised(alpha[:1])
+        found = replace(found, alpha=np.full(1, 1e100), V=np.maximum(1e-100 * found.V, VANISHED))
         return found.taken(np.zeros(len(alpha), dtype=np.intp))
 
     def _constrained(self, alpha: Array) -> Solution:
@@ -177,7 +171,8 @@ class Solver:
         # How large a λ it takes depends on the scale of the data, and much so for a power of |w| close to 1.
         for _ in range(_MOST_RAISES):
             spread = np.sqrt(found.Q.max(axis=(1, 2, 3))) + np.abs(found.m).max(axis=(1, 2))
-            if not (large := np.flatnonzero(spread > _VANISHED_SPREAD)).size:
+            # Where no weight is left, the spread is only a floor that the solver keeps under Q.
+            if not (large := np.flatnonzero((spread > _VANISHED_SPREAD) & (found.nonzero_fraction > 0))).size:
                 break
             found.lam[large] *= 2 * (spread[large] / _HAIR) ** exponent
             found.absorb(large, self._at(self.problem, alpha[large], found.lam[large]))

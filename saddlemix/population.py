@@ -1,15 +1,26 @@
 """The equations at α = ∞. By the rescaling `derive.limits.POPULATION`, V and Q̂ drop out, and α is a mere factor."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from saddlemix.arrays import Array
 from saddlemix.halves import Given, HalfModule, Linearised, Tails
 from saddlemix.saddle import Saddle, Side
+from saddlemix.solution import Solution
 
 # It stands for 0, which the closed forms of a kink divide by. Its square is still a float.
 VANISHED = 1e-140
+_MANY = 1e22  # an α
+
+
+def from_many_samples(solve: Callable[[Array], Solution]) -> Solution:
+    """α = ∞ for a solver that samples: it measures responses through the fields' noise, so it cannot drop V and Q̂."""
+    found = solve(np.full(1, _MANY))
+    # On classes that hardly overlap, even so many samples are too few: one of them still moves the weights.
+    found.blank_out(np.flatnonzero(np.abs(found.V).max() > 1e-9))
+    return replace(found, alpha=np.full(1, np.inf), V=_MANY * found.V)
 
 
 class PopulationSaddle(Saddle):

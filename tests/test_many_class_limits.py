@@ -149,6 +149,25 @@ def test_the_finite_solver_approaches_infinite_alpha(loss, penalty):
     assert not found.V[0].any()
 
 
+@pytest.mark.parametrize(("size", "variance"), [(3, 0.012), (5, 0.025)])
+def test_infinite_alpha_finds_the_bayes_weights_of_distant_classes(size, variance):
+    found = sm.Model(sm.Mixture.orthogonal(size, variance), "cross_entropy").solve(inf, 1)
+    assert found.m == pytest.approx((np.eye(size) - 1 / size) / variance, rel=1e-3)
+
+
+def test_weights_that_no_quadrature_resolves_are_refused():
+    with pytest.raises(sm.ConvergenceError):
+        sm.Model(sm.Mixture.orthogonal(10, 0.011), "cross_entropy").solve(inf, 1)
+
+
+@pytest.mark.parametrize("loss", ["square", "cross_entropy"])
+@pytest.mark.parametrize(("mixture", "error"), [(EQUAL, 2 / 3), (UNEQUAL, 1 / 2)])
+def test_an_infinite_lasso_leaves_the_best_constant(mixture, error, loss):
+    found = sm.Model(mixture, loss, "lasso").solve(2, inf)
+    assert found.test_error == pytest.approx(error, abs=1e-6)
+    assert not found.Q.any()
+
+
 def test_typed_penalties_have_limits():
     typed, named = (sm.Model(EQUAL, "cross_entropy", penalty) for penalty in ("3*w**2 + Abs(w)", "ridge"))
     assert typed.solve([1, 9], 0).test_error == pytest.approx(named.solve([1, 9], 0).test_error, abs=1e-9)

@@ -18,6 +18,7 @@ from saddlemix.many_class.setups import Setup, setup_of
 from saddlemix.many_class.solver import solve, solve_setup, values_per_point
 from saddlemix.mixture import Mixture
 from saddlemix.numerics.newton import find_roots
+from saddlemix.population import from_many_samples
 from saddlemix.problem import Problem
 from saddlemix.solution import Solution
 
@@ -33,6 +34,8 @@ class ManyClassBackend:
     _thresholds: dict[Mixture, Threshold] = field(default_factory=dict)
 
     def solve(self, problem: Problem, alpha: Array, lam: Array, near: Solution | None = None) -> Solution:
+        if np.isinf(alpha).any():
+            return from_many_samples(partial(self.solve, problem, lam=lam))
         ridge: Variant = "ridge_on_cone" if problem.loss.name == "cross_entropy" else "ridge_on_domain"
         if problem.penalty.variant == "free" and alpha.min() > _BEYOND_THRESHOLDS:
             # Beside so many samples a unit ridge is lost in rounding, and it gives Newton's method a path.
