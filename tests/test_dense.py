@@ -196,11 +196,38 @@ def test_the_lasso_agrees_with_fits():
         assert getattr(found, name) == pytest.approx(getattr(fits, name), abs=doubt)
 
 
-def test_a_lasso_that_leaves_no_weight_gives_the_majority_or_nothing():
+def test_a_lasso_that_leaves_no_weight_gives_the_majority_or_chance():
     found = sm.Model(mixture(3, 5), "logistic", "lasso").solve(0.5, 50)
     assert (found.test_error, found.bias[0]) == pytest.approx((1 / 3, -np.log(2)), abs=1e-4)
-    with pytest.raises(sm.ConvergenceError):
-        sm.Model(mixture(2, 5), "logistic", "lasso").solve(0.5, 50)
+    balanced = sm.Model(mixture(2, 5), "logistic", "lasso").solve(0.5, [50, np.inf])
+    assert balanced.test_error == pytest.approx(0.5, abs=1e-12)
+    assert balanced.train_loss == pytest.approx(np.log(2), abs=1e-12)
+
+
+@pytest.mark.parametrize(("clusters", "error"), [(3, 2 / 3), (4, 1 / 2)])
+def test_a_lasso_on_many_classes_reaches_infinite_lam(clusters, error):
+    found = sm.Model(mixture(clusters, 4, classes=3), "cross_entropy", "lasso").solve(2, np.inf)
+    assert found.test_error == pytest.approx(error, abs=1e-6)
+    assert not found.Q.any()
+
+
+def test_the_diagonals_stand_in_for_rare_weights_as_well_as_they_state(monkeypatch):
+    model = sm.Model(mixture(2, 5), "logistic", "lasso")
+    sampled = model.solve(2, 3.8, accuracy=5e-3)
+    monkeypatch.setattr(
+        "saddlemix.dense.one_output.solve_sampled",
+        lambda problem, _, __, alpha, lam, near: sm.Solution.blank(problem, alpha, lam),
+    )
+    found = model.solve(2, 3.8)
+    assert found.test_error != sampled.test_error
+    assert found.accuracy < 0.5 - found.test_error
+    assert_same(found, sampled, min(found.accuracy, 2 * sampled.accuracy))
+
+
+def test_the_optimal_lam_of_a_sampled_lasso_on_balanced_classes():
+    model = sm.Model(mixture(2, 5), "logistic", "lasso")
+    best = model.optimal_lam(2)
+    assert best.test_error < model.solve(2, best.lam * np.array([0.3, 3])).test_error.min()
 
 
 @pytest.mark.parametrize(("loss", "tolerance"), [("square", 1e-6), ("cross_entropy", 1e-3)])

@@ -1,25 +1,30 @@
 """Send a dense mixture down the cheapest path that is valid for its penalty."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
 from saddlemix.arrays import Array
 from saddlemix.dense import many_outputs, one_output
-from saddlemix.dense.bases import as_diagonal, dense_reduction, principal, used_share
+from saddlemix.dense.bases import as_diagonal, dense_reduction, diagonal_part, principal, used_share
 from saddlemix.dense.penalties import Ridge, Sampled, ridge_strength
+from saddlemix.dense.sparse import can_be_sparse, solve_sparse
 from saddlemix.errors import InputError
 from saddlemix.limits import Backend
 from saddlemix.lookup import shape
 from saddlemix.many_class.setups import output_basis
 from saddlemix.memory import keep_freed_memory, require_memory
 from saddlemix.moments import DenseMoments, DiagonalMoments
+from saddlemix.population import from_many_samples
 from saddlemix.problem import Problem
 from saddlemix.solution import OBSERVABLES, Solution
 
 _REPLICATES = 4
 _ENTRIES = 2**14  # of the field, over the samples of one replicate
 _MOST_ENTRIES = 2**22
+_ROUGHEST = 2e-2  # the accuracy of a poor sample, which a stand-in for one must reach
 _STUDENT = 3.2  # standard errors in a 95% interval, from so few replicates
 _AVERAGED = (*OBSERVABLES, "m", "Q", "V", "bias", "class_errors")
 
@@ -83,33 +88,46 @@ class DenseBackend:
         return moments, self.moments.means.shape[1] / moments.means.shape[1]
 
     def _sampled(self, problem: Problem, alpha: Array, lam: Array, near: Solution | None) -> Solution:
-        """The mean of independent replicates, with larger ones wherever they miss an accuracy that was asked for."""
         _refuse_limits(problem)
         _check_memory(problem, self.moments)
-        alpha = np.minimum(alpha, 1e22)  # a sample measures the response through the field's noise, so it needs some
+        if np.isinf(alpha).any():
+            return from_many_samples(lambda many: self._sampled(problem, many, lam, near))
         solution, points, entries = Solution.blank(problem, alpha, lam), np.arange(len(alpha)), _ENTRIES
-        while points.size and entries <= _MOST_ENTRIES:
+        while points.size and entries <= _MOST_ENTRIES:  # larger samples, wherever they miss the accuracy asked for
             found = self._replicated(problem, alpha[points], lam[points], near, entries)
+            if entries == _ENTRIES and (failed := np.flatnonzero(~found.converged)).size and can_be_sparse(problem):
+                with suppress(InputError):  # many classes may be too many for the diagonal solver
+                    found.absorb(failed, self._sparse(problem, alpha[failed], lam[failed]))
             solution.absorb(points, found)
             missed = np.flatnonzero(found.accuracy > (self.accuracy or np.inf))
             points, near, entries = points[missed], found.taken(missed), 4 * entries
         solution.blank_out(points)
         return solution
 
+    def _sparse(self, problem: Problem, alpha: Array, lam: Array) -> Solution:
+        """The diagonals' solution, or where that is too rough, a larger sample that starts from it."""
+        plain = _on(problem, diagonal_part(self.moments))
+        found = solve_sparse(self.moments, partial(self.diagonal.solve, plain, alpha), lam)
+        if (rough := np.flatnonzero(found.accuracy > _ROUGHEST)).size:
+            found.absorb(rough, self._replicated(problem, alpha[rough], lam[rough], found.taken(rough), 4 * _ENTRIES))
+        return found
+
     def _replicated(self, problem: Problem, alpha: Array, lam: Array, near: Solution | None, entries: int) -> Solution:
-        reduction, replicates = dense_reduction(self.moments), []
+        reduction, solution = dense_reduction(self.moments), Solution.blank(problem, alpha, lam)
+        points, replicates = np.arange(len(alpha)), list[Solution]()
         for seed in range(_REPLICATES):
             penalty = Sampled(reduction, problem.penalty, output_basis(problem), entries, seed)
             if problem.outputs > 1:
-                near = many_outputs.solve(problem, reduction, penalty, alpha, lam, near, self.accuracy or 1e-3)
+                found = many_outputs.solve(problem, reduction, penalty, alpha, lam, near, self.accuracy or 1e-3)
             else:
-                near = one_output.solve_sampled(problem, reduction, penalty, alpha, lam, near)
-            replicates.append(near)
-        solution = Solution.blank(problem, alpha, lam)
-        points = np.flatnonzero(np.all([each.converged for each in replicates], axis=0))
-        values = {name: np.array([getattr(each, name)[points] for each in replicates]) for name in _AVERAGED}
+                found = one_output.solve_sampled(problem, reduction, penalty, alpha, lam, near)
+            if not (kept := np.flatnonzero(found.converged)).size:
+                return solution
+            replicates = [each.taken(kept) for each in (*replicates, found)]
+            points, alpha, lam, near = points[kept], alpha[kept], lam[kept], replicates[-1]
+        values = {name: np.array([getattr(each, name) for each in replicates]) for name in _AVERAGED}
         scatter = _STUDENT * np.max([values[name].std(axis=0, ddof=1) for name in OBSERVABLES], axis=0)
-        accuracy = np.maximum(scatter / np.sqrt(_REPLICATES), np.mean([e.accuracy[points] for e in replicates], axis=0))
+        accuracy = np.maximum(scatter / np.sqrt(_REPLICATES), np.mean([each.accuracy for each in replicates], axis=0))
         solution.fill(points, {name: value.mean(axis=0) for name, value in values.items()} | {"accuracy": accuracy})
         return solution
 

@@ -13,9 +13,11 @@ _COMMUTING = 1e-10  # the largest correlation between two directions that counts
 def as_diagonal(moments: DenseMoments) -> DenseMoments | DiagonalMoments:
     """The same coordinates, held as diagonal moments if that is what they are."""
     variances = np.einsum("kii->ki", moments.covariances)
-    if np.count_nonzero(variances) == np.count_nonzero(moments.covariances):
-        return DiagonalMoments(moments.means, np.maximum(variances, 0))
-    return moments
+    return diagonal_part(moments) if np.count_nonzero(variances) == np.count_nonzero(moments.covariances) else moments
+
+
+def diagonal_part(moments: DenseMoments) -> DiagonalMoments:
+    return DiagonalMoments(moments.means, np.maximum(np.einsum("kii->ki", moments.covariances), 0))
 
 
 def principal(
@@ -50,7 +52,7 @@ def principal(
         if not (diagonal or silent or whiten or always):
             return moments
     if diagonal or (whiten and count == 2):
-        return DiagonalMoments(means, np.maximum(np.einsum("kii->ki", covariances), 0))
+        return diagonal_part(DenseMoments(means, covariances))
     np.einsum("kii->ki", covariances)[:, rank:] = LEAST_VARIANCE * variances[-1]
     return DenseMoments(means, covariances)
 
