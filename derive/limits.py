@@ -218,4 +218,4 @@ def homogeneous(powers: list[Power | None], values: Values) -> Graph | None:
     if left == right and degree.is_even:
         return graph([Piece(-sp.oo, sp.oo, right * x**degree)], values)
     pieces = [Piece(-sp.oo, sp.S.Zero, left * (-x) ** degree), Piece(sp.S.Zero, sp.oo, right * x**degree)]
-    return graph([piece for piece in pieces if not piece.value.has(sp.oo)], values)
+    return graph([piece for piece, power in zip(pieces, powers, strict=True) if power], values)
