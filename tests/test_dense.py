@@ -224,6 +224,19 @@ def test_the_diagonals_stand_in_for_rare_weights_as_well_as_they_state(monkeypat
     assert_same(found, sampled, min(found.accuracy, 2 * sampled.accuracy))
 
 
+@pytest.mark.parametrize(("penalty", "tolerance"), [("ridge", 1e-6), ("Max(0, w) + w**2", 1e-3)])
+def test_a_rough_bias_does_not_pick_the_class_where_w_is_tiny(penalty, tolerance):
+    """With two outputs, a penalty that forbids positive weights still allows any difference."""
+    found = sm.Model(mixture(2, 4), "cross_entropy", penalty).solve(2, [1e6, np.inf])
+    expected = sm.Model(mixture(2, 4), "logistic").solve(2, np.inf)
+    assert found.test_error == pytest.approx(expected.test_error, abs=tolerance)
+
+
+def test_a_sampled_penalty_on_one_output_approaches_infinite_lam():
+    close, limit = sm.Model(mixture(2, 4), "square", "Max(0, w) + w**2").solve(2, [100, np.inf]).test_error
+    assert limit == pytest.approx(close, abs=1e-3)
+
+
 def test_the_optimal_lam_of_a_sampled_lasso_on_balanced_classes():
     model = sm.Model(mixture(2, 5), "logistic", "lasso")
     best = model.optimal_lam(2)

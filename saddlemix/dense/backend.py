@@ -134,7 +134,7 @@ class DenseBackend:
 
 def _refuse_limits(problem: Problem) -> None:
     if problem.outputs > 1 and (problem.loss.variant or problem.penalty.variant):
-        raise InputError("With dense covariances, lam=0 and alpha=inf need one output. Use positive, finite values.")
+        raise InputError("With dense covariances, this limit needs one output. Use a positive, finite alpha and lam.")
 
 
 def _fitted_without_noise(problem: Problem, moments: DenseMoments | DiagonalMoments) -> bool:

@@ -12,12 +12,13 @@ import numpy as np
 
 from saddlemix.arrays import Array
 from saddlemix.dense.anchored import Anchored
+from saddlemix.dense.bias import with_sharp_bias
 from saddlemix.dense.penalties import Penalty, Ridge, free_energy
 from saddlemix.dense.walk import Walk
 from saddlemix.halves import Given
 from saddlemix.many_class.refinement import DEFAULT_ACCURACY
 from saddlemix.many_class.saddle import Chart, Layout
-from saddlemix.many_class.setups import Setup, general_setup, output_basis
+from saddlemix.many_class.setups import Setup, general_setup, output_basis, outweighs_rounding
 from saddlemix.numerics.anderson import Anderson, Proposal, followed
 from saddlemix.numerics.stacks import inverse, mixed, shifted
 from saddlemix.problem import Problem
@@ -60,7 +61,8 @@ def solve(
             start = _unknowns(near.taken(np.array([number])), setup.layout, output_basis(problem), reduction)
         if found := point.solved(cold if start is None else start, cold, accuracy or DEFAULT_ACCURACY):
             walk.roots[number], values = found
-            solution.fill(np.array([number]), values)
+            if not setup.layout.bias or outweighs_rounding(values).all():
+                solution.fill(np.array([number]), values)
     return solution
 
 
@@ -132,7 +134,12 @@ class _Point:
         """With `cold`, a failure is followed by a path from there."""
         self.level = level
         root = self.anderson.root(self._proposal(level, 1.0), start, tolerance)
-        return followed(partial(self._proposal, level), cold, tolerance) if root is None and cold is not None else root
+        if root is None and cold is not None:
+            root = followed(partial(self._proposal, level), cold, tolerance)
+        if root is None or not (layout := self.setup.layout).bias:
+            return root
+        spread = Chart(layout, root).spread.item()
+        return with_sharp_bias(self._proposal(level, 1.0), root, slice(layout.ends[2], None), spread, tolerance)
 
     def _values(self, root: Array) -> Given:
         at = self.setup.layout.split(root)

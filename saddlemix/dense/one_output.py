@@ -10,6 +10,7 @@ from saddlemix import two_class
 from saddlemix.arrays import Array
 from saddlemix.batches import solved
 from saddlemix.critical import critical_alpha
+from saddlemix.dense.bias import with_sharp_bias
 from saddlemix.dense.half import DenseHalf
 from saddlemix.dense.penalties import Penalty
 from saddlemix.dense.walk import Walk
@@ -64,6 +65,8 @@ def solve_sampled(
         if root is None:
             root = followed(partial(_proposal, system, point), start, _SAMPLED_TOLERANCE)
         if root is not None:
+            spread, bias = np.sqrt(root[0, system.variance].sum()), slice(system.paired, None)
+            root = with_sharp_bias(_proposal(system, point, None), root, bias, spread, _SAMPLED_TOLERANCE)
             _record(solution, walk, system, point, root, _SAMPLED_LEVEL, problem, reduction)
     # Where no weight of the sample is left and the bias is 0, the errors hang on tails that it cannot see.
     solution.blank_out(np.flatnonzero((solution.nonzero_fraction == 0) & (np.abs(solution.bias[:, 0]) < 1e-3)))
