@@ -16,6 +16,7 @@ from saddlemix.derive.matrix_stationarity import MatrixHalf, loss_half, penalty_
 from saddlemix.derive.outright import outright
 from saddlemix.derive.pieces import Graph, slope
 from saddlemix.derive.terms import FreeEnergy
+from saddlemix.errors import InputError
 from saddlemix.formula import Formula, Role
 from saddlemix.many_class.modules import GraphModule, graph_name, half_name, outright_name
 from saddlemix.specialise.catalogue import PENALTIES
@@ -112,6 +113,11 @@ def outright_source(energy: FreeEnergy, fit_bias: bool) -> str:
 def graph_source(graph: Graph) -> str:
     """A module that meets `saddlemix.many_class.modules.GraphModule`."""
     pieces = [segment for segment in graph.segments if not segment.is_kink]
+    if not pieces:
+        raise InputError(
+            "lam=inf holds every weight at one value with this penalty. That needs one output, and a mixture that "
+            "is not dense. Use a large finite lam."
+        )
     parts = [part for piece in pieces for part in (piece.lower, piece.upper, piece.value)]
     parameters = sorted(set().union(*(part.atoms(Parameter) for part in parts)), key=str)
     lines = [*(f"{parameter_name(symbol)} = params[{symbol.name!a}]" for symbol in parameters), "return ("]

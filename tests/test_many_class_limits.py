@@ -168,6 +168,29 @@ def test_an_infinite_lasso_leaves_the_best_constant(mixture, error, loss):
     assert not found.Q.any()
 
 
+@pytest.mark.parametrize(("penalty", "factor"), [("Abs(w)**1.5", 2**-0.5), ("Abs(w)**3", 1 / 4)])
+def test_a_curved_penalty_on_two_outputs_follows_the_logistic_loss_to_infinite_lam(penalty, factor):
+    mixture, lam = sm.Mixture.opposite([0.5, 1]), np.array([1e3, inf])
+    expected = sm.Model(mixture, "logistic", penalty).solve(2, factor * lam)
+    found = sm.Model(mixture, "cross_entropy", penalty).solve(2, lam)
+    assert found.test_error == pytest.approx(expected.test_error, abs=1e-5)
+
+
+def test_a_limit_that_pins_every_weight_is_refused():
+    with pytest.raises(sm.InputError, match="one value"):
+        sm.Model(EQUAL, "square", "(w - 1)**2").solve(2, inf)
+
+
+def test_the_max_margin_under_a_lasso_on_positive_weights():
+    mixture, positive = sm.Mixture.opposite([0.5, 1]), "Piecewise((w, w >= 0), (oo, True))"
+    found, close = sm.Model(mixture, "logistic", positive).solve(0.5, 0), sm.Model(mixture, "hinge", positive)
+    assert found.test_error == pytest.approx(close.solve(0.5, 1e-7).test_error, abs=1e-6)
+    # The difference of two such outputs has either sign.
+    expected = sm.Model(mixture, "logistic", "lasso").solve(0.5, 0)
+    both = sm.Model(mixture, "cross_entropy", positive).solve(0.5, 0)
+    assert both.test_error == pytest.approx(expected.test_error, abs=1e-4)
+
+
 def test_typed_penalties_have_limits():
     typed, named = (sm.Model(EQUAL, "cross_entropy", penalty) for penalty in ("3*w**2 + Abs(w)", "ridge"))
     assert typed.solve([1, 9], 0).test_error == pytest.approx(named.solve([1, 9], 0).test_error, abs=1e-9)

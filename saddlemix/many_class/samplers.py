@@ -9,7 +9,7 @@ from saddlemix.many_class.averages import Deflated, Field, Nodes, Sampler
 from saddlemix.numerics import cubature, softmax
 from saddlemix.numerics.proximal import Separable
 from saddlemix.numerics.special import sigmoid
-from saddlemix.numerics.stacks import inverse, root_change, shifted, solve_at_nodes, trace
+from saddlemix.numerics.stacks import inverse, root_change, shifted, solve_at_nodes, spectral, trace
 from saddlemix.orthant import MAX_EXACT_RIVALS, pick_probability
 
 # A strong lasso makes Q exponentially small. Below this, W changes no error by more than its square root.
@@ -177,7 +177,7 @@ class Penalty(Sampler):
 
     def optimum(self, field: Array, weights: Field, sites: Indices, blur: float) -> Nodes:
         basis, lam = self.basis, weights.g_weight
-        matrix = basis @ weights.x_weight @ basis.T
+        matrix = basis @ _positive(weights.x_weight) @ basis.T
         w = self.function.coupled(basis @ field, matrix, lam)
         x = basis.T @ w
 
@@ -208,6 +208,11 @@ class Penalty(Sampler):
         return {"height": self.function.value(w), "nonzero": count / w.shape[1]}
 
 
+def _positive(curvature: Array) -> Array:
+    """Where W all but vanishes, rounding can give V̂ either sign. It is nothing beside λ, but must be positive."""
+    return spectral(np.abs, curvature)
+
+
 class ExchangeablePenalty(Penalty):
     def rule(self, level: int) -> cubature.Rule:
         return cubature.exchangeable_rule(self.dimension + 1, 0, level)
@@ -216,7 +221,7 @@ class ExchangeablePenalty(Penalty):
         return None
 
     def optimum(self, field: Array, weights: Field, sites: Indices, blur: float) -> Nodes:
-        a, lam = weights.x_weight, weights.g_weight
+        a, lam = _positive(weights.x_weight), weights.g_weight
         w = self.function.centred(field, a, lam)
         x = w - w.mean(axis=1, keepdims=True)
         response = Deflated(self.function.stiffness(w, a, lam), 1 / a, -1 / a)

@@ -67,7 +67,10 @@ class Separable:
             else:
                 below, above = field <= a * lower + lam * lower_slope, field >= a * upper + lam * upper_slope
                 start = float(np.clip(0, lower + 1, upper - 1) if upper - lower > 2 else (lower + upper) / 2)
-                tolerance = np.where(below | above, np.inf, 1e-13 * (np.abs(field) + lam))
+                # A large λ leaves a tiny x. It can be found to all its digits only if the slope tells such x apart.
+                beside = slopes(np.array([1e-17, 2e-17] if upper > 0 else [-2e-17, -1e-17]))[0]
+                size = np.abs(field) + (0 if beside[0] < beside[1] else lam)
+                tolerance = np.where(below | above, np.inf, 1e-13 * size)
                 x = Field(slopes, a, lam).invert(field, lower, upper, start, tolerance)
                 x = np.where(below, lower, np.where(above, upper, x))
             result = np.where(x <= lower, result, x)
