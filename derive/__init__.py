@@ -9,7 +9,11 @@
 |                | `closed_forms` | the same                      | formulas in erfc, for people           |
 | Stationarity   | `stationarity` | the free energy               | equations, Jacobians and observables   |
 
-`indices` holds the calculus of sums over indices, and `functions` the special functions.
+`indices` holds the calculus of sums over indices, and `functions` the special functions. `limits` rescales a
+free energy, and `expansions` solves its equations as a series.
+
+With many outputs or dense covariances, `matrices`, `matrix_envelope` and `matrix_stationarity` take the same steps in
+matrices. `outright` solves the quadratic, isotropic case, and `resolvent` arranges a dense ridge.
 """
 
 from saddlemix.derive.free_energy import FREE_ENERGY

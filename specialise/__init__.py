@@ -10,6 +10,9 @@
 | Show       | `equations`, `typeset`| the same                       | SymPy objects, text and LaTeX    |
 
 A built-in case and a user's expression take the same path. `regenerate` commits the built-in output.
+
+The `matrix_*` and `dense_*` modules are the same stages for many outputs and for dense covariances. `limit_cases` gives
+what a function turns into in a limit. `describe_any` picks the `describe*` module that shows a model's equations.
 """
 
 from typing import TYPE_CHECKING

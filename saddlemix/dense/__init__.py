@@ -1,1 +1,14 @@
-"""The generated solver for dense covariances."""
+"""The generated solver for dense covariances.
+
+| Module         | Job                                                              |
+|----------------|------------------------------------------------------------------|
+| `backend`      | picks the path for a penalty, and averages a sample's replicates |
+| `bases`        | the coordinates and order parameters that are cheapest           |
+| `penalties`    | the penalty half: exact for a ridge, and sampled otherwise       |
+| `operations`   | the linear algebra that the generated modules are given          |
+| `one_output`   | the search for one output, with `half` as its penalty half       |
+| `many_outputs` | the search for many, with `anchored` for a large ridge           |
+| `walk`         | the order of the points, and a start for each                    |
+| `bias`         | the bias's last digits, where W is small                         |
+| `sparse`       | a lasso that leaves too few weights to sample                    |
+"""
