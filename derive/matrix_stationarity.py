@@ -49,14 +49,8 @@ def loss_half(energy: FreeEnergy, quadratic: sp.Expr | None, order: int = 0) -> 
 
     `order` is the power of ε that a limit leaves on the function.
     """
-    return _half(
-        energy,
-        energy.loss,
-        _means(energy.loss, quadratic, order),
-        energy.order_parameters,
-        energy.conjugates,
-        sp.S.Zero,
-    )
+    means = _means(energy.loss, quadratic, order)
+    return _half(energy, energy.loss, means, energy.order_parameters, energy.conjugates, sp.S.Zero)
 
 
 def penalty_half(energy: FreeEnergy, quadratic: sp.Expr | None, order: int = 0) -> MatrixHalf:

@@ -44,11 +44,10 @@ def pick_probability(
         at = np.unravel_index(known[start : start + chunk], batch)
         limits, correlation, ties = _standardised_leads(means[at], covariances[at], choices[at])
         if size <= 3:
-            result[at] = _plackett(limits, correlation) / (1 + ties)
+            chances = _plackett(limits, correlation)
         else:
-            result[at] = np.array([_orthant(*one, exact_rivals) for one in zip(limits, correlation, strict=True)]) / (
-                1 + ties
-            )
+            chances = np.array([_orthant(*one, exact_rivals) for one in zip(limits, correlation, strict=True)])
+        result[at] = chances / (1 + ties)
     return result.clip(0, 1).reshape(shape)
 
 

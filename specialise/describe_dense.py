@@ -21,7 +21,7 @@ from saddlemix.specialise.derivation import source
 from saddlemix.specialise.describe_matrices import assembled, equalities, sampling_notes, shown_half
 from saddlemix.specialise.display import written_halves
 from saddlemix.specialise.equations import Equations
-from saddlemix.specialise.matrix_modules import graph_source, half_of, half_source
+from saddlemix.specialise.matrix_modules import graph_source, half_of, half_source, joined_modules
 from saddlemix.specialise.matrix_structures import MATRIX_STRUCTURES, unweighted
 from saddlemix.specialise.reading import read
 from saddlemix.specialise.structures import without_bias
@@ -90,4 +90,4 @@ def _source(problem: Problem) -> str:
     sources["dense_penalty"] = penalty_source(energy, function)
     if not function:
         sources["the penalty's pieces"] = graph_source(read(problem.penalty).graph)
-    return "\n\n".join(f"# ---- {name} ----\n{code}" for name, code in sources.items())
+    return joined_modules(sources)

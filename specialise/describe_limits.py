@@ -50,12 +50,8 @@ def on_population(problem: Problem) -> Equations:
     graphs = graphs_of(problem)
     quadratic = all(len(graph.segments) == 1 and graph.segments[0].is_straight for graph in graphs)
     simplest = set(setting.values) == {"rho", "y", "Delta", "Theta"} and not setting.values["Theta"].ndim
-    if (
-        quadratic
-        and simplest
-        and len(graphs) == 2
-        and (not problem.fit_bias or abs(setting.values["rho"] @ setting.values["y"]) < 1e-12)
-    ):
+    unbiased = not problem.fit_bias or abs(setting.values["rho"] @ setting.values["y"]) < 1e-12
+    if quadratic and simplest and unbiased and len(graphs) == 2:
         expansion = _large_alpha_error(written(without_bias(setting.energy), *graphs))
         return replace(equations, expansion=sp.Eq(entry("test_error"), expansion, evaluate=False))
     return equations
@@ -115,11 +111,8 @@ def with_infinite_penalty(problem: Problem) -> Equations:
 
 
 def _first_order(condition: sp.Expr) -> sp.Expr:
-    def differentiated(body: sp.Expr, index: sp.Symbol) -> sp.Expr:
-        return Total(tidy(body.diff(limits.epsilon).subs(limits.epsilon, 0)), index)
-
     (body,) = (node.body * condition / node for node in condition.atoms(Total))
-    return differentiated(body, k)
+    return Total(tidy(body.diff(limits.epsilon).subs(limits.epsilon, 0)), k)
 
 
 def _bias_alone(problem: Problem, setting: Setting, loss: Graph) -> Written:

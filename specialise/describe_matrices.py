@@ -8,7 +8,7 @@ import sympy as sp
 
 from saddlemix.arrays import Array
 from saddlemix.derive import free_energy as spec
-from saddlemix.derive.indices import Total, entry, indices_of, name_of
+from saddlemix.derive.indices import Index, Total, entry, indices_of, name_of
 from saddlemix.derive.matrices import (
     Matrix,
     SymmetricMatrix,
@@ -31,8 +31,16 @@ from saddlemix.problem import Problem
 from saddlemix.reduction import reduced
 from saddlemix.specialise import matrix_structures as matrices
 from saddlemix.specialise import structures
+from saddlemix.specialise.display import Pairs
 from saddlemix.specialise.equations import Equations
-from saddlemix.specialise.matrix_modules import graph_source, half_of, half_source, outright_source, solved_outright
+from saddlemix.specialise.matrix_modules import (
+    graph_source,
+    half_of,
+    half_source,
+    joined_modules,
+    outright_source,
+    solved_outright,
+)
 from saddlemix.specialise.reading import read
 from saddlemix.specialise.structures import COVARIANCES, j, k
 
@@ -58,8 +66,6 @@ _ERRORS = (
     "wrong(mean, covariance) is the chance that such Gaussian scores miss the label.",
     "The test error is the mean of $error$ over the test set's clusters.",
 )
-
-
 _MAX_MARGIN = (
     "The loss is 0 where the label's output leads every other by 1, and infinite elsewhere.",
     "It has the subgradient $g$ at $h$, and $G$ is the response of $g$ to the field.",
@@ -96,7 +102,7 @@ def setting_of(problem: Problem, *, use_symmetry: bool = True) -> Setting:
         }
         if not quadratic_name(problem.penalty):
             sources["the penalty's pieces"] = graph_source(read(problem.penalty).graph)
-        return "\n\n".join(f"# ---- {name} ----\n{source}" for name, source in sources.items())
+        return joined_modules(sources)
 
     title = f"{problem.outputs}{' exchangeable' * exchangeable} classes"
     return Setting(energy, values, notes, title, python)
@@ -137,7 +143,7 @@ def assembled(
     )
 
 
-def _with_numbers(sections: list["Pairs"], known: Mapping[str, int]) -> list["Pairs"]:
+def _with_numbers(sections: list[Pairs], known: Mapping[str, int]) -> list[Pairs]:
     """Put in the known symbols, and then every definition that has become a number."""
     numbers = {name: sp.Integer(value) for name, value in known.items()}
 
@@ -247,7 +253,7 @@ def _exchangeable(problem: Problem, moments: Any) -> tuple[FreeEnergy, dict[str,
     return matrices.exchangeable(energy, _blocks(values, notes)), _arrays(values), notes
 
 
-def _blocks(values: dict[str, Any], notes: list[str]) -> Any:
+def _blocks(values: dict[str, Any], notes: list[str]) -> Index | None:
     """The index of the blocks, or None if there is only one. Updates its arguments."""
     if len(values["p"]) > 1:
         notes.append("Block $j$ has the share $p$, the variance $Delta$ and the Gram matrix $Theta$.")
@@ -262,9 +268,6 @@ def _arrays(values: Mapping[str, Any]) -> dict[str, Array]:
     """Numbers and vectors without the axes that made them matrices."""
     extra = dict.fromkeys(["rho", "kappa", "p"], 2) | dict.fromkeys(["U", "y", "e", "mu"], 1)
     return {name: np.reshape(v, np.shape(v)[: np.ndim(v) - extra.get(name, 0)]) for name, v in values.items()}
-
-
-Pairs = list[tuple[sp.Expr, sp.Expr]]
 
 
 def shown_half(half: MatrixHalf) -> tuple[sp.Expr, Pairs, Pairs, Pairs]:

@@ -1,6 +1,7 @@
 """Write the modules for many outputs. Each serves every number of classes."""
 
 import re
+from collections.abc import Mapping
 from functools import lru_cache
 from textwrap import indent
 from typing import cast
@@ -30,11 +31,11 @@ from saddlemix.specialise.reading import read
 from saddlemix.specialise.structures import without_bias
 
 _IMPORTS = {
-    "operator": ("itemgetter",),
-    "numpy": ("cosh", "exp", "inf", "log", "sinh", "sqrt", "tanh"),
-    "saddlemix.halves": ("Given",),
-    "saddlemix.numerics.proximal": ("Segment",),
-    "saddlemix.numerics.special": ("log_cosh", "sigmoid", "softplus"),
+    "operator": "itemgetter",
+    "numpy": "cosh exp inf log sinh sqrt tanh",
+    "saddlemix.halves": "Given",
+    "saddlemix.numerics.proximal": "Segment",
+    "saddlemix.numerics.special": "log_cosh sigmoid softplus",
     "saddlemix.numerics.stacks": HELPERS,
 }
 _FUNCTIONS: dict[Role, tuple[str | None, ...]] = {
@@ -144,12 +145,17 @@ def _by_site(observables: Steps) -> tuple[list[sp.Expr], list[sp.Expr]]:
     return [s for s in observables if not indices_of(s)], [s for s in observables if indices_of(s)]
 
 
+def joined_modules(sources: Mapping[str, str]) -> str:
+    """Several modules as one text, each under its name."""
+    return "\n\n".join(f"# ---- {name} ----\n{code}" for name, code in sources.items())
+
+
 def module_text(title: str, functions: list[str]) -> str:
     body = "\n\n\n".join(functions)
     used = set(re.findall(r"\w+", re.sub(r"params\[.*\]", "", body)))
     groups: dict[str, list[str]] = {}
     for module, names in _IMPORTS.items():
-        if wanted := sorted(used & set(names)):
+        if wanted := sorted(used & set(names.split())):
             groups.setdefault(module.split(".")[0], []).append(f"from {module} import {', '.join(wanted)}")
     imports = "\n\n".join("\n".join(lines) for lines in groups.values())
     return f'{BANNER}\n"""{title}"""\n\n{imports}\n\n\n{body}\n'

@@ -18,19 +18,9 @@ from saddlemix.derive.matrices import (
     transposed,
 )
 from saddlemix.derive.matrix_envelope import RANDOM, Average, Expect, Steps, mentions
-from saddlemix.specialise.printer import Code, python
+from saddlemix.specialise.printer import Code, python, quoted
 
-HELPERS: tuple[str, ...] = (
-    "inverse",
-    "mixed",
-    "positive_root",
-    "root_change",
-    "sandwich",
-    "shifted",
-    "square_root",
-    "symmetric",
-)
-HELPERS += ("total", "trace")
+HELPERS = "inverse mixed positive_root root_change sandwich shifted square_root symmetric total trace"
 
 
 def function_source(name: str, steps: Steps, results: Iterable[sp.Expr], setting: Sequence[sp.Expr] = ()) -> str:
@@ -38,8 +28,8 @@ def function_source(name: str, steps: Steps, results: Iterable[sp.Expr], setting
     writer = _Writer(steps, setting)
     names = [writer.code(result) for result in results]
     inputs = sorted(writer.given)
-    lines = [f"{', '.join(inputs)} = itemgetter({', '.join(map(_quoted, inputs))})(given)"]
-    lines += ["", *writer.statements(), "", "return {", *(f"    {_quoted(n)}: {n}," for n in names), "}"]
+    lines = [f"{', '.join(inputs)} = itemgetter({', '.join(map(quoted, inputs))})(given)"]
+    lines += ["", *writer.statements(), "", "return {", *(f"    {quoted(n)}: {n}," for n in names), "}"]
     return f"def {name}(given: Given) -> Given:\n" + indent("\n".join(lines), "    ")
 
 
@@ -57,7 +47,7 @@ class _Writer:
                 [
                     f"[{', '.join(self.moments)}] = average(",
                     f"    {self.lines['average']},",
-                    f"    [{', '.join(map(_quoted, self.moments.values()))}],",
+                    f"    [{', '.join(map(quoted, self.moments.values()))}],",
                     ")",
                 ]
             )
@@ -76,7 +66,7 @@ class _Writer:
             return f"{self.code(node.args[0])}.mT"
         if isinstance(node, Tr | sp.Function):
             name = "trace" if isinstance(node, Tr) else type(node).__name__
-            return f"{name if name in HELPERS else self._symbol(name)}({', '.join(map(self.code, node.args))})"
+            return f"{name if name in HELPERS.split() else self._symbol(name)}({', '.join(map(self.code, node.args))})"
         if node.is_commutative:
             return python(self._scalar(node))
         return self._sum(node) if node.is_Add else self._product(node)
@@ -156,7 +146,3 @@ def _response_first(term: sp.Expr) -> sp.Expr:
 
 def _sign_last(code: str) -> tuple[bool, str]:
     return code.startswith("-"), code
-
-
-def _quoted(name: str) -> str:
-    return f'"{name}"'

@@ -53,6 +53,11 @@ def python(expr: sp.Expr) -> str:
     return str(ScalarPrinter().doprint(expr))
 
 
+def quoted(name: str) -> str:
+    """One of our own names as a string literal."""
+    return f'"{name}"'
+
+
 class ArrayPrinter:
     """Prints sums as `einsum`. Operands that need computing go to `lines`, each once."""
 

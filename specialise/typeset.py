@@ -1,6 +1,7 @@
 """Equations as LaTeX and as plain text."""
 
 import re
+import unicodedata
 from typing import Any
 
 import sympy as sp
@@ -24,6 +25,10 @@ _NAMES = {
     "nonzero_fraction": r"\epsilon_{\neq 0}",
     "mean_loss_h": r"\bar{\ell}",
     "mean_loss_omega": r"\bar{\ell}",
+}
+_GREEK = {
+    letter: unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda")
+    for letter in "αβγδεζηθκλμνξπρστφχψω"
 }
 
 
@@ -205,34 +210,3 @@ class _Text(_Common, StrPrinter):
 
     def _print__Root(self, root: _Root) -> str:
         return f"sqrt({self._print(root.args[0])})"
-
-
-_GREEK = dict(
-    zip(
-        "αβγδεζηθκλμνξπρστφχψω",
-        [
-            "alpha",
-            "beta",
-            "gamma",
-            "delta",
-            "epsilon",
-            "zeta",
-            "eta",
-            "theta",
-            "kappa",
-            "lambda",
-            "mu",
-            "nu",
-            "xi",
-            "pi",
-            "rho",
-            "sigma",
-            "tau",
-            "phi",
-            "chi",
-            "psi",
-            "omega",
-        ],
-        strict=True,
-    )
-)

@@ -20,7 +20,7 @@ from saddlemix.many_class.refinement import DEFAULT_ACCURACY
 from saddlemix.many_class.saddle import Chart, Layout
 from saddlemix.many_class.setups import Setup, general_setup, output_basis, outweighs_rounding
 from saddlemix.numerics.anderson import Anderson, Proposal, followed
-from saddlemix.numerics.stacks import inverse, mixed, shifted
+from saddlemix.numerics.stacks import inverse, mixed
 from saddlemix.problem import Problem
 from saddlemix.reduction import Reduction
 from saddlemix.solution import OBSERVABLES, Solution
@@ -51,9 +51,7 @@ def solve(
 ) -> Solution:
     setup = general_setup(problem, replace(reduction, structure="diagonal", coordinates={"p": np.ones(1)}))
     solution, walk = Solution.blank(problem, alpha, lam), Walk(alpha, lam)
-    blank = setup.layout.split(np.zeros((1, setup.layout.ends[-1])))
-    cold = setup.layout.joined(blank | {name: shifted(blank[name], 1.0) for name in "QV"})
-    strong = problem.mixture.typical_variance
+    cold, strong = setup.layout.cold_start(1), problem.mixture.typical_variance
     for number in walk:
         point = _Point(setup, penalty, alpha[number], lam[number], strong)
         start = walk.nearest(number)
@@ -87,9 +85,8 @@ class _Point:
     def solved(self, start: Array, cold: Array, accuracy: float) -> tuple[Array, Given] | None:
         if not isinstance(penalty := self.penalty, Anchored):
             return self._refined(start, cold, accuracy)
-        return self._anchored(penalty, start, cold, accuracy) or replace(self, penalty=penalty.exact).solved(
-            start, cold, accuracy
-        )
+        found = self._anchored(penalty, start, cold, accuracy)
+        return found or replace(self, penalty=penalty.exact).solved(start, cold, accuracy)
 
     def _anchored(self, penalty: Anchored, start: Array, cold: Array, accuracy: float) -> tuple[Array, Given] | None:
         """Anchor the stand-in at its own root, until that root stays put and so solves the exact equations."""

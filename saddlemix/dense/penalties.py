@@ -11,8 +11,7 @@ from saddlemix.formula import Formula
 from saddlemix.generated import dense_penalty_convex, dense_penalty_ridge
 from saddlemix.halves import Given
 from saddlemix.many_class import samplers
-from saddlemix.many_class.modules import graph_module, simplest_penalty
-from saddlemix.numerics.proximal import Separable
+from saddlemix.many_class.modules import pieces, simplest_penalty
 from saddlemix.numerics.stacks import inverse, spectral, symmetric
 from saddlemix.reduction import Reduction
 
@@ -41,10 +40,6 @@ def free_energy(penalty: Penalty, given: Given) -> Array:
     """The penalty term's share, from the order parameters, their conjugates and `Psi_penalty`."""
     energy: Array = dense_penalty_convex.energy({**given, **penalty.data})["free_energy"]
     return energy
-
-
-def pieces(formula: Formula) -> Separable:
-    return Separable(graph_module(formula).segments(formula.params))
 
 
 def ridge_strength(formula: Formula) -> float | None:

@@ -18,6 +18,5 @@
 """
 
 from saddlemix.many_class.outright import is_outright, solve_outright
-from saddlemix.many_class.solver import solve
 
-__all__ = ["is_outright", "solve", "solve_outright"]
+__all__ = ["is_outright", "solve_outright"]

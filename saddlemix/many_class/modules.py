@@ -13,7 +13,7 @@ from saddlemix.formula import Formula, Role
 from saddlemix.generated import CATALOGUE, SHARED
 from saddlemix.halves import Given, module_name
 from saddlemix.lookup import has_usual_shape
-from saddlemix.numerics.proximal import Segment
+from saddlemix.numerics.proximal import Segment, Separable
 
 
 class MatrixModule(Protocol):
@@ -55,7 +55,7 @@ def simplest_penalty(formula: Formula) -> Formula:
         own = module_name(formula, "blocks")
         return next(other for other in (*known, free) if module_name(other, "blocks") == SHARED.get(own, own))
     typed = replace(formula, name=None)
-    first = graph_module(typed).segments(typed.params)[0]
+    first = pieces(typed).segments[0]
     if (first.lower, first.upper, first.straight) != (-inf, inf, True):
         return typed
     return ridge if first.slopes(0.0)[1] else free
@@ -80,10 +80,12 @@ def generated(name: str) -> Any:
     return import_module(f"saddlemix.generated.{name}")
 
 
-def graph_module(formula: Formula) -> GraphModule:
+def pieces(formula: Formula) -> Separable:
+    """A penalty other than the ridge, at the values of its parameters."""
     if formula.name is not None:
         module: GraphModule = generated(graph_name(formula.name))
-        return module
-    from saddlemix.specialise.matrix_modules import derived_graph
+    else:
+        from saddlemix.specialise.matrix_modules import derived_graph
 
-    return derived_graph(formula)
+        module = derived_graph(formula)
+    return Separable(module.segments(formula.params))

@@ -104,6 +104,10 @@ class Layout:
         pieces = [parts["m"], parts["Q"][..., *upper], parts["V"][..., *upper], *([parts["b"]] if self.bias else [])]
         return np.concatenate([piece.reshape(*lead, -1) for piece in pieces], axis=-1)
 
+    def cold_start(self, count: int) -> Array:
+        zeros = self.split(np.zeros((count, self.ends[-1])))
+        return self.joined(zeros | {name: shifted(zeros[name], 1.0) for name in "QV"})
+
 
 class Evaluation(NamedTuple):
     step: Array  # Newton's
@@ -185,10 +189,7 @@ class MatrixSaddle:
         yield replace(self, loss=self.sharp_loss or self.loss), wide
 
     def start(self, points: Indices) -> Array:
-        if self.origin is not None:
-            return self.origin[points]
-        shape = self.layout.split(np.zeros((len(points), self.layout.ends[-1])))
-        return self.layout.joined(shape | {name: shifted(shape[name], 1.0) for name in "QV"})
+        return self.layout.cold_start(len(points)) if self.origin is None else self.origin[points]
 
     def rest(self, points: Indices) -> None:
         return None

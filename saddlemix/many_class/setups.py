@@ -11,11 +11,10 @@ from saddlemix.formula import Formula
 from saddlemix.halves import Given
 from saddlemix.many_class import margins, samplers
 from saddlemix.many_class.averages import Sampler
-from saddlemix.many_class.modules import generated, graph_module, half_name, quadratic_name, simplest_penalty
+from saddlemix.many_class.modules import generated, half_name, pieces, quadratic_name, simplest_penalty
 from saddlemix.many_class.saddle import GeneratedHalf, Half, Layout
 from saddlemix.moments import BlockMoments, DenseMoments, DiagonalMoments
 from saddlemix.numerics.cubature import sum_zero_basis
-from saddlemix.numerics.proximal import Separable
 from saddlemix.numerics.stacks import mixed
 from saddlemix.orthant import MAX_EXACT_RIVALS
 from saddlemix.problem import Problem
@@ -229,7 +228,7 @@ def _penalty(formula: Formula, structure: str, data: Given, kind: type[samplers.
     half = GeneratedHalf(generated(half_name("penalty", quadratic_name(formula), structure)), data, len(data["p"]))
     if quadratic_name(formula):
         return half
-    sampler = kind(Separable(graph_module(formula).segments(formula.params)), basis)
+    sampler = kind(pieces(formula), basis)
     return replace(half, sampler=sampler, floor=samplers.VANISHING if sampler.threshold else 0)
 
 
