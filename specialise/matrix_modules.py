@@ -1,6 +1,7 @@
 """Write the modules for many outputs. Each serves every number of classes."""
 
 import re
+from collections.abc import Mapping
 from functools import lru_cache
 from textwrap import indent
 from typing import cast
@@ -16,6 +17,7 @@ from saddlemix.derive.matrix_stationarity import MatrixHalf, loss_half, penalty_
 from saddlemix.derive.outright import outright
 from saddlemix.derive.pieces import Graph, slope
 from saddlemix.derive.terms import FreeEnergy
+from saddlemix.errors import InputError
 from saddlemix.formula import Formula, Role
 from saddlemix.many_class.modules import GraphModule, graph_name, half_name, outright_name
 from saddlemix.specialise.catalogue import PENALTIES
@@ -29,11 +31,11 @@ from saddlemix.specialise.reading import read
 from saddlemix.specialise.structures import without_bias
 
 _IMPORTS = {
-    "operator": ("itemgetter",),
-    "numpy": ("cosh", "exp", "inf", "log", "sinh", "sqrt", "tanh"),
-    "saddlemix.halves": ("Given",),
-    "saddlemix.numerics.proximal": ("Segment",),
-    "saddlemix.numerics.special": ("log_cosh", "sigmoid", "softplus"),
+    "operator": "itemgetter",
+    "numpy": "cosh exp inf log sinh sqrt tanh",
+    "saddlemix.halves": "Given",
+    "saddlemix.numerics.proximal": "Segment",
+    "saddlemix.numerics.special": "log_cosh sigmoid softplus",
     "saddlemix.numerics.stacks": HELPERS,
 }
 _FUNCTIONS: dict[Role, tuple[str | None, ...]] = {
@@ -112,6 +114,11 @@ def outright_source(energy: FreeEnergy, fit_bias: bool) -> str:
 def graph_source(graph: Graph) -> str:
     """A module that meets `saddlemix.many_class.modules.GraphModule`."""
     pieces = [segment for segment in graph.segments if not segment.is_kink]
+    if not pieces:
+        raise InputError(
+            "lam=inf holds every weight at one value with this penalty. That needs one output, and a mixture that "
+            "is not dense. Use a large finite lam."
+        )
     parts = [part for piece in pieces for part in (piece.lower, piece.upper, piece.value)]
     parameters = sorted(set().union(*(part.atoms(Parameter) for part in parts)), key=str)
     lines = [*(f"{parameter_name(symbol)} = params[{symbol.name!a}]" for symbol in parameters), "return ("]
@@ -138,12 +145,17 @@ def _by_site(observables: Steps) -> tuple[list[sp.Expr], list[sp.Expr]]:
     return [s for s in observables if not indices_of(s)], [s for s in observables if indices_of(s)]
 
 
+def joined_modules(sources: Mapping[str, str]) -> str:
+    """Several modules as one text, each under its name."""
+    return "\n\n".join(f"# ---- {name} ----\n{code}" for name, code in sources.items())
+
+
 def module_text(title: str, functions: list[str]) -> str:
     body = "\n\n\n".join(functions)
     used = set(re.findall(r"\w+", re.sub(r"params\[.*\]", "", body)))
     groups: dict[str, list[str]] = {}
     for module, names in _IMPORTS.items():
-        if wanted := sorted(used & set(names)):
+        if wanted := sorted(used & set(names.split())):
             groups.setdefault(module.split(".")[0], []).append(f"from {module} import {', '.join(wanted)}")
     imports = "\n\n".join("\n".join(lines) for lines in groups.values())
     return f'{BANNER}\n"""{title}"""\n\n{imports}\n\n\n{body}\n'

@@ -12,14 +12,15 @@ import numpy as np
 
 from saddlemix.arrays import Array
 from saddlemix.dense.anchored import Anchored
+from saddlemix.dense.bias import with_sharp_bias
 from saddlemix.dense.penalties import Penalty, Ridge, free_energy
 from saddlemix.dense.walk import Walk
 from saddlemix.halves import Given
 from saddlemix.many_class.refinement import DEFAULT_ACCURACY
 from saddlemix.many_class.saddle import Chart, Layout
-from saddlemix.many_class.setups import Setup, general_setup, output_basis
+from saddlemix.many_class.setups import Setup, general_setup, output_basis, outweighs_rounding
 from saddlemix.numerics.anderson import Anderson, Proposal, followed
-from saddlemix.numerics.stacks import inverse, mixed, shifted
+from saddlemix.numerics.stacks import inverse, mixed
 from saddlemix.problem import Problem
 from saddlemix.reduction import Reduction
 from saddlemix.solution import OBSERVABLES, Solution
@@ -50,9 +51,7 @@ def solve(
 ) -> Solution:
     setup = general_setup(problem, replace(reduction, structure="diagonal", coordinates={"p": np.ones(1)}))
     solution, walk = Solution.blank(problem, alpha, lam), Walk(alpha, lam)
-    blank = setup.layout.split(np.zeros((1, setup.layout.ends[-1])))
-    cold = setup.layout.joined(blank | {name: shifted(blank[name], 1.0) for name in "QV"})
-    strong = problem.mixture.typical_variance
+    cold, strong = setup.layout.cold_start(1), problem.mixture.typical_variance
     for number in walk:
         point = _Point(setup, penalty, alpha[number], lam[number], strong)
         start = walk.nearest(number)
@@ -60,7 +59,8 @@ def solve(
             start = _unknowns(near.taken(np.array([number])), setup.layout, output_basis(problem), reduction)
         if found := point.solved(cold if start is None else start, cold, accuracy or DEFAULT_ACCURACY):
             walk.roots[number], values = found
-            solution.fill(np.array([number]), values)
+            if not setup.layout.bias or outweighs_rounding(values).all():
+                solution.fill(np.array([number]), values)
     return solution
 
 
@@ -85,9 +85,8 @@ class _Point:
     def solved(self, start: Array, cold: Array, accuracy: float) -> tuple[Array, Given] | None:
         if not isinstance(penalty := self.penalty, Anchored):
             return self._refined(start, cold, accuracy)
-        return self._anchored(penalty, start, cold, accuracy) or replace(self, penalty=penalty.exact).solved(
-            start, cold, accuracy
-        )
+        found = self._anchored(penalty, start, cold, accuracy)
+        return found or replace(self, penalty=penalty.exact).solved(start, cold, accuracy)
 
     def _anchored(self, penalty: Anchored, start: Array, cold: Array, accuracy: float) -> tuple[Array, Given] | None:
         """Anchor the stand-in at its own root, until that root stays put and so solves the exact equations."""
@@ -132,7 +131,12 @@ class _Point:
         """With `cold`, a failure is followed by a path from there."""
         self.level = level
         root = self.anderson.root(self._proposal(level, 1.0), start, tolerance)
-        return followed(partial(self._proposal, level), cold, tolerance) if root is None and cold is not None else root
+        if root is None and cold is not None:
+            root = followed(partial(self._proposal, level), cold, tolerance)
+        if root is None or not (layout := self.setup.layout).bias:
+            return root
+        spread = Chart(layout, root).spread.item()
+        return with_sharp_bias(self._proposal(level, 1.0), root, slice(layout.ends[2], None), spread, tolerance)
 
     def _values(self, root: Array) -> Given:
         at = self.setup.layout.split(root)

@@ -9,7 +9,7 @@ from saddlemix.many_class.averages import Deflated, Field, Nodes, Sampler
 from saddlemix.numerics import cubature, softmax
 from saddlemix.numerics.proximal import Separable
 from saddlemix.numerics.special import sigmoid
-from saddlemix.numerics.stacks import inverse, root_change, shifted, solve_at_nodes, trace
+from saddlemix.numerics.stacks import inverse, root_change, shifted, solve_at_nodes, spectral, trace
 from saddlemix.orthant import MAX_EXACT_RIVALS, pick_probability
 
 # A strong lasso makes Q exponentially small. Below this, W changes no error by more than its square root.
@@ -76,6 +76,20 @@ class CrossEntropy(Sampler):
 
         return {"wrong": wrong}
 
+    def stretch(self, field: Field, sites: Indices) -> Array | None:
+        to_leads = self.to_leads[sites]
+        deviations = np.linalg.norm(to_leads @ field.root, axis=-1, keepdims=True)
+        return _to_boundary(-to_leads @ field.mean, deviations, self.dimension)
+
+
+def _to_boundary(margins: Array, deviations: Array, dimension: int) -> Array | None:
+    """The stretch that reaches the samples which bear the loss, or None if the plain rule does.
+
+    The loss falls as exp(−margin), so they lie at the nearest boundary, or one variance out if that is nearer.
+    """
+    stretch = widening(np.minimum(margins / deviations, deviations).min(axis=1, keepdims=True), dimension)
+    return stretch if (stretch > 1).any() else None
+
 
 def _pull(spread: Array) -> Array:
     """How far the proximal lowers a lead that it leaves at 0, if no third class is near."""
@@ -122,6 +136,13 @@ class ExchangeableCrossEntropy(Sampler):
         wrong = wrong_pick(self.labels, np.eye(self.dimension + 1))
         return {"wrong": lambda: wrong(field.mean + field.g_weight * self.targets, field.root**2)}
 
+    def stretch(self, field: Field, sites: Indices) -> Array | None:
+        return _to_boundary(self._margin(field, sites), np.sqrt(2) * field.root, self.dimension)
+
+    def _margin(self, field: Field, sites: Indices) -> Array:
+        """The label's mean lead over its strongest rival."""
+        return np.asarray((field.mean[:, :1] - field.mean[:, 1:2]) * (1 - 2 * self.labels[sites, None, None]))
+
 
 class Penalty(Sampler):
     """A penalty on each output's weight. Where the loss sees only `basis`, a common shift is free to lower it."""
@@ -156,7 +177,7 @@ class Penalty(Sampler):
 
     def optimum(self, field: Array, weights: Field, sites: Indices, blur: float) -> Nodes:
         basis, lam = self.basis, weights.g_weight
-        matrix = basis @ weights.x_weight @ basis.T
+        matrix = basis @ _positive(weights.x_weight) @ basis.T
         w = self.function.coupled(basis @ field, matrix, lam)
         x = basis.T @ w
 
@@ -187,6 +208,11 @@ class Penalty(Sampler):
         return {"height": self.function.value(w), "nonzero": count / w.shape[1]}
 
 
+def _positive(curvature: Array) -> Array:
+    """Where W all but vanishes, rounding can give V̂ either sign. It is nothing beside λ, but must be positive."""
+    return spectral(np.abs, curvature)
+
+
 class ExchangeablePenalty(Penalty):
     def rule(self, level: int) -> cubature.Rule:
         return cubature.exchangeable_rule(self.dimension + 1, 0, level)
@@ -195,7 +221,7 @@ class ExchangeablePenalty(Penalty):
         return None
 
     def optimum(self, field: Array, weights: Field, sites: Indices, blur: float) -> Nodes:
-        a, lam = weights.x_weight, weights.g_weight
+        a, lam = _positive(weights.x_weight), weights.g_weight
         w = self.function.centred(field, a, lam)
         x = w - w.mean(axis=1, keepdims=True)
         response = Deflated(self.function.stiffness(w, a, lam), 1 / a, -1 / a)
