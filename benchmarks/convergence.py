@@ -20,6 +20,8 @@ LOSSES = [
     "Max(0, 1 - z, 1 - 3*z)",
     "Abs(1 - z)",
     "Max(0, 1 - z) + Max(0, 0.5 - z)**2",
+    "Piecewise(((1 - z)**2/2, Abs(1 - z) < 1/2), (Abs(1 - z)/2 - 1/8, True))",
+    "Piecewise((1/2 - z, z < 0), ((1 - z)**2/2, z < 1), (0, True))",
 ]
 PENALTIES = [
     "ridge",
@@ -35,6 +37,11 @@ CURVED = [
     ("Piecewise((exp(-z), z > 0), (1 - z, True))", "ridge"),
     ("logistic", "Abs(w)**1.5"),
     ("hinge", "Abs(w)**3"),
+    ("Abs(1 - z)**1.5", "ridge"),
+    ("hinge", "Abs(w) + w**4"),
+    ("square", "Piecewise((w*log(w), w >= 0), (oo, True))"),
+    ("Piecewise((1 - z, z < 1/2), (1/(4*z), True))", "elastic_net"),
+    ("Piecewise((exp(-z), z > 0), (1 - z, True))", "lasso"),
 ]
 
 

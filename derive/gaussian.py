@@ -19,6 +19,7 @@ from saddlemix.derive.terms import Below, Mean, NonZero, Wrong
 above, between, log_mass = sp.symbols("above between log_mass", cls=sp.Function)
 maximum, minimum = sp.symbols("maximum minimum", cls=sp.Function)
 average, line_nodes, interval_nodes = sp.symbols("average line_nodes interval_nodes", cls=sp.Function)
+interval_slope = sp.Function("interval_slope")
 level, _SPREAD = sp.symbols("level spread")
 Averager = Callable[[sp.Expr], sp.Expr]
 
@@ -78,12 +79,18 @@ def averager(best: Optimum, graph: Graph, steps: Steps) -> Averager:
 
 
 def segment_slopes(best: Optimum, graph: Graph, steps: Steps) -> list[tuple[sp.Expr, sp.Expr, bool]]:
-    """For each straight segment: the log of its chance, the mean slope on it, and whether that is constant."""
+    """For each segment: the log of its chance, the mean slope on it, and whether that is constant."""
+
+    def mean_slope(segment: Segment, number: int) -> sp.Expr:
+        if not segment.is_straight:
+            return interval_slope(*_rule_arguments(best, segment, steps, number))
+        return _closed_form(best, segment, steps, number)(g) / _truncated(best, segment, steps, number)[0]
+
     return [
         (
             log_mass(*edges(best, segment), _width(best, segment)),
-            _closed_form(best, segment, steps, number)(g) / _truncated(best, segment, steps, number)[0],
-            line(best, segment).g_response == 0,
+            mean_slope(segment, number),
+            segment.is_straight and line(best, segment).g_response == 0,
         )
         for number, segment in enumerate(graph.segments, start=1)
     ]
@@ -177,16 +184,20 @@ def _clipped(value: sp.Expr, lower: sp.Expr, upper: sp.Expr) -> sp.Expr:
     return value
 
 
-def _quadrature(best: Optimum, segment: Segment, steps: Steps, number: int) -> Averager:
+def _rule_arguments(best: Optimum, segment: Segment, steps: Steps, number: int) -> tuple[sp.Basic, ...]:
     rate = slope(segment.value)
     (slopes,) = steps.unpack(f"slopes_{number}", Slopes(rate, slope(rate)))
     setting = slopes, best.x_weight, best.g_weight, best.envelope.mean - best.offset, best.deviation
-    turns = sp.Tuple(*(sp.Tuple(*bend) for bend in bends(segment.value)))
-    if segment.lower.is_infinite and segment.upper.is_infinite:
-        rule = line_nodes(*setting, turns, level)
-    else:
-        ends = sp.Tuple(segment.lower, segment.upper)
-        rule = interval_nodes(*setting, ends, sp.Tuple(*edges(best, segment)), turns, level)
+    span = [sp.Tuple(segment.lower, segment.upper), sp.Tuple(*edges(best, segment))] * (not _is_whole(segment))
+    return *setting, *span, sp.Tuple(*(sp.Tuple(*bend) for bend in bends(segment.value))), level
+
+
+def _is_whole(segment: Segment) -> bool:
+    return bool(segment.lower.is_infinite and segment.upper.is_infinite)
+
+
+def _quadrature(best: Optimum, segment: Segment, steps: Steps, number: int) -> Averager:
+    rule = (line_nodes if _is_whole(segment) else interval_nodes)(*_rule_arguments(best, segment, steps, number))
     names = " ".join(f"{name}_{number}" for name in ("weight", "xi", "x", "g", "dx", "dg", "trust"))
     weight, *nodes, trust = steps.unpack(names, rule)
     at_nodes = dict(zip((xi, x, g, x_response, g_response), nodes, strict=True))

@@ -98,7 +98,9 @@ class Model:
             chosen = self._solver if accuracy is None else solver_for(self.problem, checked_accuracy(accuracy))
             flat = chosen.solve(alphas.flatten(), lams.flatten())
         _raise_on_failure(flat, on_failure)
-        return (flat if digits is None else polish.polished(self.problem, flat, digits)).reshaped(alphas.shape)
+        if digits is not None:
+            flat = polish.polished(self.problem, flat, digits, strict=on_failure == "raise")
+        return flat.reshaped(alphas.shape)
 
     def sweep(
         self, values: Mapping[str, ArrayLike], alpha: ArrayLike, lam: ArrayLike, *, on_failure: OnFailure = "raise"

@@ -35,17 +35,28 @@ def check_request(problem: Problem, digits: object) -> None:
         raise InputError("digits needs two classes, an isotropic or block mixture, and no distribution of scales.")
 
 
-def polished(problem: Problem, rough: Solution, digits: int) -> Solution:
-    """The flat solution `rough`, with arrays of mpmath numbers that have `digits` correct digits."""
+def polished(problem: Problem, rough: Solution, digits: int, *, strict: bool) -> Solution:
+    """The flat solution `rough`, with arrays of mpmath numbers that have `digits` correct digits.
+
+    Unless `strict`, a point that cannot be polished is NaN.
+    """
     names = (*OBSERVABLES, "m", "Q", "V", "bias", "class_errors")
     arrays: dict[str, Any] = {name: getattr(rough, name).astype(object) for name in names}
     shown = mpmath.mp.clone()
-    shown.dps = digits
+    shown.dps, failed = digits, []
     for point in np.flatnonzero(rough.converged):
-        found = _Polisher(problem, rough.taken(np.array([point])), digits).run()
+        try:
+            found = _Polisher(problem, rough.taken(np.array([point])), digits).run()
+        except ConvergenceError:
+            if strict:
+                raise
+            failed.append(point)
+            continue
         for name in names:
             arrays[name][point] = np.frompyfunc(shown.mpf, 1, 1)(np.reshape(found[name], arrays[name].shape[1:]))
-    return replace(rough, **arrays)
+    solution = replace(rough, **arrays)
+    solution.blank_out(np.array(failed, dtype=np.intp))
+    return solution
 
 
 class _Polisher:

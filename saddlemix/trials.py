@@ -46,18 +46,13 @@ class Trials:
         return np.array([[dips, logs], [width / 4, reach]])
 
     def still_falling(self) -> Mask:
-        """Where the error rises nowhere below the best λ, and where it does not rise just above it."""
-        higher = (self.logs < self.best) & (self.errors > self.least + self.tie)
-        return np.array([~higher.any(axis=0), self._level_sides[1]])
+        """Where the error rises nowhere below the best λ, and nowhere above it."""
+        higher = self.errors > self.least + self.tie
+        return np.array([~(higher & side).any(axis=0) for side in (self.logs < self.best, self.logs > self.best)])
 
     def is_level(self) -> Mask:
         """Where the error does not rise on either side of the best λ."""
-        level: Mask = self._level_sides.all(axis=0)
-        return level
-
-    @property
-    def _level_sides(self) -> Mask:
-        return ~(self._around(self._best_rows)[1][_ADJACENT] > self.tie)
+        return np.asarray(~(self._around(self._best_rows)[1][_ADJACENT] > self.tie).any(axis=0))
 
     @property
     def _best_rows(self) -> Indices:

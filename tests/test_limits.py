@@ -267,6 +267,13 @@ def test_more_digits_keep_the_earlier_ones(loss, penalty):
     assert abs(few - many) < 1e-20
 
 
+def test_a_point_with_no_weights_to_polish_raises_or_is_nan():
+    model = sm.Model(sm.Mixture.opposite(3, weights=[0.9, 0.1]), "hinge")
+    with pytest.raises(sm.ConvergenceError, match="W is 0"):
+        model.solve(20, 1, digits=20)
+    assert model.solve([2, 20], 1, digits=20, on_failure="nan").converged.tolist() == [True, False]
+
+
 def test_digits_of_a_nearly_vanished_classifier():
     model = sm.Model(UNEVEN, "logistic", "lasso")
     rough = model.solve(1, 9)

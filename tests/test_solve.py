@@ -7,6 +7,8 @@ import convergence
 import numpy as np
 import pytest
 import two_classes
+from scipy.optimize import brentq
+from scipy.stats import norm
 
 import saddlemix as sm
 from saddlemix.generated import CATALOGUE
@@ -38,7 +40,11 @@ def test_agrees_with_the_hand_written_solver(pair):
     assert two_classes.ours(*pair, *points) == pytest.approx(two_classes.theirs(*pair, *points), abs=1e-8)
 
 
-TYPED = [*zip(convergence.LOSSES[5:], convergence.PENALTIES[1:], strict=True), *convergence.CURVED]
+TYPED = [
+    *zip(convergence.LOSSES[5:9], convergence.PENALTIES[1:], strict=True),
+    *convergence.CURVED,
+    *product(convergence.LOSSES[9:], ["lasso"]),
+]
 
 
 @pytest.mark.parametrize(("seed", "pair"), list(enumerate(PAIRS + TYPED)))
@@ -89,6 +95,37 @@ def test_a_flat_bias_balances_the_tails():
     # Far out, the two tails are equal where each kink is as many deviations away: (1 − b)/1 = (1 + b)/2.
     assert model.solve(2, 1e4).bias == pytest.approx(1 / 3, abs=1e-4)
     assert model.solve(2, 20).bias == pytest.approx(float(model.solve(2, 20, digits=20).bias[0]), abs=1e-10)
+
+
+HUBER, SMOOTHED_HINGE = convergence.LOSSES[9:]
+
+
+@pytest.mark.parametrize("loss", [HUBER, "Piecewise((1 - z, z < 1/2), (1/(4*z), True))"])
+@pytest.mark.parametrize("penalty", ["ridge", "lasso"])
+def test_the_end_of_a_flat_stretch_is_not_taken_for_the_bias(loss, penalty):
+    # Both losses are linear up to ½, and their slope has no jump there. Tails balance at (½ − b)/1 = (½ + b)/2.
+    solution = sm.Model(sm.Mixture.opposite([0.25, 1]), loss, penalty).solve([[0.02], [1]], [20, 1e2, 1e4])
+    assert solution.bias[:, 2, 0] == pytest.approx(1 / 6, abs=1e-4)
+    assert solution.bias == pytest.approx(1 / 6, abs=0.02)
+
+
+@pytest.mark.parametrize("loss", [SMOOTHED_HINGE, "Piecewise((exp(-z), z > 0), (1 - z, True))"])
+def test_a_knot_at_zero_holds_the_bias_in_scale_with_a_vanishing_w(loss):
+    def beyond_knot(mean, deviation):
+        return mean * norm.cdf(mean / deviation) + deviation * norm.pdf(mean / deviation)
+
+    bias = brentq(lambda b: beyond_knot(b, 1) - beyond_knot(-b, 2), 0, 1)
+    solution = sm.Model(sm.Mixture.opposite([0.25, 1]), loss, "lasso").solve(1, [12, 14, 16, 20, 100])
+    assert solution.test_error == pytest.approx((norm.cdf(-bias) + norm.cdf(bias / 2)) / 2, abs=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("loss", "penalty", "alpha", "lam"),
+    [("square", "Abs(w)**1.1", 56, 0.01), ("Abs(1 - z)**1.5", "ridge", 2, 0.1), ("hinge", "Abs(w) + w**4", 3, 5)],
+)
+def test_a_response_with_a_spike_at_the_end_of_its_piece_agrees_with_the_general_solver(loss, penalty, alpha, lam):
+    model = sm.Model(sm.Mixture.opposite([0.35, 10]), loss, penalty)
+    assert model.solve(alpha, lam).m == pytest.approx(model.solve(alpha, lam, solver="general").m, abs=1e-9)
 
 
 def test_a_point_without_a_solution_raises_or_is_nan():

@@ -14,6 +14,7 @@ import numpy as np
 from scipy.special import expit
 
 from saddlemix.arrays import Array
+from saddlemix.numerics.special import log_mass
 
 FINEST_LEVEL = 8
 _GROWTH = 1.6  # of the number of nodes, from one level to the next
@@ -24,6 +25,7 @@ _MOST_VALUES = 500_000
 
 Slopes = Callable[[Array], tuple[Array, Array]]
 Number = Array | float
+Pair = tuple[Number, Number]
 
 
 class Nodes(NamedTuple):
@@ -53,7 +55,7 @@ def line_nodes(
     g_weight: Number,
     centre: Number,
     deviation: Array,
-    bends: Sequence[tuple[Number, Number]],
+    bends: Sequence[Pair],
     level: int,
 ) -> Nodes:
     """Nodes for a function that is smooth everywhere, and has `bends` of these centres and widths.
@@ -100,34 +102,64 @@ def interval_nodes(
     g_weight: Number,
     centre: Number,
     deviation: Array,
-    ends: tuple[Number, Number],
-    edges: tuple[Number, Number],
-    bends: Sequence[tuple[Number, Number]],
+    ends: Pair,
+    edges: Pair,
+    bends: Sequence[Pair],
     level: int,
 ) -> Nodes:
-    """Nodes for a piece between `ends`, which are at the values `edges` of ξ.
+    """Nodes for a piece between `ends`, which are at the values `edges` of ξ."""
+    weight, xi, x, g, dx, dg = _cut(Field(slopes, x_weight, g_weight), centre, deviation, ends, edges, bends, level)
+    weight *= np.exp(log_mass(*edges, edges[1] - edges[0]))
+    by_parts = partial(_by_parts, weight, xi, centre, deviation, edges)
+    dx, dg = by_parts(x, ends, dx), by_parts(g, [slopes(np.array(end))[0] for end in ends], dg)
+    near_an_end = np.minimum(np.abs(edges[0]), np.abs(edges[1])) < 40
+    return Nodes(weight, xi, x, g, dx, dg, 1.0 * (near_an_end | (np.ptp(x, axis=0) > _RESOLVED)))
 
-    The rule resolves sharp features only at its ends, so the piece is cut at the centres of its `bends`.
+
+def interval_slope(
+    slopes: Slopes,
+    x_weight: Number,
+    g_weight: Number,
+    centre: Number,
+    deviation: Array,
+    ends: Pair,
+    edges: Pair,
+    bends: Sequence[Pair],
+    level: int,
+) -> Array:
+    """The mean slope on such a piece, long after its chance has underflowed."""
+    field = Field(slopes, x_weight, g_weight)
+    weight, _, _, g, _, _ = _cut(field, centre, deviation, ends, edges, bends, level)
+    return np.where(weight.any(axis=0), average(weight, g), np.nan)
+
+
+def _cut(
+    field: "Field",
+    centre: Number,
+    deviation: Array,
+    ends: Pair,
+    edges: Pair,
+    bends: Sequence[Pair],
+    level: int,
+) -> list[Array]:
+    """The rule resolves sharp features only at its ends, so a piece is cut at the centres of its `bends`.
+
+    The weights sum to 1.
     """
     inside = [np.clip(bend, *ends) for bend, _ in bends if np.any((ends[0] < bend) & (bend < ends[1]))]
     cuts = list(np.sort(np.broadcast_arrays(*inside), axis=0)) if inside else []
-    scores = [(x_weight * cut + g_weight * slopes(np.array(cut))[0] - centre) / deviation for cut in cuts]
+    scores = [(field.at(np.array(cut)) - centre) / deviation for cut in cuts]
     # Where the function is nearly a wall, the optimiser turns sharply as the field passes 0.
-    field, turn, parts = Field(slopes, x_weight, g_weight), -centre / deviation, []
+    turn, peak, parts = -centre / deviation, np.clip(0, *edges), []
     for span, (low, high) in zip(
         pairwise([ends[0], *cuts, ends[1]]), pairwise([edges[0], *scores, edges[1]]), strict=True
     ):
         # A point that needs no such cut gets an empty part, so that its rule does not depend on the others.
         within = (low < turn) & (turn < high) & (np.abs(turn) < _reach(level))
-        marks = [low, np.where(within, turn, np.maximum(low, -1e3)), high] if within.any() else [low, high]
-        parts += [_tanh_sinh(field, centre, deviation, span, pair, level) for pair in pairwise(marks)]
-    weight, xi, x, g, dx, dg = map(
-        np.concatenate, zip(*(np.broadcast_arrays(*part[:6]) for part in parts), strict=True)
-    )
-    by_parts = partial(_by_parts, weight, xi, centre, deviation, edges)
-    dx, dg = by_parts(x, ends, dx), by_parts(g, [slopes(np.array(end))[0] for end in ends], dg)
-    near_an_end = np.minimum(np.abs(edges[0]), np.abs(edges[1])) < 40
-    return Nodes(weight, xi, x, g, dx, dg, 1.0 * (near_an_end | (np.ptp(x, axis=0) > _RESOLVED)))
+        marks = [low, np.where(within, turn, np.clip(-1e3, low, high)), high] if within.any() else [low, high]
+        parts += [_tanh_sinh(field, centre, deviation, span, pair, level, peak) for pair in pairwise(marks)]
+    weight, *nodes = map(np.concatenate, zip(*(np.broadcast_arrays(*part[:6]) for part in parts), strict=True))
+    return [weight / (weight.sum(0) + 1e-300), *nodes]
 
 
 def _by_parts(
@@ -159,9 +191,10 @@ def _tanh_sinh(
     field: "Field",
     centre: Number,
     deviation: Array,
-    ends: tuple[Number, Number],
-    edges: tuple[Number, Number],
+    ends: Pair,
+    edges: Pair,
     level: int,
+    peak: Number,
 ) -> Nodes:
     """The curvature may be infinite at an end, so the rule runs over ξ, in which integrands are bounded."""
     lower, upper, _ = np.broadcast_arrays(*edges, deviation)
@@ -174,7 +207,7 @@ def _tanh_sinh(
     inset = np.multiply.outer(share[: len(t) // 2], upper - lower)
     xi = np.concatenate([lower + inset, upper - inset[::-1]])
     spacing = np.multiply.outer(np.pi * step * np.cosh(t) * share * share[::-1], upper - lower)
-    weight = spacing * np.exp(-0.5 * xi * xi) / np.sqrt(2 * np.pi)
+    weight = spacing * np.exp(-0.5 * (xi - peak) * (xi + peak))  # relative to the highest density, which may underflow
 
     target = centre + deviation * xi
     inside = np.where(np.isinf(ends[1] - ends[0]), np.clip(0, *ends), (ends[0] + ends[1]) / 2)
@@ -198,6 +231,9 @@ class Field:
     slopes: Slopes
     x_weight: Number
     g_weight: Number
+
+    def at(self, x: Array) -> Array:
+        return self.x_weight * x + self.g_weight * self.slopes(x)[0]
 
     def invert(self, target: Array, lower: Number, upper: Number, start: Number, tolerance: Array) -> Array:
         """Where the field reaches `target`: Newton's method, or bisection of the exponent where it is slow."""
