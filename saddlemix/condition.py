@@ -59,7 +59,10 @@ class Condition:
             agrees = np.abs(left) < 100 * ROUNDING * self.force[tiny]  # else its constant term is not 0
             old[row, tiny[agrees]], doubt[tiny[agrees]] = exact[row, agrees], 0
         if blurred.any() and self.saddle.loss.module.tails:
-            doubt[np.isfinite(self._imbalance(np.arange(len(doubt)), old[:, None])[0])] = ROUNDING
+            flat = np.flatnonzero(np.isfinite(self._imbalance(np.arange(len(doubt)), old[:, None])[0]))
+            doubt[flat] = ROUNDING
+            if (narrow := flat[self._spread(flat) < 1e-8]).size:
+                old[row, narrow], doubt[narrow] = self._flat_root(narrow)
         return doubt
 
     def _balance_tails(self, here: Mask, beside: Mask, value: Array, matrix: Array, unit: Array, new: Array) -> Indices:
@@ -71,12 +74,11 @@ class Condition:
         shifts = np.where(sides, sides * beyond, 0)
         centres[row] += shifts
         nudges[row] = np.maximum(nudges[row], _NUDGE * self._spread(points))
-        directions = np.eye(len(centres), len(centres) + 1, k=1)[..., None]
-        balance = self._imbalance(points, centres[:, None] + directions * nudges[:, None])
-        flat = np.isfinite(balance).all(axis=0) & (sides * balance[0] <= 0)
+        balance, gradient = self._linearised(points, centres, nudges)
+        flat = np.isfinite(gradient).all(axis=0) & (sides * balance <= 0)
         chosen: Indices = points[flat]
-        gradient = ((balance[1:] - balance[0]) / nudges)[:, flat]
-        matrix[row][:, chosen], value[chosen] = gradient, balance[0, flat] - shifts[flat] * gradient[row]
+        gradient = gradient[:, flat]
+        matrix[row][:, chosen], value[chosen] = gradient, balance[flat] - shifts[flat] * gradient[row]
         # The tails' conjugates change on a tiny scale. That sets the unit only as far as they move anything else.
         sensitivity = np.abs(matrix[positive, row] / new[positive]).max(axis=0)[chosen]
         unit[row, chosen] = 1 / (1 + np.abs(gradient[row]) + sensitivity)
@@ -109,6 +111,30 @@ class Condition:
             if not (np.abs(step) > 1e-9 * spread).any():
                 break
         return unknowns
+
+    def _flat_root(self, points: Indices) -> tuple[Array, Array]:
+        """The root of `imbalance` and its doubt, where W is so small that floors or rounding may have moved it."""
+        row, unknowns = self.saddle.paired, self.old[:, points]
+        nudges = np.full_like(unknowns, 0.1 * _NUDGE)
+        nudges[self.saddle.variance] = 0  # only the ratios of the spreads count, and they stay
+        for _ in range(_SHARPENINGS):
+            value, gradient = self._linearised(points, unknowns, nudges)
+            unknowns[row] -= (step := np.clip(value / gradient[row], -0.25, 0.25))
+            if not (np.abs(step) > 1e-9).any():
+                break
+        moved = (np.abs(step) <= 1e-9) & (np.abs(unknowns[row] - self.old[row, points]) > 1e-9)
+        root = np.where(moved, unknowns[row], self.old[row, points])
+        # Equal spreads put the root next to 0, where `imbalance` is linear, and has no constant term.
+        gradient[self.saddle.variance], unknowns[row] = 0, 0
+        linear = -np.einsum("an,an->n", gradient, unknowns) / gradient[row]
+        agrees = (np.abs(linear - root) < 1e-14) & (np.abs(linear) < 1e-7)
+        return np.where(agrees, linear, root), np.where(agrees, 0, ROUNDING)
+
+    def _linearised(self, points: Indices, unknowns: Array, nudges: Array) -> tuple[Array, Array]:
+        """`imbalance` and its gradient, by finite differences."""
+        directions = np.eye(len(unknowns), len(unknowns) + 1, k=1)[..., None]
+        values = self._imbalance(points, unknowns[:, None] + directions * nudges[:, None])
+        return values[0], (values[1:] - values[0]) / nudges
 
     def _evaluated(self, points: Indices, unknowns: Array) -> tuple[Array, Array]:
         """Its value and gradient at other unknowns."""

@@ -177,7 +177,7 @@ class Solver:
             found.lam[large] *= 2 * (spread[large] / _HAIR) ** exponent
             found.absorb(large, self._at(self.problem, alpha[large], found.lam[large]))
         found.blank_out(large)
-        # A flat bias is set by tails, which rounding hides once W is smaller than this.
+        # Beside a kink at 0, a flat stretch of the bias shrinks with W, and is lost once that is smaller than this.
         if flat.size:
             found.lam[flat] = alpha[flat] * 1e8**exponent
             found.absorb(flat, self._at(self.problem, alpha[flat], found.lam[flat]))

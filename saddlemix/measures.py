@@ -140,6 +140,8 @@ def _measured(
 ) -> Array:
     """A measure at every point. At a limit, one that ignores the size of W is taken from the finite stand-in."""
     assert solution.problem is not None
+    if 0 in shape:
+        raise InputError("The values are empty. Give at least one.")
     flat = solution.reshaped((solution.alpha.size,))
     result = np.full((len(flat.alpha), *shape), np.nan)
     for points, problem in distinct_problems(solution.problem, flat.swept, np.flatnonzero(flat.converged)):

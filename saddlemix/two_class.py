@@ -19,6 +19,7 @@ from saddlemix.saddle import Saddle, Side
 from saddlemix.solution import OBSERVABLES, Solution
 
 _OVERWHELMING = 1e12  # a λ at which W is all but 0
+_TIED = 1e25  # a stiffness that only a kink at 0 gives. No class is then picked.
 
 
 def solve(problem: Problem, alpha: Array, lam: Array, near: Solution | None = None) -> Solution:
@@ -169,8 +170,8 @@ def _observables(found: Given, loss: Side, problem: Problem, reduction: Reductio
     errors = loss.module.site_observables({**found, **test_samples}, loss.values(found), 0)["error"]
     values["test_error"], values["class_errors"] = problem.test_errors(errors.reshape(-1, len(scales), count), found)
     # Where the bias sits on a kink of the loss and the spread is lost in its rounding, W is exactly 0.
-    stiffness = found["floored"] * found["V_hat"].sum(axis=0) / found["force"]
-    tied = stiffness > 1e25  # that kink is at 0, so no class is picked
+    stiffness = _stiffness(found)
+    tied = stiffness > _TIED
     if np.count_nonzero(vanished := tied | (stiffness * np.abs(found["b"]) > 1e5)):
         for name in ("m", "Q", "V", "nonzero_fraction"):
             values[name][vanished] = 0
@@ -179,9 +180,14 @@ def _observables(found: Given, loss: Side, problem: Problem, reduction: Reductio
     return values
 
 
+def _stiffness(found: Given) -> Array:
+    stiffness: Array = found["floored"] * found["V_hat"].sum(axis=0) / found["force"]
+    return stiffness
+
+
 def _bias_is_resolved(found: Given) -> Mask:
     """Whether rounding in a nearly flat bias condition is too small to change the errors."""
     doubt, spread, signal = found["doubt"], np.sqrt(found["Q"].min(axis=0)), np.abs(found["m"]).max(axis=0)
     one_sided = np.abs(found["b"]) > doubt + 2 * signal + 40 * np.sqrt(found["Q"].max(axis=0))
     resolved: Mask = (doubt < 1e-6 * spread) | one_sided | ((signal < 1e-8 * spread) & (doubt < 1e-8))
-    return resolved
+    return resolved | ((_stiffness(found) > _TIED) & np.isfinite(doubt))

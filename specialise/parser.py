@@ -119,6 +119,8 @@ class _Reader:
                 return _piecewise([(inner(body), self.condition(test, depth + 1)), (inner(otherwise), sp.true)])
             case ast.Call(ast.Name(id=name), arguments, []):
                 return _checked(self.call(name, arguments, depth + 1))
+            case ast.Call(ast.Attribute(ast.Name(id="np" | "numpy" | "sp" | "sympy" | "math"), name)):
+                raise InputError(f"holds {_quoted(node)}. Write {name} alone, with no module before it.")
         raise InputError(f"holds {_quoted(node)}, which is not arithmetic on numbers.")
 
     def name(self, name: str) -> sp.Expr:
@@ -131,7 +133,7 @@ class _Reader:
         hint = {"e": " Write exp(1) for Euler's number.", "I": " An expression must be real."}.get(name, "")
         raise InputError(
             f"is a function of {variable}, and has no value for its parameter {name!r}. "
-            f"Give one in params, as {{{name!r}: 1.0}}.{hint}"
+            f"Give one in params, as {{{name!r}: 1.0}}, or to the command as --param {name}=1.{hint}"
         )
 
     def call(self, name: str, arguments: list[ast.expr], depth: int) -> sp.Expr:

@@ -128,6 +128,13 @@ def test_a_response_with_a_spike_at_the_end_of_its_piece_agrees_with_the_general
     assert model.solve(alpha, lam).m == pytest.approx(model.solve(alpha, lam, solver="general").m, abs=1e-9)
 
 
+@pytest.mark.parametrize("lam", [1e12, 1e20, 1e40, np.inf])
+def test_a_flat_bias_between_equal_spreads_keeps_its_digits_as_w_vanishes(lam):
+    model = sm.Model(sm.Mixture.isotropic([[1, 0.2], [0.2, 2]], 1.5), "hinge")
+    nearby = model.solve(2, [1e5, 2e5]).class_errors
+    assert model.solve(2, lam).class_errors == pytest.approx(2 * nearby[1] - nearby[0], abs=1e-7)
+
+
 def test_a_point_without_a_solution_raises_or_is_nan():
     separable = sm.Model(sm.Mixture.opposite(0.5), "exponential", "Piecewise((0, w >= 0), (oo, True))")
     with pytest.raises(sm.ConvergenceError, match=r"alpha=0.5, lam=1"):
@@ -194,6 +201,8 @@ def test_plots_draw_a_line_for_each_row():
         (lambda: MODEL.solve([1, 2, 3], [1, 2]), "do not broadcast"),
         (lambda: MODEL.solve(np.ones((10**5, 1)), np.ones(10**5)), "The limit is"),
         (lambda: MODEL.solve(1, 1, solver="genral"), "Did you mean 'general'"),
+        (lambda: MODEL.solve(1, 1).weight_cdf([]), "values are empty"),
+        (lambda: sm.Model(MODEL.mixture, "np.exp(-z)"), "Write exp alone"),
         (lambda: MODEL.solve(1, 1).plot(), "at least two values"),
     ],
 )

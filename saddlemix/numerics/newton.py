@@ -18,6 +18,7 @@ _COLD_STEPS, _WARM_STEPS = 10, 5  # before a second start joins in
 _LATER_STEPS, _EASY_STEPS = 20, 200
 _PATH_STEPS = 1500
 _POLISH_STEPS = 12
+_AMPLE_LEVEL = 3  # of a quadrature, from which what still changes may be rounding
 _LONGEST_STEP = 2.5
 _NEAR = 0.05  # the step below which a point counts as on the path
 
@@ -72,6 +73,8 @@ def find_roots(system: System, points: Indices, guess: Array | None = None) -> R
         here = system.linearise(unknowns[moving], points[moving], None, level)
         step, size = newton_step(here, 0.0)
         unknowns[moving], levels[moving] = here.moved(step), level
+        if level >= _AMPLE_LEVEL:
+            size = _consequence(here, step, unknowns[moving])
         moving = moving[~_settled(here, _largest(here.residual), size, TOLERANCE)]
         converged[moving] = False
         if moving.size:
@@ -207,6 +210,14 @@ def newton_step(here: Linearisation, damping: Array | float) -> tuple[Array, Arr
 
 def _damped(here: Linearisation, damping: Array | float) -> Array:
     return here.matrix + np.multiply.outer(damping, _identity(here.matrix.shape[-1]))
+
+
+def _consequence(here: Linearisation, step: Array, unknowns: Array) -> Array:
+    """The size of a step, in which a tiny V counts for less: the curvature beside a knot has few digits."""
+    weights = np.ones_like(step)
+    weights[:, here.logarithms] = np.clip(1e3 * unknowns[:, here.logarithms], 1e-4, 1)
+    weights[:, here.variances] = 1
+    return _largest(step * weights)
 
 
 def _settled(here: Linearisation, distance: Array, size: Array, tolerance: Array | float) -> Mask:

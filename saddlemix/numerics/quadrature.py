@@ -184,7 +184,7 @@ def _by_parts(
         exact += side * np.where(density > 0, density * (end - middle), 0)
     blur = 1e-13 * (np.abs(centre) / deviation + 1 + np.abs(xi))  # of the ξ at which a value was found
     rounding = 1e-14 * average(leverage, np.abs(values)) + direct * average(leverage, blur) / mass
-    return response * np.where(np.abs(exact - direct) > rounding, exact / direct, 1)
+    return response * np.where((np.abs(exact - direct) > rounding) & (direct > 1e-280), exact / direct, 1)
 
 
 def _tanh_sinh(
