@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from saddlemix.arrays import Indices
 from saddlemix.halves import Given, HalfModule
 from saddlemix.numerics.unrolling import Program, unrolled
 from saddlemix.saddle import PARAMETER, Saddle, Side
 
-_MOST_NUMBERS = 60  # in the data. Beyond that, NumPy is as quick.
+_MOST_NUMBERS = 60  # in the data. Beyond that, unrolling costs more than 20 solves save.
 
 Stage = Callable[..., Given]
 
@@ -33,13 +34,16 @@ class LoneSaddle(Saddle):
         self._system: tuple[Any, Any, Any] = loss.module, penalty.module, tuple(sizes.items())
         self._programs: dict[Stage, Program] = {}
 
+    def data_at(self, points: Indices) -> dict[str, Any]:
+        return dict(self.data)
+
     def run(self, stage: Stage, given: dict[str, Any], level: int, **arrays: Any) -> Given:
         one_start = arrays["old"].shape[1] == 1
         if not (one_start and (self.loss.module.EXACT or stage is Saddle.joined)):
             return super().run(stage, given, level, **arrays)
         inputs = given | arrays
         if stage not in self._programs:
-            shapes = tuple((name, np.shape(value) or (1,)) for name, value in inputs.items())
+            shapes = tuple((name, getattr(value, "shape", (1,))) for name, value in inputs.items())
             self._programs[stage] = _program(stage, *self._system, shapes, tuple(arrays))
         return self._programs[stage](inputs) or super().run(stage, given, level, **arrays)
 

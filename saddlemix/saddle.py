@@ -98,6 +98,9 @@ class Saddle:
         given, _ = self._problem(points, None)
         return {**given, **self.run(Saddle.observables, given, level, old=unknowns.T.copy())}
 
+    def data_at(self, points: Indices) -> dict[str, Any]:
+        return at_points(self.data, points)
+
     def run(self, stage: Callable[..., Given], given: dict[str, Any], level: int, **arrays: Any) -> Given:
         """Run one of the next three methods. `LoneSaddle` unrolls them, which limits how they may branch."""
         return stage(self, given, level, **arrays)
@@ -194,7 +197,7 @@ class Saddle:
         return force
 
     def _problem(self, points: Indices, progress: Array | None) -> tuple[dict[str, Any], Array | float]:
-        given = at_points(self.data, points)
+        given = self.data_at(points)
         if progress is None:
             return given, LEAST_FLOOR
         # First travel with the floor high, so that the path crosses no sharp transition. Then lower the floor.

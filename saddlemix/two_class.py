@@ -187,7 +187,12 @@ def _stiffness(found: Given) -> Array:
 
 def _bias_is_resolved(found: Given) -> Mask:
     """Whether rounding in a nearly flat bias condition is too small to change the errors."""
-    doubt, spread, signal = found["doubt"], np.sqrt(found["Q"].min(axis=0)), np.abs(found["m"]).max(axis=0)
+    doubt, spread = found["doubt"], np.sqrt(found["Q"].min(axis=0))
+    resolved: Mask = doubt < 1e-6 * spread
+    if resolved.all():
+        return resolved
+    signal = np.abs(found["m"]).max(axis=0)
     one_sided = np.abs(found["b"]) > doubt + 2 * signal + 40 * np.sqrt(found["Q"].max(axis=0))
-    resolved: Mask = (doubt < 1e-6 * spread) | one_sided | ((signal < 1e-8 * spread) & (doubt < 1e-8))
-    return resolved | ((_stiffness(found) > _TIED) & np.isfinite(doubt))
+    tied = (_stiffness(found) > _TIED) & np.isfinite(doubt)
+    resolved |= one_sided | tied | ((signal < 1e-8 * spread) & (doubt < 1e-8))
+    return resolved

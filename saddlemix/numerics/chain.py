@@ -62,7 +62,7 @@ def linearised(*results: Array) -> Linearised:
 def product(left: Array, right: Array) -> Array:
     """The matrix product at each point. Points are the last axis."""
     rows, terms, _ = left.shape
-    if rows * terms * right.shape[1] <= _SMALL_PRODUCT:
+    if rows * terms * right.shape[1] <= _SMALL_PRODUCT or left.dtype == object:
         small: Array = np.einsum("abn,bcn->acn", left, right)
         return small
     first, second = (np.ascontiguousarray(side) for side in (left.transpose(2, 0, 1), right.transpose(2, 1, 0)))

@@ -14,6 +14,7 @@ import numpy as np
 from saddlemix.arrays import Array, Indices, Mask
 
 TOLERANCE = 1e-7  # on the last step, which is still taken: the error left is about its square
+_CLOSE = 1e-5  # likewise, before a finer quadrature
 _COLD_STEPS, _WARM_STEPS = 10, 5  # before a second start joins in
 _LATER_STEPS, _EASY_STEPS = 20, 200
 _PATH_STEPS = 1500
@@ -75,11 +76,11 @@ def find_roots(system: System, points: Indices, guess: Array | None = None) -> R
         unknowns[moving], levels[moving] = here.moved(step), level
         if level >= _AMPLE_LEVEL:
             size = _consequence(here, step, unknowns[moving])
-        moving = moving[~_settled(here, _largest(here.residual), size, TOLERANCE)]
-        converged[moving] = False
-        if moving.size:
-            unknowns[moving], _ = _iterate(system, unknowns[moving], points[moving], None, level, 1e-5, _POLISH_STEPS)
-            converged[moving] = level < system.finest_level
+        unsettled = ~_settled(here, _largest(here.residual), size, TOLERANCE)
+        far, moving = moving[unsettled & ~(size < _CLOSE)], moving[unsettled]
+        converged[moving] = level < system.finest_level
+        if far.size:
+            unknowns[far], _ = _iterate(system, unknowns[far], points[far], None, level, _CLOSE, _POLISH_STEPS)
     return Roots(unknowns, converged, levels)
 
 
@@ -114,7 +115,8 @@ def _iterate(
     """Pseudo-transient continuation: fixed-point steps far from the root, and Newton's near it."""
     unknowns, converged = np.empty_like(start), np.zeros(len(points), dtype=bool)
     current, active = start, np.arange(len(points))
-    previous, radius, leap = np.zeros(start.shape), *np.full((len(points), 2), [_LONGEST_STEP, np.inf]).T
+    previous, radius = np.zeros(start.shape), np.full(len(points), _LONGEST_STEP)
+    leap = radius + np.inf
     for _ in range(limit):
         here = system.linearise(current, points, None if progress is None else np.full(len(points), progress), level)
         distance = _largest(here.residual)
