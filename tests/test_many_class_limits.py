@@ -261,3 +261,11 @@ def test_the_limits_import_no_sympy():
         "assert 'sympy' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_strong_lasso_on_unequal_classes_leaves_the_best_constant():
+    mixture = sm.Mixture.orthogonal(3, [0.3, 0.5, 1], weights=[0.2, 0.3, 0.5])
+    solution = sm.Model(mixture, "square", "lasso").solve(2, 5)
+    assert 0 < solution.nonzero_fraction < 1e-8
+    assert solution.bias == pytest.approx(mixture.weights, abs=1e-6)
+    assert solution.test_error == pytest.approx(0.5)

@@ -21,6 +21,7 @@ from saddlemix.numerics.stacks import eigen, inverse, shifted, spectral, total, 
 # Q may be singular, so the logarithm is that of Q plus this share of its trace. No root moves.
 _PADDING = 1e-6
 _WIDE = 1.0  # the least eigenvalue of a Q that counts as large
+_FAINT = 0.1  # a spread
 _LEAST_RATIO = 1e-12  # of a new Q or V to the old one
 
 
@@ -226,6 +227,11 @@ class MatrixSaddle:
         answer = self.penalty.linearised({**problem, **forces}, level)
         residual, change = chart.towards(answer)
         columns, compliance = change(answer), np.zeros(len(unknowns))
+        if self.penalty.finest_level:
+            # A strong lasso leaves so little of W that the loss hardly feels it. Sampling noise in the least
+            # eigenvalues of Q and V then swamps the Jacobian, and fixed-point steps do better.
+            coupled = _spread(answer["Q"]) > _FAINT
+            columns = {name: column * coupled for name, column in columns.items()}
         if layout.bias:
             # The bias's own Newton step, kept within one unit, stands in for a fixed-point step.
             force, moved = forces["b_condition"], forces["db_condition"]
