@@ -53,7 +53,8 @@ def _closing(gaps: Array, distances: Array, logarithmic: Mask, tie: Array) -> Ma
     # Most close in proportion to λ or 1/λ, or to its square where the limit is Bayes-optimal.
     decay = np.exp(distances[0] - distances[1])
     ratios = gaps[1] / np.where(gaps[0] > 0, gaps[0] * [decay, decay**2], np.nan)
-    as_a_power = (gaps[1] < 1e-4) & (np.abs(ratios - 1.1) < [[0.4], [0.15]]).any(axis=0)
+    # A square can hide a small first-order term of the other sign, which would make a dip further on.
+    as_a_power = ((gaps[1] < [[1e-4], [3e-7]]) & (np.abs(ratios - 1.1) < [[0.4], [0.15]])).any(axis=0)
     # Diverging margins close as a series in 1/log λ, and may cross on the way.
     scaled = gaps * distances
     leading = np.diff(scaled * distances, axis=0)[0] / np.diff(distances, axis=0)[0]

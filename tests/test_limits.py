@@ -238,6 +238,12 @@ def test_a_narrow_dip_is_found(variance, weight, loss, penalty, alpha):
     assert best.test_error < model.solve(alpha, np.geomspace(0.1, 10, 2000)).test_error.min() + 2e-8
 
 
+def test_a_shallow_dip_on_the_way_to_an_infinite_lam_is_found():
+    model = sm.Model(sm.Mixture.sparse(0.666, 0.23, 0.26), "logistic")
+    scanned = model.solve([[3.06], [3.36]], np.geomspace(1, 1e3, 200)).test_error.min(axis=1)
+    assert (model.optimal_lam([3.06, 3.36]).test_error < scanned + 2e-8).all()
+
+
 @pytest.mark.parametrize("penalty", ["lasso", "elastic_net"])
 def test_the_weights_vanish_at_the_critical_lam(penalty):
     model, alpha = sm.Model(UNEVEN, "hinge", penalty), np.array([0.2, 1, 5])
