@@ -39,12 +39,12 @@ class Condition:
             return
         height, slope, size = np.abs(value), matrix[row, row], np.abs(self.old[row])
         spread, change = np.sqrt(np.add.reduce(self.old[self.saddle.variance])), slope * unit[row]
-        level = height + change < 10 * _FLAT * self.force
+        faint = height + change < 10 * _FLAT * self.force
         # The end of a flat stretch passes for a root, if the spread is too narrow to reach past it.
         at_end = (spread < 1e-3 * size) & (height < 0.25 * slope * size) & (slope * spread < 0.01 * self.force)
         stranded = height > 3 * change + _FLAT * self.force
-        if np.count_nonzero(level | at_end):
-            stranded[self._balance_tails(level, at_end & ~level, value, matrix, unit, new)] = False
+        if np.count_nonzero(faint | at_end):
+            stranded[self._balance_tails(faint, at_end & ~faint, value, matrix, unit, new)] = False
         if np.count_nonzero(stranded):
             self._cross_plateau(np.flatnonzero(stranded), value, slope, unit[row])
 

@@ -13,8 +13,8 @@ _FURTHEST = 1.5  # extrapolation, in gaps between those two
 def outline(found: Solution) -> Array:
     """What is interpolated, with a column for each point: the logs of the sizes of Q and V, then m and b in scale."""
     sizes = np.vstack([np.einsum("nkll->kn", matrices) for matrices in (found.Q, found.V)])
-    spread = np.sqrt(sizes[0])
     with np.errstate(all="ignore"):
+        spread = np.sqrt(sizes[0])
         return np.vstack([np.log(sizes), found.m.reshape(len(spread), -1).T / spread, found.bias.T / (1 + spread)])
 
 
@@ -28,13 +28,12 @@ def guess(like: Solution, logs: Array, known_logs: Array, outlines: Array) -> So
         distances[nearest] = np.inf
         other = distances.argmin(axis=0), columns
         share = np.maximum(offsets[nearest] / (offsets[nearest] - offsets[other]), -_FURTHEST)
-        here, gap = outlines[:, *nearest], np.nan_to_num(outlines[:, *other] - outlines[:, *nearest])
-        share, count = np.where(np.isfinite(distances[other]), share, 0), 2 * like.Q.shape[1]
-        change = share * gap
-        change[: count // 2] = np.minimum(change[: count // 2], np.where(share < 0, 0, np.inf))  # Q soon stops growing
-        sizes = np.exp(here[:count] + change[:count])
-        signed = here[count:] + change[count:]
-        spread, outputs = np.sqrt(sizes[0]), like.bias.shape[1]
+        change = np.where(np.isfinite(distances[other]), share * (outlines[:, *other] - outlines[:, *nearest]), 0)
+        clusters, outputs = like.m.shape[1:]
+        change[:clusters] = np.minimum(change[:clusters], np.where(share < 0, 0, np.inf))  # Q soon stops growing
+        logs_of_sizes, signed = np.split(outlines[:, *nearest] + change, [2 * clusters])
+        sizes = np.exp(logs_of_sizes)
+        spread = np.sqrt(sizes[0])
         m, bias = (signed[:-outputs] * spread).T.reshape(like.m.shape), (signed[-outputs:] * (1 + spread)).T
         Q, V = map(_resized, (like.Q, like.V), np.split(sizes, 2))
         return replace(like, m=m, bias=bias, Q=Q, V=V)

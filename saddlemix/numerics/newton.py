@@ -116,7 +116,7 @@ def _iterate(
     unknowns, converged = np.empty_like(start), np.zeros(len(points), dtype=bool)
     current, active = start, np.arange(len(points))
     previous, radius = np.zeros(start.shape), np.full(len(points), _LONGEST_STEP)
-    leap = radius + np.inf
+    leap = np.full(len(points), np.inf)
     for _ in range(limit):
         here = system.linearise(current, points, None if progress is None else np.full(len(points), progress), level)
         distance = _largest(here.residual)
