@@ -115,7 +115,9 @@ def test_a_knot_at_zero_holds_the_bias_in_scale_with_a_vanishing_w(loss):
         return mean * norm.cdf(mean / deviation) + deviation * norm.pdf(mean / deviation)
 
     bias = brentq(lambda b: beyond_knot(b, 1) - beyond_knot(-b, 2), 0, 1)
-    solution = sm.Model(sm.Mixture.opposite([0.25, 1]), loss, "lasso").solve(1, [12, 14, 16, 20, 100])
+    model = sm.Model(sm.Mixture.opposite([0.25, 1]), loss, "lasso")
+    assert not model.solve(1, 20, solver="general", on_failure="nan").converged  # it cannot resolve that bias
+    solution = model.solve(1, [12, 14, 16, 20, 100])
     assert solution.test_error == pytest.approx((norm.cdf(-bias) + norm.cdf(bias / 2)) / 2, abs=1e-8)
 
 

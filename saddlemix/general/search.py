@@ -42,8 +42,18 @@ def fixed_point(theorem: Theorem, alpha: float, lam: float) -> tuple[Overlaps, A
         return None
     if theorem.problem.fit_bias and theorem.loss_side(at, bias, alpha).stiffness.trace() < 1e20 * TINY:
         return None  # the risk is flat in the bias to working precision
+    if theorem.problem.fit_bias and _is_lost_at_knot(theorem, at, bias):
+        return None
     # A bias of rounding error would decide the class errors where W is exponentially small.
     return at, np.where(np.abs(bias) < 1e-13, 0, bias)
+
+
+def _is_lost_at_knot(theorem: Theorem, at: Overlaps, bias: Array) -> bool:
+    """If the curvature jumps at 0, unequal spreads hold the bias in scale with a W that rounding may hide."""
+    if max(_scale(at.Q), np.abs(bias).max()) > 1e-9 or np.allclose(at.Q, at.Q[0], atol=0):
+        return False
+    left, right = (theorem.loss_side(at, bias + side * 1e-7, 1).hats.V for side in (-1, 1))
+    return not np.allclose(left, right, rtol=1e-3, atol=1e-3 * np.abs(right).max())
 
 
 def _scale(Q: Array) -> float:
