@@ -5,6 +5,7 @@ pieces fix the bias, and they are lost to rounding or underflow in the sum. Wher
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -38,7 +39,7 @@ class Condition:
         if self.saddle.loss.module.tails is None:
             return
         height, slope, size = np.abs(value), matrix[row, row], np.abs(self.old[row])
-        spread, change = np.sqrt(np.add.reduce(self.old[self.saddle.variance])), slope * unit[row]
+        spread, change = self._spread, slope * unit[row]
         faint = height + change < 10 * _FLAT * self.force
         # The end of a flat stretch passes for a root, if the spread is too narrow to reach past it.
         at_end = (spread < 1e-3 * size) & (height < 0.25 * slope * size) & (slope * spread < 0.01 * self.force)
@@ -61,7 +62,7 @@ class Condition:
         if blurred.any() and self.saddle.loss.module.tails:
             flat = np.flatnonzero(np.isfinite(self._imbalance(np.arange(len(doubt)), old[:, None])[0]))
             doubt[flat] = ROUNDING
-            if (narrow := flat[self._spread(flat) < 1e-8]).size:
+            if (narrow := flat[self._spread[flat] < 1e-8]).size:
                 old[row, narrow], doubt[narrow] = self._flat_root(narrow)
         return doubt
 
@@ -73,7 +74,7 @@ class Condition:
         beyond = 2 * np.abs(value[points]) / matrix[row, row, points] + 0.01 * np.abs(centres[row])
         shifts = np.where(sides, sides * beyond, 0)
         centres[row] += shifts
-        nudges[row] = np.maximum(nudges[row], _NUDGE * self._spread(points))
+        nudges[row] = np.maximum(nudges[row], _NUDGE * self._spread[points])
         balance, gradient = self._linearised(points, centres, nudges)
         flat = np.isfinite(gradient).all(axis=0) & (sides * balance <= 0)
         chosen: Indices = points[flat]
@@ -86,7 +87,7 @@ class Condition:
 
     def _cross_plateau(self, points: Indices, value: Array, slope: Array, unit: Array) -> None:
         """The condition rises with its unknown. So find where its sign changes, and take the secant's slope."""
-        row, spread, sign = self.saddle.paired, self._spread(points), np.sign(value[points])
+        row, spread, sign = self.saddle.paired, self._spread[points], np.sign(value[points])
         first = np.maximum(0.5 * spread, 1e-13)
         ratio = ((3 + 3 * spread + 2 * np.abs(self.old[row, points])) / first) ** (1 / (_PROBES - 1))
         distances, probes = first * ratio ** np.arange(_PROBES)[:, None], np.tile(self.old[:, points], _PROBES)
@@ -100,7 +101,7 @@ class Condition:
 
         That change is the gradient half way, where a variance is a quarter, times the unknowns.
         """
-        row, spread, unknowns = self.saddle.paired, self._spread(points), self.old[:, points]
+        row, spread, unknowns = self.saddle.paired, self._spread[points], self.old[:, points]
         unknowns[row] = np.clip(unknowns[row], -spread, spread)
         for _ in range(_SHARPENINGS):
             midway = unknowns / 2
@@ -141,8 +142,9 @@ class Condition:
         values, jacobian = self.saddle.loss_half(unknowns, at_points(self.given, points), 0.0, self.level)
         return values[self.saddle.paired], jacobian[self.saddle.paired]
 
-    def _spread(self, points: Indices) -> Array:
-        spread: Array = np.sqrt(self.old[self.saddle.variance].sum(axis=0)[points])
+    @cached_property
+    def _spread(self) -> Array:
+        spread: Array = np.sqrt(np.add.reduce(self.old[self.saddle.variance]))
         return spread
 
     def _imbalance(self, points: Indices, unknowns: Array) -> Array:

@@ -29,6 +29,11 @@ class Shape:
     degree_at_zero: float  # of a penalty that is least at 0 alone
     variants: tuple[Variant, ...]
 
+    @property
+    def is_sparse(self) -> bool:
+        """Whether it is least at 0 alone, with a kink there that can hold weights at 0."""
+        return (self.minimisers, self.degree_at_zero) == ((0, 0), 1)
+
 
 @dataclass(frozen=True)
 class Setting:

@@ -82,8 +82,7 @@ class _Search:
         self.constant_error = float(1 - self.shares.max())
         self.is_kinked = shape(problem.penalty).degree_at_zero == 1
         self.is_cheap = problem.outputs == 1 and is_outright(problem)  # a solve then needs no guess
-        collapses = self.is_kinked and solver.backend is two_class
-        self.ceiling = two_class.collapse(problem, alpha) if collapses else np.full(count, np.inf)
+        self.ceiling = two_class.collapse(problem, alpha) if solver.backend is two_class else np.full(count, np.inf)
         self.best, self.best_logs = Solution.blank(problem, alpha, np.full(count, np.nan)), np.full(count, np.nan)
         self.failed = np.zeros(count, dtype=bool)
         ends = {-1: 0.0, 1: np.inf}

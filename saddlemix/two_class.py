@@ -73,12 +73,12 @@ def threshold(problem: Problem) -> float:
 
 def collapse(problem: Problem, alpha: Array) -> Array:
     """The λ from which W is exactly 0, which takes a kink in both the loss and the penalty, or inf."""
-    system = saddle_of(problem, reduction_of(problem), alpha, np.sqrt(alpha * problem.mixture.typical_variance))
-    penalty = shape(problem.penalty)
-    if (penalty.minimisers, penalty.degree_at_zero) != ((0, 0), 1) or (bias := system.kink()) is None:
-        return np.full(len(alpha), np.inf)
-    with np.errstate(all="ignore"):
-        return critical_lam(system, bias)
+    if shape(problem.penalty).is_sparse:
+        system = saddle_of(problem, reduction_of(problem), alpha, np.sqrt(alpha * problem.mixture.typical_variance))
+        if (bias := system.kink()) is not None:
+            with np.errstate(all="ignore"):
+                return critical_lam(system, bias)
+    return np.full(len(alpha), np.inf)
 
 
 def reduction_of(problem: Problem) -> Reduction:

@@ -20,8 +20,7 @@ _OVERWHELMING = 100  # times a λ that leaves few weights, leaves none
 def can_be_sparse(problem: Problem) -> bool:
     if problem.loss.variant or problem.penalty.variant:
         return False
-    penalty = shape(problem.penalty)
-    return (penalty.minimisers, penalty.degree_at_zero) == ((0, 0), 1)
+    return shape(problem.penalty).is_sparse
 
 
 def solve_sparse(moments: DenseMoments, diagonal: Callable[[Array], Solution], lam: Array) -> Solution:

@@ -6,7 +6,6 @@ nodes and reaches further into the tails, so comparing two levels measures both 
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -110,7 +109,7 @@ def interval_nodes(
     """Nodes for a piece between `ends`, which are at the values `edges` of ξ."""
     weight, xi, x, g, dx, dg = _cut(Field(slopes, x_weight, g_weight), centre, deviation, ends, edges, bends, level)
     weight *= np.exp(log_mass(*edges, edges[1] - edges[0]))
-    by_parts = partial(_by_parts, weight, xi, centre, deviation, edges)
+    by_parts = _by_parts(weight, xi, centre, deviation, edges)
     dx, dg = by_parts(x, ends, dx), by_parts(g, [slopes(np.array(end))[0] for end in ends], dg)
     near_an_end = np.minimum(np.abs(edges[0]), np.abs(edges[1])) < 40
     return Nodes(weight, xi, x, g, dx, dg, 1.0 * (near_an_end | (np.ptp(x, axis=0) > _RESOLVED)))
@@ -163,28 +162,25 @@ def _cut(
 
 
 def _by_parts(
-    weight: Array,
-    xi: Array,
-    centre: Number,
-    deviation: Array,
-    edges: Sequence[Number],
-    values: Array,
-    ends: Sequence[Number],
-    response: Array,
-) -> Array:
-    """The `response` of these `values`, scaled to have the mean that integration by parts gives.
+    weight: Array, xi: Array, centre: Number, deviation: Array, edges: Pair
+) -> Callable[[Array, Sequence[Number], Array], Array]:
+    """The function that scales the response of some values to have the mean that integration by parts gives.
 
-    It can have a spike at an end that is narrower than the field's rounding. The values have none.
+    A response can have a spike at an end that is narrower than the field's rounding. The values have none.
     """
     mass, leverage = weight.sum(0), weight * (1 + np.abs(xi))
-    middle = average(weight, values) / mass
-    exact, direct = average(weight, xi * (values - middle)), deviation * average(weight, response)
-    for side, edge, end in zip((-1, 1), edges, ends, strict=True):
-        density = np.exp(-0.5 * edge * edge) / np.sqrt(2 * np.pi)
-        exact += side * np.where(density > 0, density * (end - middle), 0)
-    blur = 1e-13 * (np.abs(centre) / deviation + 1 + np.abs(xi))  # of the ξ at which a value was found
-    rounding = 1e-14 * average(leverage, np.abs(values)) + direct * average(leverage, blur) / mass
-    return response * np.where((np.abs(exact - direct) > rounding) & (direct > 1e-280), exact / direct, 1)
+    densities = [np.exp(-0.5 * edge * edge) / np.sqrt(2 * np.pi) for edge in edges]
+    blur = average(leverage, 1e-13 * (np.abs(centre) / deviation + 1 + np.abs(xi)))  # of the ξ at which values lie
+
+    def scaled(values: Array, ends: Sequence[Number], response: Array) -> Array:
+        middle = average(weight, values) / mass
+        exact, direct = average(weight, xi * (values - middle)), deviation * average(weight, response)
+        for side, density, end in zip((-1, 1), densities, ends, strict=True):
+            exact += side * np.where(density > 0, density * (end - middle), 0)
+        rounding = 1e-14 * average(leverage, np.abs(values)) + direct * blur / mass
+        return response * np.where((np.abs(exact - direct) > rounding) & (direct > 1e-280), exact / direct, 1)
+
+    return scaled
 
 
 def _tanh_sinh(
