@@ -29,7 +29,10 @@ HOMOGENEOUS = {
 
 
 def examples(share):
-    """Settings for a test that is too slow for more than a share of the profile's examples."""
+    """Settings that draw a multiple of the profile's examples, which are 25 by default.
+
+    A test whose example costs under 20 ms takes a share of at least 2. A slower one takes what CI can afford.
+    """
     count = max(2, round(share * settings.default.max_examples))
     # A smaller seed is no simpler example, so shrinking would only cost minutes.
     phases = [Phase.explicit, Phase.generate]

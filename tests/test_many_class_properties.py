@@ -4,18 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
+from strategies import examples
 
 import saddlemix as sm
 from saddlemix.solution import OBSERVABLES
 
 LOSSES = st.sampled_from(["square", "cross_entropy"])
 ALPHAS, LAMS = st.floats(0.3, 6), st.floats(0.05, 3)
-
-
-def examples(count):
-    return settings(max_examples=count, deadline=None, derandomize=True, database=None)
 
 
 def generator(draw):
@@ -51,14 +48,14 @@ def assert_close(found, expected, names, tolerance):
         assert getattr(found, name) == pytest.approx(getattr(expected, name), rel=tolerance, abs=tolerance), name
 
 
-@examples(12)
+@examples(0.5)
 @given(st.integers(3, 4).flatmap(lambda classes: models(classes, "square")), ALPHAS, LAMS)
 def test_the_square_loss_agrees_with_the_general_solver(model, alpha, lam):
     names = *OBSERVABLES, "m", "Q", "V", "bias", "class_errors"
     assert_close(model.solve(alpha, lam), model.solve(alpha, lam, solver="general"), names, 1e-6)
 
 
-@examples(5)
+@examples(0.2)
 @given(models(3, "cross_entropy"), ALPHAS, LAMS)
 def test_cross_entropy_agrees_with_the_general_solver(model, alpha, lam):
     found, expected = model.solve(alpha, lam), model.solve(alpha, lam, solver="general")
@@ -66,7 +63,7 @@ def test_cross_entropy_agrees_with_the_general_solver(model, alpha, lam):
     assert_close(found, expected, ["train_error"], 3e-4)
 
 
-@examples(20)
+@examples(2)
 @given(models(2, "cross_entropy"), ALPHAS, LAMS)
 def test_two_outputs_agree_with_the_two_class_solver(model, alpha, lam):
     problem = model.problem
@@ -76,7 +73,7 @@ def test_two_outputs_agree_with_the_two_class_solver(model, alpha, lam):
     assert_close(found, expected, (*OBSERVABLES, "class_errors"), 1e-6)
 
 
-@examples(20)
+@examples(2)
 @given(st.data(), LOSSES, ALPHAS, LAMS)
 def test_no_classifier_beats_the_bayes_error(data, loss, alpha, lam):
     rng = generator(data.draw)
@@ -86,7 +83,7 @@ def test_no_classifier_beats_the_bayes_error(data, loss, alpha, lam):
     assert found.test_error >= sm.bayes_error(mixture, alpha) - 1e-7 - found.accuracy
 
 
-@examples(15)
+@examples(2)
 @given(st.integers(3, 12), LOSSES, ALPHAS, st.floats(0.2, 2))
 def test_strong_ridge_on_exchangeable_classes_reaches_the_bayes_error(classes, loss, alpha, variance):
     mixture = sm.Mixture.orthogonal(classes, variance)
@@ -95,7 +92,7 @@ def test_strong_ridge_on_exchangeable_classes_reaches_the_bayes_error(classes, l
     )
 
 
-@examples(10)
+@examples(0.4)
 @given(mixtures(3), LOSSES, ALPHAS, LAMS, st.permutations(range(3)))
 def test_renaming_the_classes_changes_nothing(mixture, loss, alpha, lam, order):
     renamed = replace(mixture, class_index=np.array(order)[mixture.class_index])
@@ -104,7 +101,7 @@ def test_renaming_the_classes_changes_nothing(mixture, loss, alpha, lam, order):
     assert found.class_errors[order] == pytest.approx(expected.class_errors, abs=2e-4)
 
 
-@examples(10)
+@examples(0.4)
 @given(mixtures(3), LOSSES, ALPHAS, LAMS)
 def test_the_free_energy_is_the_risk(mixture, loss, alpha, lam):
     """Its slope in λ is the penalty, by the envelope theorem."""

@@ -82,7 +82,7 @@ def test_fewer_unknowns_agree_with_all_of_them(recipe, loss, penalty, point, rng
     assert_same(*(solved(each, loss, penalty, point) for each in (recipe, padded)), tolerance=1e-6)
 
 
-@examples(0.4)
+@examples(2)
 @given(recipes(kinds=["isotropic"], extensions=False), losses(), penalties(), points)
 def test_no_estimator_beats_the_bayes_error(recipe, loss, penalty, point):
     pair = picked(recipe, np.arange(2), 1 / recipe.weights[:2].sum())
@@ -93,7 +93,7 @@ def test_no_estimator_beats_the_bayes_error(recipe, loss, penalty, point):
     )
 
 
-@examples(0.6)
+@examples(2)
 @given(st.sampled_from(["square", "logistic", "exponential", "squared_hinge", "sqrt(1 + (1 - z)**2)"]), generators)
 def test_strong_ridge_approaches_the_bayes_error_on_exchangeable_classes(loss, rng):
     """For a loss that is smooth and curved at the origin, so that the bias is not flat."""
@@ -114,7 +114,7 @@ def test_the_free_energy_is_the_risk_and_grows_with_lam(recipe, loss, penalty, p
         assert np.diff(values).min() > -1e-8 * max(1, values.max())
 
 
-@examples(0.3)
+@examples(2)
 @given(recipes(kinds=["isotropic"]), losses(), points)
 def test_the_free_energy_of_ridge_holds_the_norm_of_the_weights(recipe, loss, point):
     found = solved(recipe, loss, Typed("ridge"), point)
