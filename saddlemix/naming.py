@@ -69,7 +69,7 @@ def _formula(role: Role, definition: "str | Expr", values: Mapping[str, float]) 
         name = definition.strip()
         if name in entries:
             return Formula(role, name, entries[name].definition, _settings(entries[name], values))
-        if re.fullmatch(r"[A-Za-z][\w -]{0,60}|", name) and not re.search(r"\b(z|w|oo)\b", name):
+        if re.fullmatch(r"[A-Za-z][\w -]{0,60}|", name, re.ASCII) and not re.search(r"\b(z|w|oo)\b", name):
             raise InputError(f"{unknown_name(role, name, entries)} {_OTHERS[role]}")
     from saddlemix.specialise.reading import read
 

@@ -2,7 +2,6 @@
 
 import ast
 import operator
-import re
 import unicodedata
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -13,6 +12,7 @@ from sympy.logic.boolalg import Boolean
 
 from saddlemix.derive.functions import evaluate
 from saddlemix.errors import InputError, unknown_name
+from saddlemix.specialise.notation import LAMBDA, missing_product, names_in, python_notation
 
 MAX_CHARACTERS = 2000
 MAX_NODES = 300
@@ -20,19 +20,44 @@ MAX_DEPTH = 40
 MAX_EXPONENT = 64
 MAX_MAGNITUDE = 1e30
 
-_SWITCHES = {name: partial(getattr(sp, name), evaluate=False) for name in ("Abs", "Max", "Min")}
-_UNARY = {
-    "Abs": _SWITCHES["Abs"],
-    "abs": _SWITCHES["Abs"],
-    "exp": lambda power: sp.exp(_tame(power)),
-    "log": sp.log,
-    "log1p": lambda argument: sp.log(1 + argument),
-    "sqrt": lambda argument: _power(argument, sp.S.Half),
-    "cosh": sp.cosh,
-    "sinh": sp.sinh,
-    "tanh": sp.tanh,
+_abs, _max, _min = (partial(function, evaluate=False) for function in (sp.Abs, sp.Max, sp.Min))
+_ONE, _TWO, _MANY = range(1, 2), range(2, 3), range(2, 17)
+# By name, in any letter case: how many arguments a function takes, and what it builds.
+_FUNCTIONS: dict[str, tuple[range, Callable[..., sp.Expr]]] = {
+    "abs": (_ONE, _abs),
+    "max": (_MANY, _max),
+    "min": (_MANY, _min),
+    "relu": (_ONE, lambda x: _max(0, x)),
+    "clip": (range(3, 4), lambda x, lowest, highest: _min(_max(x, lowest), highest)),
+    "sqrt": (_ONE, lambda x: _power(x, sp.S.Half)),
+    "square": (_ONE, lambda x: _power(x, sp.S(2))),
+    "power": (_TWO, lambda base, power: _power(base, power)),
+    "hypot": (_TWO, lambda x, y: _power(x**2 + y**2, sp.S.Half)),
+    "rational": (_TWO, operator.truediv),
+    "exp": (_ONE, lambda x: _exp(x)),
+    "expm1": (_ONE, lambda x: _exp(x) - 1),
+    "log": (range(1, 3), lambda x, base=sp.E: sp.log(x) / sp.log(base)),
+    "log1p": (_ONE, lambda x: sp.log(1 + x)),
+    "log2": (_ONE, lambda x: sp.log(x) / sp.log(2)),
+    "log10": (_ONE, lambda x: sp.log(x) / sp.log(10)),
+    "logaddexp": (_TWO, lambda x, y: sp.log(_exp(x) + _exp(y))),
+    "softplus": (_ONE, lambda x: sp.log(1 + _exp(x))),
+    "sigmoid": (_ONE, lambda x: 1 / (1 + _exp(-x))),
+    "log_sigmoid": (_ONE, lambda x: -sp.log(1 + _exp(-x))),
+    "cosh": (_ONE, sp.cosh),
+    "sinh": (_ONE, sp.sinh),
+    "tanh": (_ONE, sp.tanh),
+    "log_cosh": (_ONE, lambda x: sp.log(sp.cosh(x))),
 }
-_VARIADIC = {"Max": _SWITCHES["Max"], "max": _SWITCHES["Max"], "Min": _SWITCHES["Min"], "min": _SWITCHES["Min"]}
+_SYNONYMS = {
+    **dict.fromkeys(("absolute", "fabs"), "abs"),
+    **dict.fromkeys(("maximum", "fmax"), "max"),
+    **dict.fromkeys(("minimum", "fmin"), "min"),
+    **dict.fromkeys(("logsigmoid", "log_expit"), "log_sigmoid"),
+    **{"clamp": "clip", "pow": "power", "ln": "log", "expit": "sigmoid", "logcosh": "log_cosh"},
+}
+# A name may carry one of these before it, as np.maximum does. Nothing is imported.
+_MODULES = ("np", "numpy", "sp", "sympy", "math", "scipy", "special", "torch", "nn", "functional", "F", "jax", "jnp")
 _ARITHMETIC: dict[type, Callable[..., sp.Expr]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -44,8 +69,13 @@ _ARITHMETIC: dict[type, Callable[..., sp.Expr]] = {
 }
 _COMPARISONS = {ast.Lt: sp.Lt, ast.LtE: sp.Le, ast.Gt: sp.Gt, ast.GtE: sp.Ge}
 _CONNECTIVES = {ast.And: sp.And, ast.BitAnd: sp.And, ast.Or: sp.Or, ast.BitOr: sp.Or}
-_CONSTANTS = {"oo": sp.oo, "pi": sp.pi, "E": sp.E}
-_LAMBDA = "lambda_keyword"  # Python would not let `lambda` be a name
+_CONSTANTS = {"oo": sp.oo, "inf": sp.oo, "pi": sp.pi, "π": sp.pi, "E": sp.E, "e": sp.E}
+_MEANINGS = {"z": "the margin", "w": "the weight"}
+_HINTS = {
+    "I": " An expression must be real.",
+    "y": " If it is the label, leave it out: the margin z holds it already.",
+    **dict.fromkeys(("lam", "lambda", "λ"), " If it is the penalty's strength, leave it out: lam multiplies that."),
+}
 
 
 def parse(definition: str | sp.Expr, meanings: Mapping[str, sp.Expr]) -> tuple[sp.Expr, set[str]]:
@@ -56,7 +86,7 @@ def parse(definition: str | sp.Expr, meanings: Mapping[str, sp.Expr]) -> tuple[s
     text, aliases = (definition, {}) if isinstance(definition, str) else _as_text(definition)
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"is longer than {MAX_CHARACTERS} characters, which is the limit.")
-    text = re.sub(r"\blambda\b", _LAMBDA, " ".join(text.split()).replace("^", "**").replace("−", "-"))
+    text = python_notation(text, {*_FUNCTIONS, *_SYNONYMS} - set(meanings))
     try:
         tree = ast.parse(text, mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
@@ -66,7 +96,8 @@ def parse(definition: str | sp.Expr, meanings: Mapping[str, sp.Expr]) -> tuple[s
         raise InputError(f"has more than {MAX_NODES} numbers, names and operations, which is the limit.")
     # Python normalises identifiers, so that ϵ in an expression arrives as ε.
     spellings = {unicodedata.normalize("NFKC", name): name for name in meanings}
-    reader = _Reader(meanings, {**spellings, _LAMBDA: "lambda", **aliases})
+    aliases = {**spellings, LAMBDA: "lambda", **aliases}
+    reader = _Reader(meanings, aliases, {aliases.get(name, name) for name in names_in(text)})
     return reader.number(tree, 0), reader.used
 
 
@@ -95,8 +126,8 @@ def _as_text(expr: sp.Expr) -> tuple[str, dict[str, str]]:
 
 
 class _Reader:
-    def __init__(self, meanings: Mapping[str, sp.Expr], aliases: Mapping[str, str]) -> None:
-        self.meanings, self.aliases = meanings, aliases
+    def __init__(self, meanings: Mapping[str, sp.Expr], aliases: Mapping[str, str], typed: set[str]) -> None:
+        self.meanings, self.aliases, self.typed = meanings, aliases, typed
         self.used: set[str] = set()
 
     def number(self, node: ast.expr, depth: int) -> sp.Expr:
@@ -117,10 +148,12 @@ class _Reader:
                 return _ARITHMETIC[type(op)](inner(operand))
             case ast.IfExp(test, body, otherwise):
                 return _piecewise([(inner(body), self.condition(test, depth + 1)), (inner(otherwise), sp.true)])
+            case ast.Attribute(module, name) if _is_module(module) and name in _CONSTANTS:
+                return _CONSTANTS[name]
             case ast.Call(ast.Name(id=name), arguments, []):
                 return _checked(self.call(name, arguments, depth + 1))
-            case ast.Call(ast.Attribute(ast.Name(id="np" | "numpy" | "sp" | "sympy" | "math"), name)):
-                raise InputError(f"holds {_quoted(node)}. Write {name} alone, with no module before it.")
+            case ast.Call(ast.Attribute(module, name), arguments, []) if _is_module(module):
+                return _checked(self.call(name, arguments, depth + 1))
         raise InputError(f"holds {_quoted(node)}, which is not arithmetic on numbers.")
 
     def name(self, name: str) -> sp.Expr:
@@ -130,29 +163,37 @@ class _Reader:
         if name in _CONSTANTS:
             return _CONSTANTS[name]
         variable = next(iter(self.meanings))
-        hint = {"e": " Write exp(1) for Euler's number.", "I": " An expression must be real."}.get(name, "")
+        if variable not in self.typed:
+            raise InputError(
+                f"must be a function of {variable}, but holds {name!r} and no {variable}: "
+                f"{_MEANINGS[variable]} is {variable}."
+            )
+        if name.lower() in (*_FUNCTIONS, *_SYNONYMS):
+            raise InputError(f"needs brackets around the argument of {name}, as in {name}(...).")
         raise InputError(
             f"is a function of {variable}, and has no value for its parameter {name!r}. "
-            f"Give one in params, as {{{name!r}: 1.0}}, or to the command as --param {name}=1.{hint}"
+            f"Give one in params, as {{{name!r}: 1.0}}, or to the command as --param {name}=1.{_HINTS.get(name, '')}"
         )
 
     def call(self, name: str, arguments: list[ast.expr], depth: int) -> sp.Expr:
-        if name == "Piecewise":
+        known = _SYNONYMS.get(name.lower(), name.lower())
+        if known == "where" and len(arguments) == 3:
+            return self.number(ast.IfExp(*arguments), depth)
+        if known == "piecewise":
             pairs = [pair.elts for pair in arguments if isinstance(pair, ast.Tuple) and len(pair.elts) == 2]
             if not pairs or len(pairs) < len(arguments):
                 raise InputError("needs pairs (value, condition) in Piecewise.")
             return _piecewise([(self.number(v, depth), self.condition(c, depth)) for v, c in pairs])
-        if name not in _UNARY and name not in _VARIADIC:
-            known = unknown_name("function", name, [*_UNARY, *_VARIADIC, "Piecewise"])
-            raise InputError(f"is not mathematics that saddlemix reads. {known}")
-        values = [self.number(argument, depth) for argument in arguments]
-        if name in _UNARY and len(values) == 1:
-            return _UNARY[name](*values)
-        if name == "log" and len(values) == 2:
-            return sp.log(values[0]) / sp.log(values[1])
-        if name in _VARIADIC and 2 <= len(values) <= 16:
-            return _VARIADIC[name](*values)
-        raise InputError(f"gives {name} {len(values)} arguments. It takes {1 if name in _UNARY else '2 to 16'}.")
+        if known not in _FUNCTIONS:
+            if (value := self.aliases.get(name, name)) in (*self.meanings, *_CONSTANTS):
+                raise missing_product(value, "(")
+            unknown = unknown_name("function", name, [*_FUNCTIONS, "Piecewise"])
+            raise InputError(f"is not mathematics that saddlemix reads. {unknown}")
+        counts, build = _FUNCTIONS[known]
+        if len(arguments) not in counts:
+            taken = f"{counts[0]} to {counts[-1]}" if len(counts) > 1 else counts[0]
+            raise InputError(f"gives {name} {len(arguments)} arguments. It takes {taken}.")
+        return build(*(self.number(argument, depth) for argument in arguments))
 
     def condition(self, node: ast.expr, depth: int) -> Boolean:
         inner = partial(self.condition, depth=depth + 1)
@@ -174,12 +215,20 @@ class _Reader:
         raise InputError(f"holds {_quoted(node)} as a condition. Use <, <=, >, >=, and, or, not, or True.")
 
 
+def _is_module(node: ast.expr) -> bool:
+    return all(part in _MODULES for part in ast.unparse(node).split("."))
+
+
 def _quoted(node: ast.expr) -> str:
-    return repr(ast.unparse(node).replace(_LAMBDA, "lambda")[:40])
+    return repr(ast.unparse(node).replace(LAMBDA, "lambda")[:40])
 
 
 def _piecewise(pairs: list[tuple[sp.Expr, Boolean]]) -> sp.Expr:
     return sp.Piecewise(*pairs, evaluate=False)
+
+
+def _exp(power: sp.Expr) -> sp.Expr:
+    return sp.exp(_tame(power))
 
 
 def _tame(power: sp.Expr) -> sp.Expr:
@@ -197,7 +246,7 @@ def _power(base: sp.Expr, power: sp.Expr) -> sp.Expr:
             base = _with_squares_shown(base)
         # SymPy would raise a factor of the base to the numerator, exactly.
         return base ** (sp.Float(power, 17) if power.q > 1000 else power)
-    return sp.exp(_tame(power * sp.log(base))) if base.is_number else base ** _tame(power)
+    return _exp(power * sp.log(base)) if base.is_number else base ** _tame(power)
 
 
 def _with_squares_shown(expr: sp.Expr) -> sp.Expr:

@@ -46,8 +46,9 @@ class ModelOptions:
     def model(self, swept: Mapping[str, float] | None = None) -> "Model":
         """`swept` has a value of each quantity that a sweep varies, so that a parameter among them needs no --param."""
         from saddlemix.model import Model
+        from saddlemix.specialise.notation import names_in
 
-        typed = re.findall(r"\w+", f"{self.loss} {self.positive_loss or ''} {self.penalty}")
+        typed = names_in(f"{self.loss} {self.positive_loss or ''} {self.penalty}")
         params = {name: value for name, value in (swept or {}).items() if name in typed}
         params |= {name: number("--param", value) for name, value in assignments("--param", self.param).items()}
         weighting: Any = "balanced"
