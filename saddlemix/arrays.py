@@ -69,12 +69,18 @@ def shares(name: str, value: ArrayLike, count: int) -> Array:
     return normalised
 
 
+def precision_of(value: ArrayLike) -> float:
+    """The machine epsilon of an array that is coarser than double precision, and otherwise 0."""
+    kind = np.asarray(value).dtype
+    return float(np.finfo(kind).eps) if kind.kind == "f" and kind.itemsize < 8 else 0.0
+
+
 def positive_semidefinite(name: str, value: ArrayLike) -> Array:
-    """A symmetric matrix with no negative eigenvalue, up to rounding."""
+    """A symmetric matrix with no negative eigenvalue, up to rounding at its own precision."""
     matrix = real_array(name, value)
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.size:
         raise InputError(f"{name} must be a square matrix, but has shape {matrix.shape}.")
-    rounding = 1e-10 * len(matrix) * np.abs(matrix).max()
+    rounding = max(1e-10, 4 * precision_of(value)) * len(matrix) * np.abs(matrix).max()
     if np.abs(matrix - matrix.T).max() > rounding:
         raise InputError(f"{name} must be symmetric.")
     try:  # many times faster than the eigenvalues

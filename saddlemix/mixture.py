@@ -7,9 +7,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from saddlemix.arrays import Array, Indices, non_negative, positive_semidefinite, real_array, real_number, shares
+from saddlemix.arrays import Array, Indices, non_negative, positive_semidefinite, precision_of, real_array, real_number, shares
 from saddlemix.errors import InputError, unknown_name
 from saddlemix.moments import BlockMoments, DenseMoments, DiagonalMoments, Moments
+from saddlemix.rounding import moments_without_rounding, without_rounding
 from saddlemix.samples import MAX_SCALES, Scales, discretised
 
 MAX_CLUSTERS = 1000
@@ -144,8 +145,11 @@ class Mixture:
         shape = (*centres.shape, centres.shape[1])
         if matrices.shape != shape:
             raise InputError(f"covariances must have the shape {shape}, to fit means, not {matrices.shape}.")
-        for k, matrix in enumerate(matrices):
+        given = list(covariances) if isinstance(covariances, Sequence) else list(np.asarray(covariances))
+        for k, matrix in enumerate(given):
             positive_semidefinite(f"covariances[{k}]", matrix)
+        if precision := max(map(precision_of, given)):
+            centres, matrices = moments_without_rounding(centres, matrices, precision)
         return cls._labelled(DenseMoments(centres, matrices), matrices, weights, labels)
 
     @staticmethod
@@ -184,16 +188,17 @@ class Mixture:
         if hasattr(values, "support"):
             if weights is not None:
                 raise InputError("weights go with a list of scales, not with a distribution.")
-            if getattr(values, "shapes", None):
+            if isinstance(values, type) or getattr(values, "shapes", None):
                 raise InputError("Give the distribution its parameters, as in scipy.stats.invgamma(3, scale=2).")
-            return replace(self, scales=discretised(values))
-        listed = np.atleast_1d(non_negative("The scales", values))
-        if listed.ndim > 1 or not 1 <= len(listed) <= MAX_SCALES:
-            raise InputError(f"The scales must be a SciPy distribution, or a list of 1 to {MAX_SCALES} numbers.")
-        chances = _shares_or_equal("weights", weights, len(listed))
-        if not listed @ chances:
+            scales = discretised(values)
+        else:
+            listed = np.atleast_1d(non_negative("The scales", values))
+            if listed.ndim > 1 or not 1 <= len(listed) <= MAX_SCALES:
+                raise InputError(f"The scales must be a SciPy distribution, or a list of 1 to {MAX_SCALES} numbers.")
+            scales = Scales(listed, _shares_or_equal("weights", weights, len(listed)))
+        if not scales.values @ scales.weights:
             raise InputError("Every scale is 0, so the clusters are points. Give a positive scale.")
-        return replace(self, scales=Scales(listed, chances))
+        return replace(self, scales=scales)
 
     def with_test_weights(self, weights: ArrayLike) -> Self:
         """The clusters have these weights in the test set, and keep their own in the training set."""
@@ -247,7 +252,8 @@ def _gram(name: str, value: ArrayLike) -> Array:
     matrix = real_array(name, value)
     if matrix.ndim == 2:
         _check_cluster_count(len(matrix))
-    return positive_semidefinite(name, matrix)
+    matrix, precision = positive_semidefinite(name, value), precision_of(value)
+    return without_rounding(matrix, precision) if precision else matrix
 
 
 def _block_moments(block: Block, fraction: float, place: str) -> BlockMoments:

@@ -11,6 +11,7 @@ import mpmath
 import numpy as np
 
 from saddlemix.class_losses import ClassLosses
+from saddlemix.digits import number_type
 from saddlemix.errors import ConvergenceError, InputError
 from saddlemix.formula import Formula
 from saddlemix.layout import Layout
@@ -42,8 +43,7 @@ def polished(problem: Problem, rough: Solution, digits: int, *, strict: bool) ->
     """
     names = (*OBSERVABLES, "m", "Q", "V", "bias", "class_errors")
     arrays: dict[str, Any] = {name: getattr(rough, name).astype(object) for name in names}
-    shown = mpmath.mp.clone()
-    shown.dps, failed = digits, []
+    number, failed = number_type(int(digits)), []
     for point in np.flatnonzero(rough.converged):
         try:
             found = _Polisher(problem, rough.taken(np.array([point])), digits).run()
@@ -53,7 +53,7 @@ def polished(problem: Problem, rough: Solution, digits: int, *, strict: bool) ->
             failed.append(point)
             continue
         for name in names:
-            arrays[name][point] = np.frompyfunc(shown.mpf, 1, 1)(np.reshape(found[name], arrays[name].shape[1:]))
+            arrays[name][point] = np.frompyfunc(number, 1, 1)(np.reshape(found[name], arrays[name].shape[1:]))
     solution = replace(rough, **arrays)
     solution.blank_out(np.array(failed, dtype=np.intp))
     return solution

@@ -10,6 +10,8 @@ from saddlemix.arrays import Array, Indices
 from saddlemix.errors import InputError
 
 MAX_SCALES = 1000
+_NEGLIGIBLE = 1e-13  # a chance
+_BINS = 400  # for a discrete law with more values than MAX_SCALES
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,24 +42,18 @@ def sample_kinds(shares: Array, scales: Scales, class_weights: Array) -> Samples
 
 
 def discretised(distribution: Any) -> Scales:
-    """A quadrature for a frozen SciPy distribution: the trapezoid rule in the normal score of its quantiles."""
-    lowest, highest = distribution.support()
-    if not lowest >= 0:
+    """A quadrature for a frozen SciPy distribution."""
+    lowest = distribution.support()[0]
+    if np.ndim(lowest):
+        raise InputError("The scale's distribution has arrays as parameters. Give one number for each.")
+    if np.isnan(lowest):
+        raise InputError("The scale's distribution has parameters outside their range.")
+    if lowest < 0:
         raise InputError(f"The scale's distribution must not reach below 0, but starts at {lowest:g}.")
-    if hasattr(getattr(distribution, "dist", distribution), "pmf") and hasattr(distribution, "ppf"):
-        values = np.arange(lowest, min(highest, distribution.isf(1e-13), lowest + MAX_SCALES) + 1.0)
-        weights = distribution.pmf(values)
-        if weights.sum() > 1 - 1e-10:
-            return Scales(values, weights / weights.sum(), distribution)
-    else:
-        coarse = _normal_scores(distribution, 0.5)
-        for step in (0.25, 0.125, 0.0625):
-            fine = _normal_scores(distribution, step)
-            # Halving the step squares the error, so the finer rule is good to about 1e-10.
-            if np.abs(_probe(fine) - _probe(coarse)).max() < 1e-5:
-                return fine
-            coarse = fine
-    raise InputError("The scale's distribution is too irregular to integrate. Give a list of values and weights.")
+    found = _discrete_rule(distribution) if _is_discrete(distribution) else _continuous_rule(distribution)
+    if found is None:
+        raise InputError("The scale's distribution is too irregular to integrate. Give a list of values and weights.")
+    return found
 
 
 def quantile_functions(distribution: Any) -> tuple[Any, Any]:
@@ -65,6 +61,71 @@ def quantile_functions(distribution: Any) -> tuple[Any, Any]:
     if hasattr(distribution, "ppf"):
         return distribution.ppf, distribution.isf
     return distribution.icdf, distribution.iccdf
+
+
+def _is_discrete(distribution: Any) -> bool:
+    """In SciPy's newer family, a continuous law has a `pmf` too, which is 0."""
+    if hasattr(distribution, "ppf"):
+        return hasattr(distribution, "pmf")
+    return hasattr(distribution, "pmf") and bool(distribution.pmf(distribution.median()) > 0)
+
+
+def _discrete_rule(distribution: Any) -> Scales | None:
+    law = _unshifted(distribution)
+    listed = getattr(law, "dist", law)
+    values, weights = (listed.xk, listed.pk) if hasattr(listed, "xk") else _whole_values(law)
+    if not abs(weights.sum() - 1) < 1e-8:
+        return None
+    kept = (weights > 0) & (weights[::-1].cumsum()[::-1] > _NEGLIGIBLE)
+    values, weights = values[kept] + float(distribution.support()[0] - law.support()[0]), weights[kept]
+    if len(values) > MAX_SCALES:
+        values, weights = _binned(values, weights)
+    return Scales(values, weights / weights.sum(), distribution)
+
+
+def _unshifted(distribution: Any) -> Any:
+    """The law without its `loc`. SciPy subtracts that in floats, and so can miss the whole numbers."""
+    if not hasattr(distribution, "dist"):
+        return distribution
+    named = {name: value for name, value in distribution.kwds.items() if name != "loc"}
+    return distribution.dist(*distribution.args[: distribution.dist.numargs], **named)
+
+
+def _whole_values(law: Any) -> tuple[Array, Array]:
+    """Whole numbers and their chances. Far out in a tail, one stands for its neighbours, by the trapezoid rule."""
+    first, last = quantile_functions(law)[0](_NEGLIGIBLE), law.support()[1]
+    steps = np.append(np.arange(1e5), np.geomspace(1e5, 1e15, 200_000).round())
+    values = np.unique(np.minimum(first + steps, last))
+    widths = np.gradient(np.concatenate([values[:1] - 1, values, values[-1:] + 1]))[1:-1]
+    with np.errstate(all="ignore"):
+        return values, np.nan_to_num(law.pmf(values)) * widths
+
+
+def _binned(values: Array, weights: Array) -> tuple[Array, Array]:
+    """Gauss's two-point rule in each of some bins of equal ratio. It keeps a bin's first three moments."""
+    edges = np.geomspace(values[values > 0].min(), values.max(), _BINS, endpoint=False)
+    _, first, bins = np.unique(edges.searchsorted(values, "right"), return_index=True, return_inverse=True)
+    mass, offsets = np.bincount(bins, weights), values - values[first][bins]
+    mean = np.bincount(bins, weights * offsets) / mass
+    variance, third = (np.bincount(bins, weights * (offsets - mean[bins]) ** power) / mass for power in (2, 3))
+    wide = variance > 0  # any other bin holds one value
+    skew = third[wide] / (2 * variance[wide])
+    gap, centre = np.sqrt(skew**2 + variance[wide]), values[first] + mean
+    nodes = [centre[~wide], *(centre[wide] + skew + side * gap for side in (-1, 1))]
+    shares = [mass[~wide], *(mass[wide] * (1 - side * skew / gap) / 2 for side in (-1, 1))]
+    return np.concatenate(nodes), np.concatenate(shares)
+
+
+def _continuous_rule(distribution: Any) -> Scales | None:
+    """The trapezoid rule in the normal score of the quantiles."""
+    coarse = _normal_scores(distribution, 0.5)
+    for step in (0.25, 0.125, 0.0625):
+        fine = _normal_scores(distribution, step)
+        # Halving the step squares the error, so the finer rule is good to about 1e-10.
+        if np.abs(_probe(fine) - _probe(coarse)).max() < 1e-5:
+            return fine
+        coarse = fine
+    return None
 
 
 def _normal_scores(distribution: Any, step: float) -> Scales:
