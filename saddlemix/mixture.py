@@ -7,7 +7,16 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from saddlemix.arrays import Array, Indices, non_negative, positive_semidefinite, precision_of, real_array, real_number, shares
+from saddlemix.arrays import (
+    Array,
+    Indices,
+    non_negative,
+    positive_semidefinite,
+    precision_of,
+    real_array,
+    real_number,
+    shares,
+)
 from saddlemix.errors import InputError, unknown_name
 from saddlemix.moments import BlockMoments, DenseMoments, DiagonalMoments, Moments
 from saddlemix.rounding import moments_without_rounding, without_rounding

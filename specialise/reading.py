@@ -15,6 +15,7 @@ from saddlemix.formula import VARIABLES, Formula, Role, Shape, Variant
 from saddlemix.specialise.convexity import convex_graph, is_graph_of
 from saddlemix.specialise.limit_cases import shape_of, variant_graph
 from saddlemix.specialise.parser import exact, parse
+from saddlemix.stored import alias
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +54,14 @@ def holds_for(formula: Formula, varying: Mapping[str, Array]) -> Mask:
     reading = read(formula)
     values = {symbol: varying.get(symbol.name, value) for symbol, value in reading.values.items()}
     return is_graph_of(reading.expression, reading.graph, reading.values, values)
+
+
+def aliased_text(formula: Formula) -> str:
+    """The formula as text that holds nothing that a user typed, with each parameter under its alias."""
+    reading = read(formula)
+    names = {x: VARIABLES[formula.role]} | {symbol: alias(symbol.name) for symbol in reading.values}
+    with sp.evaluate(False):
+        return str(reading.expression.xreplace({old: sp.Symbol(new, real=True) for old, new in names.items()}))
 
 
 def numeric_expression(formula: Formula) -> sp.Expr:

@@ -6,6 +6,7 @@ import sys
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,13 +17,28 @@ from sklearn.linear_model import Lasso
 import saddlemix as sm
 from saddlemix.derive import FREE_ENERGY, Index, entry, total
 from saddlemix.specialise import Theory, on_mixture, structures
-from saddlemix.specialise.derivation import load, source
 
+OPPOSITE = sm.Mixture.opposite(0.5)
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
 def example(name):
     return runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
+
+
+def written(theory, folder):
+    return [SimpleNamespace(**runpy.run_path(str(path))) for path in theory.write(folder, "mine")]
+
+
+def released():
+    """The modules of "Max(0, t - z)**2" and "Abs(w) + g*w**2" on a block mixture, as release 0.1.0 wrote them."""
+    folder = Path(__file__).parent / "stored"
+    return [SimpleNamespace(**runpy.run_path(str(folder / f"released_{role}.py"))) for role in ("loss", "penalty")]
+
+
+def assert_same_solution(result, solution):
+    for name in ("train_loss", "train_error", "free_energy", "nonzero_fraction"):
+        assert result[name] == pytest.approx(getattr(solution, name), abs=1e-9), name
 
 
 def assert_within_noise(theory, fits):
@@ -108,11 +124,11 @@ def test_modules_that_were_stored_with_a_blockwise_jacobian_still_solve(monkeypa
         assert stored[name] == pytest.approx(value, abs=1e-10), name
 
 
-def test_the_jacobian_follows_curved_arguments_and_a_weight_that_moves():
+def test_the_jacobian_follows_curved_arguments_and_a_weight_that_moves(tmp_path):
     script = runpy.run_path(str(EXAMPLES / "adversarial.py"))
     energy, P = script["energy"], script["P"]
     energy = energy.with_terms(loss=replace(energy.loss, weight=energy.loss.weight * (1 + P**2)))
-    module = load(source(Theory(energy, "logistic", "ridge").formulas[0], "", energy), "loss")
+    module = written(Theory(energy, "logistic", "ridge"), tmp_path)[0]
     data = {name: np.array(value)[..., None] for name, value in (script["inputs"] | {"alpha": 2, "eps": 0.3}).items()}
 
     def term(point):
@@ -150,6 +166,103 @@ def test_a_symbol_may_share_its_name_with_a_step_of_the_generated_code(name):
         assert found[key] == pytest.approx(value, abs=1e-12), key
 
 
+def test_a_parameter_is_an_input():
+    energy, inputs = on_mixture(OPPOSITE)
+    theory = Theory(energy, "Max(0, t - z)**2", "ridge", params={"t": 1})
+    losses = theory.solve(alpha=2, lam=0.1, t=[1, 2, 3], **inputs)["train_loss"]
+    # W grows in proportion to t.
+    assert losses == pytest.approx(sm.Model(OPPOSITE, "squared_hinge").solve(2, 0.1).train_loss * np.array([1, 4, 9]))
+    assert losses == pytest.approx([0.0287, 0.1149, 0.2585], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("loss", "penalty", "name", "values"),
+    [
+        ("Max(0, 1 - z, 1 - s*z)", "ridge", "s", [3, 0.5, 1, 2]),
+        ("(s - z)**2", "ridge", "s", [1, -1, 2]),
+        ("square", "Abs(w)**s", "s", [2, 1]),
+        ("square", "elastic_net", "l1_ratio", [0, 0.5, 1]),
+    ],
+)
+def test_parameters_may_change_the_pieces(loss, penalty, name, values):
+    energy, inputs = on_mixture(OPPOSITE)
+    theory = Theory(energy, loss, penalty, params={name: values[0]})
+    grid = theory.solve(alpha=[[1.5], [3]], lam=0.3, **inputs, **{name: values})
+    for column, value in enumerate(values):
+        alone = sm.Model(OPPOSITE, loss, penalty, params={name: value}).solve([1.5, 3], 0.3)
+        assert_same_solution({key: array[:, column] for key, array in grid.items()}, alone)
+
+
+def test_an_input_of_the_free_energy_goes_before_a_parameter_of_its_name(tmp_path):
+    energy, inputs = on_mixture(OPPOSITE)
+    theory, point = Theory(energy, "square", "p*w**2", params={"p": 3}), {"alpha": 2, "lam": 0.1, **inputs}
+    for result in (theory.solve(**point), sm.solve_modules(*written(theory, tmp_path), point)):
+        assert_same_solution(result, sm.Model(OPPOSITE, "square").solve(2, 0.6))
+
+
+@pytest.mark.parametrize("age", ["new", "released"])
+def test_parameters_are_inputs_of_stored_modules(age, tmp_path):
+    energy, inputs = on_mixture(OPPOSITE)
+    functions, params = ("Max(0, t - z)**2", "Abs(w) + g*w**2"), {"t": 1, "g": 0.5}
+    modules = released() if age == "released" else written(Theory(energy, *functions, params=params), tmp_path)
+    point = {"alpha": 2, "lam": 0.1, **inputs}
+    result = sm.solve_modules(*modules, point | {"t": [1, 2, 3]}, params={"t": 1, "g": 2})
+    assert_same_solution(
+        result, sm.Model(OPPOSITE, *functions, params=params | {"g": 2}).sweep({"t": [1, 2, 3]}, 2, 0.1)
+    )
+    for cause, extra in {
+        "Unknown input 'lamb'. Did you mean 'lam'": {"lamb": 1},
+        "Unknown input 'm'": {"m": [1]},
+        "At t=-1 the loss has other pieces": {"t": [1, -1]},
+        "At g=-1 the penalty has other pieces": {"g": -1},
+    }.items():
+        with pytest.raises(sm.InputError, match=cause):
+            sm.solve_modules(*modules, point | params | extra)
+    with pytest.raises(sm.InputError, match="Unknown parameter"):
+        sm.solve_modules(*modules, point, params=params | {"s": 1})
+
+
+@pytest.mark.parametrize(
+    ("loss", "penalty", "own", "near", "far"),
+    [
+        ("Max(0, 1 - z, 1 - δ*z)", "ridge", 3, 2, 0.5),
+        ("Max(0, 1 - z, δ - z/2)", "ridge", 0.2, -0.2, 0.8),
+        ("square", "Abs(w)**δ", 2, 2, 1),
+        ("log(δ + exp(-z))", "Piecewise((w**2, -δ <= w <= δ), (oo, True))", 1, 2, -1),
+    ],
+)
+def test_stored_modules_keep_their_values_and_refuse_other_pieces(loss, penalty, own, near, far, tmp_path):
+    energy, inputs = on_mixture(OPPOSITE)
+    modules = written(Theory(energy, loss, penalty, params={"δ": own}), tmp_path)
+    point = {"alpha": 2, "lam": 0.3, **inputs}
+    for value, extra in ((own, {}), (near, {"δ": near})):
+        expected = sm.Model(OPPOSITE, loss, penalty, params={"δ": value}).solve(2, 0.3)
+        assert_same_solution(sm.solve_modules(*modules, point | extra), expected)
+    with pytest.raises(sm.InputError, match="other pieces"):
+        sm.solve_modules(*modules, point | {"δ": far})
+
+
+@pytest.mark.parametrize(
+    ("mixture", "clusters"),
+    [
+        (OPPOSITE, [0]),
+        (sm.Mixture.opposite([0.5, 2], labels=[-1, 1]), [0]),
+        (sm.Mixture.sparse(0.3, [0.5, 2]), [0]),
+        (sm.Mixture.isotropic([[1, 0.2], [0.2, 2]], 1), [0, 1]),
+        (sm.Mixture.blocks([sm.Block(1, 1, np.eye(2), entries=[[1, -2]])]), [0, 1]),
+        (sm.Mixture.diagonal([[0, 0], [1, 2], [2, 4], [1, -1]], 1, labels=[0, 1, 1, 0]), [1, 3]),
+    ],
+)
+def test_on_a_mixture_m_is_the_overlap(mixture, clusters):
+    energy, inputs = on_mixture(mixture)
+    result = Theory(energy, "square", "ridge").solve(alpha=2, lam=0.1, **inputs)
+    solution = sm.Model(mixture, "square").solve(2, 0.1)
+    assert result["m"] == pytest.approx(solution.m[clusters, 0])
+    assert inputs["U"] @ result["m"] == pytest.approx(solution.m[:, 0])
+    for name in "QV":
+        assert inputs["C"] @ result[name] == pytest.approx(getattr(solution, name)[:, 0, 0])
+
+
 def test_mistakes_in_a_theory_are_named():
     energy, inputs = on_mixture(sm.Mixture.opposite(1))
     mistakes = {
@@ -161,6 +274,12 @@ def test_mistakes_in_a_theory_are_named():
             energy.with_terms(loss=energy.loss.with_arguments(M=lambda M: M + sp.Symbol("sd"))), "square", "ridge"
         ),
         "must join": lambda: Theory(replace(energy, coupling=sp.S.Zero), "square", "ridge"),
+        "Unknown input 'eps'": lambda: Theory(energy, "square", "ridge").solve(alpha=1, lam=1, eps=1, **inputs),
+        "Unknown input 'b'": lambda: Theory(energy, "square", "ridge").solve(alpha=1, lam=1, b=0, **inputs),
+        "not convex": lambda: Theory(energy, "square", "g*w**2", params={"g": 1}).solve(
+            alpha=1, lam=1, g=[1, -1], **inputs
+        ),
+        "is empty": lambda: Theory(energy, "square", "ridge").solve(alpha=[], lam=1, **inputs),
         "need 'lam'": lambda: Theory(energy, "square", "ridge").solve(alpha=1, **inputs),
         "index k has 3": lambda: Theory(energy, "square", "ridge").solve(
             alpha=1, lam=1, **(inputs | {"y": [1, 1, -1]})
