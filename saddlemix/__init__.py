@@ -1,5 +1,6 @@
 """Exact learning curves of linear classifiers on high-dimensional Gaussian mixtures."""
 
+from os import path
 from typing import TYPE_CHECKING
 
 from saddlemix.errors import ConvergenceError, InputError
@@ -27,6 +28,10 @@ __all__ = [
     "separability_threshold",
     "solve_modules",
 ]
+
+# In a clone, derive/, generated/ and specialise/ lie beside this package, and Git may not have made the links to them.
+if not path.isdir(path.join(__path__[0], "generated")):
+    __path__.append(path.dirname(__path__[0]))
 
 # Loaded on first use, so that `saddlemix --help` imports no numerical library.
 _HOMES = {

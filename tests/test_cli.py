@@ -2,10 +2,13 @@
 
 import io
 import json
+import os
 import shlex
+import shutil
 import subprocess
 import sys
 from importlib.metadata import version
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -166,11 +169,96 @@ def test_derive_in_each_format(run):
         ("--mixture missing.toml", "Cannot read"),
         ("--mixture m.toml --variance 2", "not both"),
         ("--alpha 2 --plot curve.png --output curve.csv", "at least two values"),
+        ("--show acu --output x.csv", "Did you mean 'auc'"),
+        ("--show m[2] --output x.csv", "m[0], m[1]"),
+        ("--show calibration_error --clusters 3 --loss square --output x.csv", "need two classes"),
+        ("--show false_positive_rate --output x.csv", "differ in every coordinate"),
+        ("--phase-diagram x.png --output x.csv", "exactly two quantities"),
+        ("--lam 1,2 --show m --phase-diagram x.png --output x.csv", "such as m[0]"),
+        ("--lam 1,2 --sweep variance=1,2 --plot x.png --output x.csv", "at most two quantities"),
+        ("--lam 1,2 --plot x.png --phase-diagram x.png", "a file each"),
+        ("--lam 0 --fits 2 --output x.csv", "positive --lam"),
     ],
 )
-def test_bad_input_exits_with_two_and_writes_nothing(run, tmp_path, options, cause):
+def test_bad_input_exits_with_two_and_writes_nothing(run, tmp_path, monkeypatch, options, cause):
+    for method in ("solve", "sweep"):
+        monkeypatch.setattr(sm.Model, method, lambda *_, **__: pytest.fail("It solved before it refused."))
     assert cause in run(f"curve {options}", 2)
     assert not list(tmp_path.iterdir())
+
+
+def test_the_order_parameters_can_be_written(run):
+    run("curve --variance 0.5,2 --alpha 1,3 --show m --show Q --show V --output two.csv --plot two.png")
+    rows, expected = pd.read_csv("two.csv"), sm.Model(sm.Mixture.opposite([0.5, 2]), "logistic").solve([1, 3], 0.1)
+    for name in "mQV":
+        assert rows[[f"{name}[0]", f"{name}[1]"]].to_numpy() == pytest.approx(getattr(expected, name).reshape(2, 2))
+    rows = table(run("curve --clusters 3 --labels c,a,b --variance 1,2,3 --loss square --alpha 2 --show m --show Q"))
+    expected = sm.Model(sm.Mixture.orthogonal(3, [1, 2, 3], labels=list("cab")), "square").solve(2, 0.1)
+    assert [rows["m[0][c]"][0], rows["Q[2][a][b]"][0]] == pytest.approx([expected.m[0, 2], expected.Q[2, 0, 1]], 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("line", "written"),
+    [
+        ("curve --alpha 1,2 --plot x.png --output x.csv", "x.csv"),
+        ("curve --alpha 1,2 --lam 1,2 --phase-diagram x.png --output x.csv", "x.csv"),
+        (
+            "forecast data.csv --label y --samples 20,30 --fits 0 --C 1 --clusters 1 --plot x.png --output x.csv",
+            "x.csv",
+        ),
+        ("figures 9 --points 5 --output .", "figure_09.csv"),
+    ],
+)
+def test_a_failed_plot_loses_no_table(run, monkeypatch, line, written):
+    def full_disk(*_, **__):
+        raise OSError(28, "No space left on device")
+
+    labels = np.arange(60) % 2
+    pd.DataFrame(np.random.default_rng(0).normal(labels, size=(3, 60)).T).assign(y=labels).to_csv("data.csv")
+    run(line)
+    expected = Path(written).read_bytes()
+    Path(written).unlink()
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", full_disk)
+    assert "No space" in run(line, 2)
+    assert Path(written).read_bytes() == expected
+
+
+def test_failed_fits_lose_no_table(run):
+    assert "no sample" in run("curve --alpha 0.1,2 --fits 2 --d 5 --output x.csv", 2)
+    expected = sm.Model(sm.Mixture.opposite(1), "logistic").solve([0.1, 2], 0.1).test_error
+    assert pd.read_csv("x.csv")["test_error"].to_numpy() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "derive --loss 'Max(0, δ - z)²' --param δ=1",
+        "curve --loss 'Max(0, δ - z)²' --sweep δ=1,2 --alpha 2",
+        "curve --param δ=1",
+    ],
+)
+def test_output_is_utf8_whatever_the_code_page(run, line):
+    command = [sys.executable, "-m", "saddlemix", *shlex.split(line)]
+    done = subprocess.run(command, env=os.environ | {"PYTHONIOENCODING": "cp1252"}, capture_output=True)
+    printed = (done.stdout + done.stderr).decode("utf-8").replace("\r", "")
+    assert "δ" in printed
+    assert printed == run(line, done.returncode)
+
+
+def test_python_runs_in_a_clone_without_symlinks(tmp_path):
+    for name in ("saddlemix", "derive", "specialise", "generated"):
+        shutil.copytree(Path(__file__).parents[1] / name, tmp_path / name, symlinks=True)
+    for link in [path for path in (tmp_path / "saddlemix").iterdir() if path.is_symlink()]:
+        link.unlink()
+        link.write_text(f"../{link.name}")  # as Git does
+    code = (
+        "import saddlemix as sm, saddlemix.generated as generated\n"
+        "print(generated.__file__, sm.Model(sm.Mixture.opposite(1), 'Max(0, 1 - z)').solve(2, 1).test_error, sep='\\n')"
+    )
+    printed = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True)
+    place, error = printed.stdout.splitlines()
+    assert Path(place).parent.samefile(tmp_path / "generated")
+    assert float(error) == pytest.approx(sm.Model(sm.Mixture.opposite(1), "hinge").solve(2, 1).test_error)
 
 
 def test_the_version(run):

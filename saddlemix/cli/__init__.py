@@ -1,6 +1,7 @@
 """The `saddlemix` command. Numerical libraries load only inside a command, so that `--help` is quick."""
 
 import sys
+from io import TextIOWrapper
 from typing import Annotated
 
 import typer
@@ -39,6 +40,9 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, TextIOWrapper):  # on Windows a pipe has a code page, with no Greek
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
     try:
         app(arguments, prog_name="saddlemix")
     except (InputError, ConvergenceError) as error:

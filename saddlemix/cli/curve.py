@@ -1,5 +1,7 @@
 """`saddlemix curve`."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -15,8 +17,10 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from pandas import DataFrame
 
+    from saddlemix.arrays import Array
     from saddlemix.fits import Simulation
     from saddlemix.model import Model
+    from saddlemix.solution import Solution
 
 _FITTED_POINTS = 8
 
@@ -35,7 +39,8 @@ def curve(
         Path | None, Option(help="Draw a grid of two quantities in colour to such a file.")
     ] = None,
     show: Annotated[
-        list[str] | None, Option(metavar="OBSERVABLE", help="What to draw, such as auc. It joins the table too.")
+        list[str] | None,
+        Option(metavar="NAME", help="What to add to the table and to draw, such as auc, m, Q or V. Repeatable."),
     ] = None,
     bayes: Annotated[bool, Option("--bayes", help="Add the Bayes-optimal error.")] = False,
     fits: Annotated[int, Option(help=f"Add so many real fits at each of up to {_FITTED_POINTS} points.")] = 0,
@@ -46,13 +51,18 @@ def curve(
 ) -> None:
     """Print a learning curve, and write or draw it. Several values of several quantities make a grid."""
     import numpy as np
+    from pandas import DataFrame
 
-    from saddlemix.solution import OBSERVABLES, observable_of
+    from saddlemix.columns import columns_of
+    from saddlemix.solution import OBSERVABLES
 
     out.check_destination("--output", output, out.TABLES)
     out.check_destination("--plot", plot, out.PICTURES)
     out.check_destination("--phase-diagram", phase_diagram, out.PICTURES)
+    if plot is not None and plot == phase_diagram:
+        raise InputError("--plot and --phase-diagram need a file each.")
     check_fits(fits)
+    show = show or []
     swept = {name: axis("--sweep", values) for name, values in assignments("--sweep", sweep).items()}
     *others, lams, alphas = np.ix_(
         *swept.values(), [1] if lam == "optimal" else axis("--lam", lam), axis("--alpha", alpha)
@@ -61,10 +71,14 @@ def curve(
         raise InputError("--sweep does not go with --lam optimal, --bayes or --fits.")
     if (swept or lam == "optimal") and (solver != "generated" or accuracy is not None):
         raise InputError("--solver and --accuracy do not go with --sweep or --lam optimal.")
+    if fits and not (np.isfinite(alphas).any() and (np.isfinite(lams) & (lams > 0)).any()):
+        raise InputError("--fits needs a finite --alpha, and a finite, positive --lam.")
     model = options.model({name: values[0] for name, values in swept.items()})
+    grid = dict(zip(swept, others, strict=True))
+    _check_requests(model, alphas, lams, grid, show, curves=plot is not None, colours=phase_diagram is not None)
     floor = sm.bayes_error(model.mixture, alphas) if bayes else None
     if swept:
-        solution = model.sweep(dict(zip(swept, others, strict=True)), alphas, lams, on_failure=on_failure)
+        solution = model.sweep(grid, alphas, lams, on_failure=on_failure)
     elif lam == "optimal":
         solution = model.optimal_lam(alphas, on_failure=on_failure)
     else:
@@ -72,37 +86,79 @@ def curve(
 
     frame = solution.to_frame()
     shown = [*swept, "alpha", "lam", *OBSERVABLES, *["accuracy"] * bool(np.any(solution.accuracy > 0))]
-    added = {name: observable_of(solution, name) for name in show or ()}
-    for name, values in (added if floor is None else added | {"bayes_error": floor}).items():
-        frame[name] = np.broadcast_to(values, solution.alpha.shape).ravel()
-        shown += [name] * (name not in shown)
     simulation = None
-    if fits:
-        frame, simulation = _with_fits(frame, model, d, fits)
-        shown += ["fit_test_error", "fit_test_error_stderr"]
+    try:
+        added = {entry: column for name in show for entry, column in columns_of(solution, name).items()}
+        if floor is not None:
+            added["bayes_error"] = np.broadcast_to(floor, solution.alpha.shape).ravel()
+        frame = frame.join(DataFrame({name: column for name, column in added.items() if name not in frame}))
+        shown += [name for name in added if name not in shown]
+        if fits:
+            frame, simulation = _with_fits(frame, model, d, fits)
+            shown += ["fit_test_error", "fit_test_error_stderr"]
+    finally:  # what is solved is kept, whatever fails after it
+        if output is None:
+            out.print_table(frame[shown])
+        else:
+            out.write_table(frame, output)
 
     held = [
         f"{symbol} = {text}" for symbol, text, values in (("α", alpha, alphas), ("λ", lam, lams)) if values.size == 1
     ]
     title = ", ".join([f"{options.loss[:40]} loss", f"{options.penalty[:40]} penalty", *held])
-    pictures: dict[Path, Axes] = {}
     if plot is not None:
-        pictures[plot] = axes = solution.plot(*added, ax=out.new_axes())
-        if simulation is not None and (measured := [name for name in added if name in OBSERVABLES]) == list(added):
-            simulation.plot(*measured, ax=axes)
-        if floor is not None:
-            line = frame.sort_values(along := "alpha" if alphas.size >= lams.size else "lam").groupby(along).min()
-            axes.plot(line.index, line["bayes_error"], "k:", label="Bayes error")
-        axes.legend(frameon=False)
+        out.write_picture(_curves(solution, show, simulation, frame), title, plot)
     if phase_diagram is not None:
-        pictures[phase_diagram] = solution.phase_diagram(*list(added)[:1], ax=out.new_axes())
-    for path, axes in pictures.items():
-        axes.set_title(title, parse_math=False)
-        out.write_picture(axes, path)
-    if output is None:
-        out.print_table(frame[shown])
-    else:
-        out.write_table(frame, output)
+        out.write_picture(solution.phase_diagram(*show[:1], ax=out.new_axes()), title, phase_diagram)
+
+
+def _check_requests(
+    model: "Model",
+    alpha: "Array",
+    lam: "Array",
+    swept: "Mapping[str, Array]",
+    show: list[str],
+    *,
+    curves: bool,
+    colours: bool,
+) -> None:
+    """Refuse what could not be shown before the work, by asking it of a made-up solution with W = 0."""
+    import numpy as np
+
+    from saddlemix.columns import ORDER_PARAMETERS, columns_of
+    from saddlemix.solution import OBSERVABLES, Solution
+
+    one_point = Solution.blank(model.problem, np.ones(1), np.ones(1))
+    one_point.fill(np.arange(1), dict.fromkeys((*OBSERVABLES, *ORDER_PARAMETERS), np.zeros(())))
+    for name in show:
+        columns_of(one_point, name)
+    if curves or colours:
+        from saddlemix import plots
+
+        alpha, lam, *others = np.broadcast_arrays(alpha, lam, *swept.values())
+        layout = replace(one_point, alpha=alpha, lam=lam, swept=dict(zip(swept, others, strict=True)))
+        if curves:
+            plots.curve_axes(layout)
+        if colours:
+            plots.grid_axes(layout)
+            plots.single_column(one_point, show[0] if show else "test_error")
+
+
+def _curves(solution: "Solution", show: list[str], simulation: "Simulation | None", frame: "DataFrame") -> "Axes":
+    from saddlemix.plot_scales import show_limits
+    from saddlemix.plots import curve_axes
+    from saddlemix.solution import OBSERVABLES
+
+    axes = solution.plot(*show, ax=out.new_axes())
+    if simulation is not None and all(name in OBSERVABLES for name in show):
+        simulation.plot(*show, ax=axes)
+    if "bayes_error" in frame:
+        (along, _), _ = curve_axes(solution)
+        line = frame.groupby(along)["bayes_error"].min()
+        axes.plot(line.index, line, "k:", label="Bayes error")
+        show_limits(axes)
+    axes.legend(frameon=False)
+    return axes
 
 
 def _with_fits(frame: "DataFrame", model: "Model", d: int, seeds: int) -> "tuple[DataFrame, Simulation]":

@@ -55,7 +55,5 @@ def forecast(
     if output is not None:
         out.write_table(found.to_frame(), output)
     if plot is not None:
-        axes = found.plot(out.new_axes())
         ridge = "the best C at each size" if lam is None and c is None else f"C = {found.C[0]:.3g}"
-        axes.set_title(f"{data.name[:40]}: logistic regression, {ridge}", parse_math=False)
-        out.write_picture(axes, plot)
+        out.write_picture(found.plot(out.new_axes()), f"{data.name[:40]}: logistic regression, {ridge}", plot)

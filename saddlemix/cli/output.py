@@ -23,6 +23,8 @@ def check_destination(option: str, path: Path | None, suffixes: Collection[str])
         raise InputError(f"{option} must end in {' or '.join(suffixes)}, and {path.name!r} does not.")
     if not path.parent.is_dir():
         raise InputError(f"{option} lies in the folder {path.parent}, which does not exist.")
+    if path.is_dir():
+        raise InputError(f"{option} must be a file, and {path} is a folder.")
 
 
 def print_table(frame: "DataFrame") -> None:
@@ -45,7 +47,8 @@ def new_axes() -> "Axes":
     return Figure(figsize=(6.4, 4.4), layout="constrained").add_subplot()
 
 
-def write_picture(axes: "Axes", path: Path) -> None:
+def write_picture(axes: "Axes", title: str, path: Path) -> None:
+    axes.set_title(title, parse_math=False)
     figure = axes.get_figure(root=True)
     assert figure is not None
     with replacing(path) as draft:

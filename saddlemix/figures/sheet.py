@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from saddlemix.errors import InputError
 from saddlemix.files import replacing
 from saddlemix.fits import Simulation
+from saddlemix.plot_scales import show_limits
 from saddlemix.plots import AXIS_LABELS
 
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00")  # Okabe and Ito's, for colour-blind readers
@@ -104,9 +105,12 @@ class Sheet:
     def save(self, picture: Path | str) -> None:
         """Write the picture, and its table beside it as CSV."""
         table, path = self.to_frame(), Path(picture)
+        with replacing(path.with_suffix(".csv")) as listed:  # first, so that a failed picture does not lose it
+            table.to_csv(listed, index=False)
+        for panel in self.panels:
+            show_limits(panel.axes)
         keys = [Line2D([], [], color="0.25", label=source, **LOOKS[source]) for source in table["source"].unique()]
         if len(keys) > 1 and not self.figure.legends:
             self.figure.legend(handles=keys, loc="outside lower center", ncols=len(keys), frameon=False, fontsize=9)
-        with replacing(path) as drawn, replacing(path.with_suffix(".csv")) as listed:
+        with replacing(path) as drawn:
             self.figure.savefig(drawn, dpi=150)
-            table.to_csv(listed, index=False)

@@ -65,6 +65,7 @@ class Simulation(Measurements):
         Pass the axes of `Solution.plot` to draw over its curves, in their colours.
         `style` goes to Matplotlib's `errorbar`.
         """
+        from saddlemix.plot_scales import show_limits
         from saddlemix.plots import AXIS_LABELS, curve_colour, pyplot_axes, styled
 
         names = observables or ("test_error", "train_error")
@@ -75,6 +76,8 @@ class Simulation(Measurements):
         if ax is None:
             ax = pyplot_axes()
             ax.set(xlabel=AXIS_LABELS["lam" if against_lam else "alpha"], xscale="log" if against_lam else "linear")
+        elif ax.get_xlabel() in AXIS_LABELS.values():
+            against_lam = ax.get_xlabel() == AXIS_LABELS["lam"]
         for number, name in enumerate(names):
             colour = curve_colour(ax, name)
             look = {"fmt": "o", "markersize": 4, "capsize": 2, "color": f"C{number}" if colour is None else colour}
@@ -85,6 +88,7 @@ class Simulation(Measurements):
                 np.ravel(getattr(self.stderr, name)),
                 **styled(look, style, lone=len(names) == 1),
             )
+        show_limits(ax)
         ax.legend(frameon=False)
         return ax
 
