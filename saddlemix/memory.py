@@ -5,11 +5,16 @@ import numpy as np
 from saddlemix.errors import InputError
 
 
+def memory_limit() -> int:
+    """In bytes: the machine's memory, or a container's share of it."""
+    from distributed import system  # slow to load
+
+    return system.memory_limit()
+
+
 def require_memory(needed: float, what: str, cure: str) -> None:
     """`needed` is in bytes."""
-    import psutil  # type: ignore[import-untyped]
-
-    memory = psutil.virtual_memory().total
+    memory = memory_limit()
     if needed > memory:
         raise InputError(f"{what} need {needed / 1e9:.3g} GB, and this machine has {memory / 1e9:.3g} GB. {cure}")
 

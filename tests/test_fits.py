@@ -1,4 +1,6 @@
+import re
 from dataclasses import replace
+from io import StringIO
 
 import cvxpy as cp
 import joblib
@@ -9,6 +11,7 @@ from distributed import Client, LocalCluster, get_task_stream
 from matplotlib.figure import Figure
 from scipy import stats
 from sklearn.linear_model import Lasso
+from threadpoolctl import threadpool_info
 
 import saddlemix as sm
 from saddlemix.fits.population import Population, draw_scales
@@ -218,6 +221,32 @@ def test_progress_shows_on_a_terminal_only(capsys, monkeypatch):
         printed = capsys.readouterr()
         assert not printed.out
         assert ("Fitting" in printed.err) == terminal
+
+
+@pytest.mark.parametrize("backend", ["sequential", "threading", "multiprocessing", "loky"])
+def test_each_joblib_backend_gives_the_same_numbers(backend):
+    threads = [pool["num_threads"] for pool in threadpool_info()]
+    with joblib.parallel_config(backend, n_jobs=2):
+        shared = simulate(UNEVEN, "logistic", alpha=[1, 2]).to_frame()
+    assert shared.equals(simulate(UNEVEN, "logistic", alpha=[1, 2]).to_frame())
+    assert [pool["num_threads"] for pool in threadpool_info()][: len(threads)] == threads
+
+
+def test_memory_is_counted_for_each_worker_against_the_limit_of_a_container(monkeypatch):
+    def limit(size):
+        monkeypatch.setattr("distributed.system.open", lambda _: StringIO(str(int(size))), raising=False)
+
+    def call(**options):
+        return simulate(UNEVEN, "square", seeds=8, **options).test_error
+
+    expected = call()
+    limit(1)
+    with pytest.raises(sm.InputError, match="on 1 worker") as refusal:
+        call()
+    limit(1.5e9 * float(re.search(r"need (\S+) GB", str(refusal.value))[1]))
+    with joblib.parallel_config("threading", n_jobs=8), pytest.raises(sm.InputError, match="on 8 worker"):
+        call()
+    assert call(n_jobs=-1) == expected  # as many as fit
 
 
 def test_a_dask_cluster_gives_the_same_numbers():

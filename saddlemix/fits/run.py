@@ -3,7 +3,7 @@
 from dataclasses import fields
 
 import numpy as np
-from joblib import Parallel, delayed, effective_n_jobs
+from joblib import delayed
 from threadpoolctl import threadpool_limits
 
 from saddlemix.arrays import Array, Indices, check_workers, whole_number
@@ -16,8 +16,8 @@ from saddlemix.general.theorem import population_errors
 from saddlemix.memory import require_memory
 from saddlemix.moments import BlockMoments
 from saddlemix.problem import Problem
-from saddlemix.progress import progress
 from saddlemix.solution import OBSERVABLES
+from saddlemix.workers import local_workers, run_jobs, within_memory
 
 MAX_FITS = 1_000_000
 
@@ -33,11 +33,14 @@ def simulate(
     d, seeds, seed = whole_number("d", d, 1), whole_number("seeds", seeds, 2), whole_number("seed", seed, 0)
     check_workers(n_jobs)
     d = tiled_dimension(problem.mixture.moments, d)
-    _check_points(problem, alpha, lam, d, seeds, n_jobs)
+    _check_points(alpha, lam, seeds)
+    n_jobs = _affordable_jobs(problem, float(np.max(alpha)), d, np.size(alpha) * seeds, n_jobs)
+    _check_sizes(problem, alpha, d)
 
     points = zip(np.ravel(alpha), np.ravel(lam), strict=True)
     jobs = (delayed(_measure)(problem, *point, d, (seed, number)) for point in points for number in range(seeds))
-    fits = list(progress(Parallel(n_jobs, return_as="generator")(jobs), "Fitting", np.size(alpha) * seeds))
+    with threadpool_limits(1):  # the limit is the process's, so fits in threads would lift one another's
+        fits = run_jobs(jobs, n_jobs, "Fitting", np.size(alpha) * seeds)
 
     means, errors, axis = {}, {}, np.ndim(alpha)
     for field in fields(Measurements):
@@ -56,19 +59,27 @@ def simulate(
     )
 
 
-def _check_points(problem: Problem, alpha: Array, lam: Array, d: int, seeds: int, n_jobs: int | None) -> None:
-    mixture, total = problem.mixture, np.size(alpha) * seeds
+def _check_points(alpha: Array, lam: Array, seeds: int) -> None:
+    total = np.size(alpha) * seeds
     for name, values in (("alpha", alpha), ("lam", lam)):
         if not np.all((values > 0) & (values < np.inf)):
             raise InputError(f"{name} must be positive and finite for real fits. Give a value near the limit.")
     if total > MAX_FITS:
         raise InputError(f"alpha, lam and seeds ask for {total:,} fits. Ask for at most {MAX_FITS:,}.")
 
+
+def _affordable_jobs(problem: Problem, alpha: float, d: int, fits: int, n_jobs: int | None) -> int | None:
     size = float(min(d, 10**30))
-    workers = min(effective_n_jobs(n_jobs) if n_jobs else 1, total)
-    needed = bytes_per_entry(problem) * workers * size * (float(np.max(alpha)) * size + len(mixture.weights))
-    what = f"Fits at d = {d} and alpha = {np.max(alpha):g} on {workers} worker(s) may"
-    require_memory(needed, what, "Lower d, alpha or n_jobs.")
+    each = bytes_per_entry(problem) * size * (alpha * size + len(problem.mixture.weights))
+    n_jobs = within_memory(n_jobs, each)
+    workers = min(local_workers(n_jobs), fits)
+    what = f"Fits at d = {d} and alpha = {alpha:g} on {workers} worker(s) may"
+    require_memory(workers * each, what, "Lower d, alpha or n_jobs." if workers > 1 else "Lower d or alpha.")
+    return n_jobs
+
+
+def _check_sizes(problem: Problem, alpha: Array, d: int) -> None:
+    mixture = problem.mixture
     if isinstance(mixture.moments, BlockMoments) and not apportion(mixture.moments.fractions, d).all():
         raise InputError(f"d = {d} leaves a block of the mixture with no coordinate. Raise d.")
     for value in np.unique(alpha):
