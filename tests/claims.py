@@ -5,14 +5,10 @@ import numpy as np
 import pytest
 from oracle import DIGITS, Displayed, loss_envelope, penalty_envelope
 from strategies import log_uniform
+from written import evaluated
 
-from saddlemix.lookup import half_module
-from saddlemix.reduction import reduced
-from saddlemix.solution import OBSERVABLES
-from saddlemix.two_class import sample_data
-
+OBSERVABLES = ("test_error", "train_error", "train_loss", "free_energy", "nonzero_fraction")
 EVERYTHING = (*OBSERVABLES, "class_errors", "m", "Q", "V", "bias")
-QUADRATURE_LEVEL = 3
 
 
 def assert_same(one, other, names=OBSERVABLES, tolerance=1e-7):
@@ -32,20 +28,11 @@ def free_energy_is_the_risk(model, alpha, lam):
     assert alpha * found.train_loss[1] + penalty == pytest.approx(found.free_energy[1], rel=1e-6, abs=1e-7)
 
 
-def evaluated(formula, structure, given):
-    """A generated half's module and equations at one point."""
-    module = half_module(formula, structure)
-    arrays = {name: np.asarray(value, dtype=float)[..., None] for name, value in given.items()}
-    with np.errstate(all="ignore"):
-        equations = module.equations(arrays, formula.params, QUADRATURE_LEVEL)
-        return module, equations, module.observables(arrays, formula.params, QUADRATURE_LEVEL)
-
-
-def loss_half_is_stationarity(problem, rng):
+def loss_half_is_stationarity(theory, inputs, expression, rng, evaluate=evaluated):
     """∂(α Σ ρ κ Ψ_ℓ) by m, Q, V and b is −m̂, V̂/2, −Q̂/2 and the bias condition."""
-    data, expression = sample_data(problem, reduced(problem.mixture.moments)), problem.loss.expression()
-    some = rng.permutation(len(data["rho"]))[:3]  # mpmath is slow, and the equations hold for any weights
-    data = {name: value[some] for name, value in data.items()} | {"alpha": 1.7}
+    some = rng.permutation(len(inputs["rho"]))[:3]  # mpmath is slow, and the equations hold for any weights
+    data = {name: inputs[name][some] for name in ("U", "C", "rho", "y")}
+    data |= {"kappa": log_uniform(rng, 0.3, 3, len(some)), "alpha": 1.7}
     data["C"] = data["C"] / data["C"].sum(axis=1, keepdims=True) * log_uniform(rng, 0.5, 2, (len(some), 1))
     at = {"m": rng.normal(size=data["U"].shape[1]), "b": np.array(rng.normal())}
     at |= {name: log_uniform(rng, 0.1, 2, data["C"].shape[1]) for name in "QV"}
@@ -56,20 +43,19 @@ def loss_half_is_stationarity(problem, rng):
         return data["alpha"] * (data["rho"] * data["kappa"]) @ np.array(envelopes)
 
     forces = {"m_hat": ("m", -1), "Q_hat": ("V", -1 / 2), "V_hat": ("Q", 1 / 2), "b_condition": ("b", 1)}
-    _assert_derivatives(term, at, forces, *evaluated(problem.loss, "blocks", data | at), rng)
+    _assert_derivatives(term, at, forces, evaluate(theory, "loss", data | at), rng)
 
 
-def penalty_half_is_stationarity(problem, rng):
+def penalty_half_is_stationarity(theory, inputs, expression, rng, evaluate=evaluated):
     """∂(−Ψ_r) by m̂, Q̂ and V̂ is −m, −V/2 and Q/2."""
-    reduction, expression = reduced(problem.mixture.moments), problem.penalty.expression()
-    data = {name: value[:3] for name, value in reduction.coordinates.items()}
-    lam, means, covariances = log_uniform(rng, 0.05, 2), reduction.U.shape[1], reduction.C.shape[1]
+    data = {name: inputs[name][:3] for name in ("p", "Delta", "Theta", "mu") if name in inputs}
+    lam, means, covariances = log_uniform(rng, 0.05, 2), inputs["U"].shape[1], inputs["C"].shape[1]
     at = {"m_hat": rng.normal(size=means)}
     at |= {name: log_uniform(rng, 0.1, 2, covariances) for name in ("Q_hat", "V_hat")}
 
     def term(m_hat, Q_hat, V_hat):
         variances, curvatures = data["Delta"] @ Q_hat, data["Delta"] @ V_hat
-        if reduction.structure == "blocks":
+        if "Theta" in data:
             centres, variances = 0 * variances, variances + data["Theta"] @ m_hat @ m_hat
         else:
             centres = data["mu"] @ m_hat
@@ -78,11 +64,11 @@ def penalty_half_is_stationarity(problem, rng):
 
     partners = {"m": np.zeros(means), "Q": np.zeros(covariances), "V": np.zeros(covariances)}  # no coupling term
     forces = {"m": ("m_hat", -1), "Q": ("V_hat", 1 / 2), "V": ("Q_hat", -1 / 2)}
-    half = evaluated(problem.penalty, reduction.structure, data | at | partners | {"lam": lam})
-    _assert_derivatives(term, at, forces, *half, rng)
+    half = evaluate(theory, "penalty", data | at | partners | {"lam": lam})
+    _assert_derivatives(term, at, forces, half, rng)
 
 
-def _assert_derivatives(term, at, forces, module, equations, observables, rng):
+def _assert_derivatives(term, at, forces, half, rng):
     """Compare the value, and the derivatives along two random directions, which every entry contributes to."""
     first, second = ({name: value * rng.normal(size=value.shape) for name, value in at.items()} for _ in range(2))
     with mp.workdps(DIGITS):
@@ -94,27 +80,31 @@ def _assert_derivatives(term, at, forces, module, equations, observables, rng):
         (a, b), (c, d) = [[moved(s, t) for t in (1, -1)] for s in (1, -1)]
         expected = (a + b + c + d) / 4, (a + b - c - d) / (4 * step), (a - b - c + d) / (4 * step**2)
 
-    along = np.hstack([forces[result][1] * first[forces[result][0]] for result in module.RESULTS])
-    across = np.hstack([second[name] for name in module.VARIABLES])
-    gradient, hessian = along * equations.values[:, 0], np.outer(along, across) * equations.jacobian[..., 0]
-    found = {"free energy": observables["free_energy"], "gradient": gradient, "Jacobian": hessian}
+    along = np.hstack([forces[result][1] * first[forces[result][0]] for result in half.results])
+    across = np.hstack([second[name] for name in half.variables])
+    gradient, hessian = along * half.values, np.outer(along, across) * half.jacobian
+    found = {"free energy": half.observables["free_energy"], "gradient": gradient, "Jacobian": hessian}
     for (name, parts), exact in zip(found.items(), expected, strict=True):
         assert np.sum(parts) == pytest.approx(float(exact), rel=0, abs=1e-8 * np.abs(parts).sum() + 1e-11), name
 
 
-def displayed_equations_hold(model, alpha, lam, solution):
-    equations, samples = model.equations(), model.problem.training
+def displayed_equations_hold(model, alpha, lam, solution, weights, scales=(1.0,), fit_bias=True):
+    """`weights` are the clusters', and `scales` are equally likely."""
+    equations = model.equations()
+    # The kinds of samples are shown by cluster and then by scale, so their shares tell which each one has.
+    rho, cells = equations.values["rho"], np.repeat(weights, len(scales)) / len(scales)
+    cluster, scale = np.divmod(np.searchsorted(np.cumsum(cells), np.cumsum(rho) - rho / 2), len(scales))
     shown = Displayed(equations, alpha=alpha, lam=lam, b=solution.bias[0])
     loadings = {"m": equations.values.get("U", equations.values["y"])}
-    loadings |= dict.fromkeys("QV", equations.values.get("C", np.ones(len(samples.share))))
+    loadings |= dict.fromkeys("QV", equations.values.get("C", np.ones(len(rho))))
     for name, loading in loadings.items():
-        by_kind = getattr(solution, name).ravel()[samples.cluster] * (1 if name == "m" else samples.scale)
+        by_kind = getattr(solution, name).ravel()[cluster] * (1 if name == "m" else np.take(scales, scale))
         shared = shown.sides[name].lhs.is_Symbol
         shown.values[name] = by_kind @ loading / (loading @ loading) if shared else by_kind
 
     expected = {name: shown.values[name] for name in loadings} | {"f": solution.free_energy}
     expected |= {name: getattr(solution, name) for name in OBSERVABLES if name != "free_energy"}
-    assert ("0" in shown.sides) == model.problem.fit_bias
+    assert ("0" in shown.sides) == fit_bias
     with mp.workdps(DIGITS):
-        for name, value in (expected | ({"0": 0} if model.problem.fit_bias else {})).items():
+        for name, value in (expected | ({"0": 0} if fit_bias else {})).items():
             np.testing.assert_allclose(shown.right_side(name).astype(float), value, 1e-6, 1e-7, err_msg=name)

@@ -1,37 +1,79 @@
-"""Ways to put an error into the generated solver. They reach the losses and penalties that are typed as expressions."""
+"""Models that solve a wrong free energy, given to a `Theory`. Their mixtures have two clusters, labelled +1 and −1."""
 
-from functools import cache
-from types import SimpleNamespace
+from dataclasses import replace
+from unittest.mock import patch
 
-from saddlemix.derive.free_energy import FREE_ENERGY
-from saddlemix.specialise import derivation
+import numpy as np
+import sympy as sp
+from scipy.optimize.elementwise import find_root
 
+import saddlemix as sm
+from saddlemix.derive import Mean, Total, entry
+from saddlemix.specialise import Theory, on_mixture
 
-def plant(monkeypatch, role, *, energy=FREE_ENERGY, edit=None, wrap=None):
-    """Derive the loss or the penalty from another `energy`, `edit` its printed source, or `wrap` its module."""
-    honest = derivation.derived_module
-
-    @cache
-    def module(formula, structure, *more):
-        if formula.role != role:
-            return honest(formula, structure, *more)
-        code = derivation.source(formula, structure, energy)
-        if edit:
-            assert edit[0] in code, f"the source no longer holds {edit[0]!r}"
-            code = code.replace(*edit, 1)
-        loaded = derivation.load(code, "planted")
-        return wrap(loaded) if wrap else loaded
-
-    monkeypatch.setattr(derivation, "derived_module", module)
+honest_solve = sm.Model.solve
 
 
-def with_the_papers_bias(module):
-    """Σ ρ_k V_k E f_k = 0, for an isotropic mixture. There V_k is C_k times a shared V, which factors out."""
+def unchanged(energy):
+    return energy
 
-    def equations(given, params, level):
-        right = module.equations(given, params, level)
-        weighted = module.equations({**given, "rho": given["rho"] * given["C"][:, 0]}, params, level)
-        right.values[-1], right.jacobian[-1] = weighted.values[-1], weighted.jacobian[-1]
-        return right
 
-    return SimpleNamespace(**vars(module) | {"equations": equations})
+class Planted(sm.Model):
+    """Its default solver takes `change(energy)`. The general solver and the displayed equations stay right."""
+
+    def __init__(self, mixture, loss, penalty="ridge", change=unchanged):
+        super().__init__(mixture, loss, penalty)
+        energy, self.inputs = on_mixture(mixture)
+        self.theory = Theory(change(energy), loss, penalty)
+
+    def saddle_point(self, alpha, lam):
+        return self.theory.solve(alpha=alpha, lam=lam, **self.inputs)
+
+    def check(self, *point, **options):
+        """The checks solve neighbouring points with models of their own, which must be as wrong as this one."""
+
+        def solve(model, alpha, lam, **options):
+            planted = model.mixture is self.mixture and np.isfinite(np.add(alpha, lam)).all() and np.all(lam)
+            return self.solve(alpha, lam, **options) if planted else honest_solve(model, alpha, lam, **options)
+
+        with patch.object(sm.Model, "solve", solve):
+            return super().check(*point, **options)
+
+    def solve(self, alpha, lam, **options):
+        honest = honest_solve(self, alpha, lam, **options)
+        if options.get("solver") == "general":
+            return honest
+        found = self.saddle_point(alpha, lam)
+        return replace(
+            honest,
+            **{name: found[name] for name in ("train_error", "train_loss", "free_energy")},
+            **{name: (found[name] @ self.inputs["C"].T)[..., None, None] for name in "QV"},
+            nonzero_fraction=found["nonzero_fraction"],
+            m=(found["m"] @ self.inputs["U"].T)[..., None],
+            bias=found["b"][..., None],
+            test_error=found["error"] @ self.inputs["rho"],
+            class_errors=found["error"][..., ::-1],
+        )
+
+
+class WithThePapersBias(Planted):
+    """The bias solves Σ ρ_k E V_k f_k = 0, where V·f = h − ω. No free energy gives that, so the bias is an input."""
+
+    def __init__(self, mixture, loss, penalty="ridge"):
+        super().__init__(mixture, loss, penalty, _with_a_given_bias)
+
+    def saddle_point(self, alpha, lam):
+        def at(bias, alpha, lam):
+            return self.theory.solve(alpha=alpha, lam=lam, offset=bias, **self.inputs) | {"b": np.asarray(bias)}
+
+        root = find_root(lambda *point: at(*point)["pull"], (-3, 3), args=(alpha, lam), tolerances={"xatol": 1e-10})
+        assert root.success.all()
+        return at(root.x, alpha, lam)
+
+
+def _with_a_given_bias(energy):
+    *others, bias = energy.order_parameters
+    envelope, k = energy.loss.envelope, energy.loss.site
+    pull = Total(entry("rho", k) * entry("y", k) * Mean(envelope.optimiser - envelope.field), k)
+    loss = energy.loss.with_arguments(M=lambda margin: margin.subs(bias, sp.Symbol("offset", real=True)))
+    return replace(energy, order_parameters=tuple(others), loss=loss.observing(pull=pull))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+import sympy as sp
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from scipy import stats
@@ -43,6 +44,13 @@ def examples(share):
 class Typed:
     text: str
     params: dict = field(default_factory=dict)
+
+    def expression(self):
+        """As SymPy reads it, with the parameters' values put in."""
+        entry = (CATALOGUE["loss"] | CATALOGUE["penalty"]).get(self.text)
+        text, params = (entry.definition, entry.defaults) if entry else (self.text, self.params)
+        variables = {name: sp.Symbol(name, real=True) for name in "zw"}
+        return sp.sympify(text, variables | {name: sp.Rational(value) for name, value in params.items()})
 
 
 # Hypothesis favours simple draws. With few examples to spend, a seeded generator spreads them better.

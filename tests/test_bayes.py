@@ -3,8 +3,7 @@ import pytest
 from cases import load, mixture_of
 from scipy.special import ndtr
 
-from saddlemix import InputError, Mixture
-from saddlemix.bayes import bayes_error
+from saddlemix import InputError, Mixture, bayes_error
 
 
 @pytest.mark.parametrize("case", load("bayes"))

@@ -1,21 +1,20 @@
 """Each entry of docs/errata.md: the mended form holds, and the printed one fails."""
 
 from functools import cache
+from types import SimpleNamespace
 
 import cvxpy as cp
 import numpy as np
 import paper
 import pytest
 import sympy as sp
-from planting import plant, with_the_papers_bias
-from scipy.special import ndtr
+from planting import WithThePapersBias
+from real_fits import cross_entropy
+from scipy.linalg import null_space, sqrtm
+from scipy.special import ndtr, softmax
 
 import saddlemix as sm
 from saddlemix.figures import figure_08, figure_09
-from saddlemix.general.losses import Cases, CrossEntropy
-from saddlemix.general.numerics import smooth_rule, square_root
-from saddlemix.general.search import fixed_point
-from saddlemix.general.theorem import Theorem
 
 
 def gap(one, other):
@@ -32,14 +31,13 @@ def assert_erratum(truth, mended, printed, tolerance=1e-7):
 @pytest.mark.parametrize(
     ("loss", "right", "printed"), [("log(1 + exp(-z))", 0.2065, 0.3334), ("(1 - z)**2/2", 0.2366, 0.2257)]
 )
-def test_bias_condition_of_theorem_1_and_169d(monkeypatch, loss, right, printed):
+def test_bias_condition_of_theorem_1_and_169d(loss, right, printed):
     model = sm.Model(sm.Mixture.opposite([2, 0.2]), loss)
     fits = sm.Model(model.mixture, "logistic" if "log" in loss else "square").simulate(1.5, 0.1, d=300, seeds=60)
     ours = model.solve(1.5, 0.1)
     equal_variances = sm.Model(sm.Mixture.opposite(1, weights=[0.7, 0.3]), loss)
     shared = equal_variances.solve(1.5, 0.1).bias
-    plant(monkeypatch, "loss", wrap=with_the_papers_bias)
-    theirs = model.solve(1.5, 0.1)
+    theirs = WithThePapersBias(model.mixture, loss).solve(1.5, 0.1)
     assert (ours.test_error, theirs.test_error) == pytest.approx((right, printed), abs=5e-5)
     for name in ("test_error", "bias"):
         scores = [
@@ -47,10 +45,10 @@ def test_bias_condition_of_theorem_1_and_169d(monkeypatch, loss, right, printed)
         ]
         assert scores[0] < 3
         assert scores[1] > 5
-    assert equal_variances.solve(1.5, 0.1).bias == pytest.approx(shared)
+    assert WithThePapersBias(equal_variances.mixture, loss).solve(1.5, 0.1).bias == pytest.approx(shared)
 
 
-def test_figure_4_has_no_finite_optimal_lam(monkeypatch):
+def test_figure_4_has_no_finite_optimal_lam():
     mixture, alpha, lam = sm.Mixture.opposite([0.1, 0.01]), np.array([0.25, 0.5, 1.2, 4]), np.geomspace(1e-4, 100, 61)
     model, marked = sm.Model(mixture, "(1 - z)**2/2"), [0.1, 1, 100]
     fits = sm.Model(mixture, "square").simulate(1.2, marked, d=200, seeds=20)
@@ -58,7 +56,7 @@ def test_figure_4_has_no_finite_optimal_lam(monkeypatch):
     assert np.isinf(model.optimal_lam(alpha).lam).all()
     assert 0 < sm.Model(mixture, "logistic").optimal_lam(1.2).lam < 0.1
 
-    plant(monkeypatch, "loss", wrap=with_the_papers_bias)
+    model = WithThePapersBias(mixture, "square")
     optima = lam[model.solve(alpha[:, None], lam).test_error.argmin(axis=1)]
     np.testing.assert_allclose(optima, [0.14, 0.28, 0.68, 2.2], rtol=0.15)
     assert (abs(model.solve(1.2, marked).test_error - fits.test_error) > 10 * fits.stderr.test_error).all()
@@ -89,23 +87,43 @@ def test_matrix_proximal_of_theorem_1(misprint):
     assert_erratum(m, overlap(np.sqrt(d), lam), overlap(1, lam) if "√d" in misprint else overlap(np.sqrt(d), 1))
 
 
+VARIANCES, MEANS = np.array([[2, 0.2], [0.3, 0.4], [0.2, 1.5]]), np.array([[1, 0], [-0.3, 1], [-0.5, -0.2]])
+
+
 @cache
 def three_classes():
-    """Cross-entropy with ridge on unequal classes, where no two of the matrices commute. They are 2 × 2 here."""
-    variances, means = np.array([[2, 0.2], [0.3, 0.4], [0.2, 1.5]]), np.array([[1, 0], [-0.3, 1], [-0.5, -0.2]])
-    theorem = Theorem(sm.Model(sm.Mixture.diagonal(means, variances, weights=[0.6, 0.3, 0.1]), "cross_entropy").problem)
-    at, bias = fixed_point(theorem, 2, 0.3)
-    return theorem, at, bias, theorem.loss_side(at, bias, 2).hats
+    """Cross-entropy with ridge on unequal classes, where no two of the matrices commute. They are 2 × 2 here.
+
+    Returns Q, the conjugates at the solution, and −αρ E f ξᵀ.
+    """
+    rho, basis = np.array([0.6, 0.3, 0.1]), null_space(np.ones((1, 3)))
+    found = sm.Model(sm.Mixture.diagonal(MEANS, VARIANCES, weights=rho), "cross_entropy").solve(
+        2, 0.3, solver="general"
+    )
+    Q, V = basis.T @ found.Q @ basis, basis.T @ found.V @ basis
+    line = np.linspace(-8, 8, 129)
+    xi = np.stack(np.meshgrid(line, line), axis=-1).reshape(-1, 2)
+    rows = []
+    for k, weights in enumerate(2 * np.outer(rho, softmax(-(xi**2).sum(axis=1) / 2))):
+        omega, f = (found.m[k] + found.bias) @ basis + xi @ sqrtm(Q[k]), np.zeros_like(xi)
+        for _ in range(40):  # half steps of Newton's method for f = −∇ℓ(ω + Vf)
+            _, slope, curvature = cross_entropy(np.eye(3)[k], (omega + f @ V[k]) @ basis.T)
+            curvature = basis.T @ curvature @ basis
+            inverse = np.linalg.inv(np.eye(2) + curvature @ V[k])
+            f -= np.einsum("nab,nb->na", inverse, f + slope @ basis) / 2
+        response = np.tensordot(weights, inverse @ curvature, 1)
+        rows.append((weights @ f, f.T * weights @ f, response, -f.T * weights @ xi))
+    *hats, moment = map(np.array, zip(*rows, strict=True))
+    return Q, SimpleNamespace(**dict(zip("mQV", hats, strict=True))), moment
 
 
 @pytest.mark.parametrize("misprint", ["order", "indices"])
 def test_11(misprint):
-    theorem, at, _, hats = three_classes()
-    moments = theorem.problem.mixture.moments
+    Q, hats, _ = three_classes()
 
     def overlaps(k, printed=None):
         total = 0
-        for sigma, mu in zip(moments.variances.T, np.sqrt(2) * moments.means.T, strict=True):
+        for sigma, mu in zip(VARIANCES.T, np.sqrt(2) * MEANS.T, strict=True):
             index = [k] * 3 if printed == "indices" else [0, 1, 2]
             S = np.linalg.inv(0.3 * np.eye(2) + np.tensordot(sigma, hats.V[index], 1))
             field = np.outer(mu @ hats.m, mu @ hats.m) + np.tensordot(sigma, hats.Q[index], 1)
@@ -113,16 +131,13 @@ def test_11(misprint):
         return total
 
     printed = np.array([overlaps(k, misprint) for k in range(3)])
-    assert_erratum(at.Q, [overlaps(k) for k in range(3)], printed)
+    assert_erratum(Q, [overlaps(k) for k in range(3)], printed)
     assert gap(printed.mT, printed) > 1e-2 or misprint == "indices"  # and W Σ Wᵀ is symmetric
 
 
 def test_169b():
-    theorem, at, bias, hats = three_classes()
-    nodes = theorem.loss.nodes(Cases(np.eye(3), at.m + bias, at.Q, at.V))
-    xi, weights = smooth_rule(2)
-    moment = -2 * np.einsum("k,n,kna,nb->kab", theorem.problem.mixture.weights, weights, nodes.f.reshape(3, -1, 2), xi)
-    whiten = np.linalg.inv(square_root(at.Q))
+    Q, hats, moment = three_classes()
+    whiten = np.linalg.inv([sqrtm(each) for each in Q])
     assert_erratum(hats.V, moment @ whiten, whiten @ moment, 1e-6)
     assert gap((whiten @ moment).mT, whiten @ moment) > 1e-2  # and V̂ is symmetric
 
@@ -191,15 +206,16 @@ def test_192(misprint):
 
 def test_198():
     """Against (197) at a small λ, for a sample of class 0 that class 1 would claim."""
-    lam, V, omega, loss = 1e-4, np.array([[1, 0.2, 0], [0.2, 2, 0], [0, 0, 1]]), np.array([0, 0.6, -1]), CrossEntropy(3)
-    basis, leads = loss.basis, np.eye(3) - np.eye(3)[0]
-    cases = Cases(np.eye(3)[:1], omega[None] @ basis / lam, np.zeros((1, 2, 2)), basis.T @ V[None] @ basis / lam)
-    limit = basis @ loss.nodes(cases).f[0]
+    lam, V, omega = 1e-4, np.array([[1, 0.2, 0], [0.2, 2, 0], [0, 0, 1]]), np.array([0, 0.6, -1])
+    leads, x = np.eye(3) - np.eye(3)[0], cp.Variable(3)
 
-    x = cp.Variable(3)
-    cp.Problem(cp.Minimize(cp.quad_form(x, V) / 2 + cp.max(leads @ (V @ x + omega)))).solve(cp.CLARABEL)
+    def force(loss):
+        cp.Problem(cp.Minimize(cp.quad_form(x, V) / 2 + loss(leads @ (V @ x + omega)))).solve(cp.CLARABEL)
+        return x.value.copy()
+
+    limit = force(lambda lead: lam * cp.log_sum_exp(lead / lam))
     with_min = -leads[np.argmin([lead @ omega - lead @ V @ lead / 2 for lead in leads])]  # the best of three parabolas
-    assert_erratum(limit, x.value, with_min, 1e-3)
+    assert_erratum(limit, force(cp.max), with_min, 1e-3)
 
 
 def test_200():

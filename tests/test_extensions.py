@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import sympy as sp
 from cases import assert_meets, each, load, mixture_of
 from scipy import special, stats
 from sklearn.linear_model import Lasso
@@ -65,7 +66,8 @@ def test_listed_entries_matter_for_every_penalty_but_ridge():
 
 def test_a_box_has_a_closed_form_and_holds_the_weights():
     model = sm.Model(UNEVEN, "square", "Piecewise((Abs(w), Abs(w) <= 0.5), (oo, True))")
-    assert "Integral" not in str(model.equations())
+    shown = model.equations()
+    assert not sp.Tuple(shown.free_energy, *shown, *shown.observables, *shown.definitions).has(sp.Integral)
     assert model.solve(2, 0.1).weight_cdf([-0.5001, 0.5]).tolist() == [0, 1]
 
 
@@ -116,11 +118,10 @@ def test_ranking_survives_the_limits():
         logistic.solve(1, 0).weight_cdf(0)
 
 
-def test_confusion_and_auc_for_many_classes():
+def test_confusion_holds_the_class_errors():
     solution = sm.Model(sm.Mixture.orthogonal(3, [0.3, 0.6, 1], weights=[0.5, 0.3, 0.2]), "square").solve([1, 4], 0.1)
     assert solution.confusion.sum(axis=-1) == pytest.approx(1)
     assert 1 - np.diagonal(solution.confusion, axis1=1, axis2=2) == pytest.approx(solution.class_errors)
-    assert 0.5 < solution.auc[0] < solution.auc[1] < 1
 
 
 @pytest.mark.parametrize(

@@ -6,12 +6,10 @@ import sys
 import numpy as np
 import pytest
 from cases import assert_meets, each, load, model_of
+from claims import OBSERVABLES
+from oracle import name_of
 
 import saddlemix as sm
-from saddlemix import many_class, two_class
-from saddlemix.many_class import refinement, setups, solver
-from saddlemix.reduction import reduced
-from saddlemix.solution import OBSERVABLES
 
 FIELDS = (*OBSERVABLES, "m", "Q", "V", "bias", "class_errors")
 GRAM = [[1.5, 0.4, -0.2], [0.4, 1.0, 0.3], [-0.2, 0.3, 0.7]]
@@ -28,10 +26,23 @@ def assert_alike(found, expected, tolerance, names=FIELDS):
         )
 
 
-def in_matrices(model):
-    """The solution from the equations that assume no symmetry."""
-    setup = setups.general_setup(model.problem, reduced(model.mixture.moments))
-    return solver.solve_setup(model.problem, setup, ALPHA, LAM, None)
+def nudged(mixture, *functions, **options):
+    """The same model but for a hair on one class's weight, so that it is neither solved outright nor exchangeable."""
+    model = sm.Model(mixture, *functions, class_weight={1: 1 + 1e-11}, **options)
+    assert not is_solved_outright(model)
+    assert len(mixture.classes) == 2 or not is_exchangeable(model)
+    return model
+
+
+def is_solved_outright(model):
+    """Whether its equations, or the solution beside them, give the order parameters with no conjugate."""
+    shown = model.equations()
+    return not any(name_of(equation.lhs) == "m_hat" for equation in shown.solved or shown)
+
+
+def is_exchangeable(model):
+    """Whether the unknowns of its equations are numbers, not matrices."""
+    return all(equation.lhs.is_commutative for equation in model.equations())
 
 
 @each(CASES)
@@ -53,10 +64,10 @@ def test_cross_entropy_with_two_classes_is_the_logistic_loss(mixture, penalty, f
 @pytest.mark.parametrize("fit_bias", [True, False])
 def test_the_solved_equations_serve_two_classes(fit_bias):
     mixture = sm.Mixture.isotropic(GRAM, 0.7, weights=[0.5, 0.3, 0.2], labels=[1, -1, 1])
-    problem = sm.Model(mixture.with_label_noise(0.1).with_scale([2.0]), "square", fit_bias=fit_bias).problem
-    assert many_class.is_outright(problem)
-    alpha, lam = (grid.ravel() for grid in np.meshgrid([0.1, 1.0, 30.0], [1e-5, 1.0, 100.0]))
-    assert_alike(many_class.solve_outright(problem, alpha, lam), two_class.solve(problem, alpha, lam), 1e-8)
+    mixture = mixture.with_label_noise(0.1).with_scale([2.0])
+    model, grid = sm.Model(mixture, "square", fit_bias=fit_bias), np.meshgrid([0.1, 1.0, 30.0], [1e-5, 1.0, 100.0])
+    assert is_solved_outright(model)
+    assert_alike(model.solve(*grid), nudged(mixture, "square", fit_bias=fit_bias).solve(*grid), 1e-8)
 
 
 @pytest.mark.parametrize("fit_bias", [True, False])
@@ -68,12 +79,11 @@ def test_the_solved_equations_serve_two_classes(fit_bias):
         sm.Mixture.diagonal(np.random.default_rng(0).normal(size=(5, 4)) / 2, 0.4, labels=[0, 1, 2, 0, 1]),
     ],
 )
-def test_the_solved_equations_need_no_iteration(mixture, fit_bias, monkeypatch):
+def test_the_solved_equations_need_no_iteration(mixture, fit_bias):
     model = sm.Model(mixture, "square", fit_bias=fit_bias)
-    expected = in_matrices(model)
-    monkeypatch.setattr(refinement, "find_roots", None)
+    assert is_solved_outright(model)
     found = model.solve(ALPHA, LAM)
-    assert_alike(found, expected, 1e-8)
+    assert_alike(found, nudged(mixture, "square", fit_bias=fit_bias).solve(ALPHA, LAM), 1e-8)
     assert not found.accuracy.any()
 
 
@@ -92,15 +102,14 @@ def test_exchangeable_classes_agree_with_full_matrices(size, loss, penalty, tole
     if tolerance < 1e-3:
         mixture = mixture.with_label_noise(0.1).with_scale([0.5, 2.0])
     model = sm.Model(mixture, loss, penalty)
-    assert setups.uses_exchangeable(model.problem, mixture.moments)
+    assert is_exchangeable(model)
     names = [name for name in FIELDS if name != "nonzero_fraction"]
-    assert_alike(model.solve(ALPHA, LAM), in_matrices(model), tolerance, names)
+    assert_alike(model.solve(ALPHA, LAM), nudged(mixture, loss, penalty).solve(ALPHA, LAM), tolerance, names)
 
 
 def test_noisy_labels_with_sorted_nodes_agree_with_full_matrices():
     model = sm.Model(sm.Mixture.orthogonal(5, 0.5).with_label_noise(0.3), "cross_entropy")
-    setup = setups.general_setup(model.problem, reduced(model.mixture.moments))
-    expected = solver.solve_setup(model.problem, setup, np.array([2.0]), np.array([1.0]), None)
+    expected = nudged(model.mixture, "cross_entropy").solve([2.0], 1.0)
     assert_alike(model.solve([2.0], 1.0), expected, 2e-4, OBSERVABLES)
 
 
@@ -141,10 +150,10 @@ def test_extensions_agree_with_the_general_solver(mixture, loss, penalty, class_
 
 
 def test_only_a_ridge_finds_listed_entries_exchangeable():
-    ridge, lasso = (sm.Model(ENTRIES, "cross_entropy", penalty).problem for penalty in ("ridge", "lasso"))
-    assert setups.uses_exchangeable(ridge, setups.simplest_moments(ridge))
-    assert not setups.uses_exchangeable(lasso, setups.simplest_moments(lasso))
-    assert_alike(solver.solve(ridge, ALPHA, LAM), sm.Model(EQUAL, "cross_entropy").solve(ALPHA, LAM), 1e-9)
+    ridge, lasso = (sm.Model(ENTRIES, "cross_entropy", penalty) for penalty in ("ridge", "lasso"))
+    assert is_exchangeable(ridge)
+    assert not is_exchangeable(lasso)
+    assert_alike(ridge.solve(ALPHA, LAM), sm.Model(EQUAL, "cross_entropy").solve(ALPHA, LAM), 1e-9)
 
 
 @pytest.mark.parametrize(("loss", "penalty"), [("cross_entropy", "lasso"), ("square", "elastic_net")])
@@ -155,11 +164,11 @@ def test_the_share_of_weights_is_good_to_a_thousandth(loss, penalty):
 
 
 @pytest.mark.parametrize("variance", [1e-2, 10])
-def test_two_classes_are_solved_outright_to_ten_digits(variance, monkeypatch):
+def test_two_classes_are_solved_outright_to_ten_digits(variance):
     model = sm.Model(sm.Mixture.opposite(variance, weights=[0.7, 0.3]), "square")
     alpha, lam = [1e-2, 1, 1e3], [1e4, 1e-8, 1e-8]
     exact = model.solve(alpha, lam, digits=16)
-    monkeypatch.setattr(two_class, "solve", None)
+    assert is_solved_outright(model)
     found = model.solve(alpha, lam)
     for name in FIELDS:
         assert getattr(found, name) == pytest.approx(np.asarray(getattr(exact, name), float), rel=1e-10, abs=1e-15), (

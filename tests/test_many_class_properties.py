@@ -1,15 +1,15 @@
 """Random mixtures of many classes, against the general solver, the two-class solver and the Bayes error."""
 
-from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
+from claims import OBSERVABLES
 from hypothesis import given
 from hypothesis import strategies as st
 from strategies import examples
 
 import saddlemix as sm
-from saddlemix.solution import OBSERVABLES
 
 LOSSES = st.sampled_from(["square", "cross_entropy"])
 ALPHAS, LAMS = st.floats(0.3, 6), st.floats(0.05, 3)
@@ -25,22 +25,29 @@ def gram_and_weights(rng, clusters):
 
 
 @st.composite
-def mixtures(draw, classes):
+def relabelled(draw, classes):
+    """A function from new names for the classes to a mixture."""
     rng, clusters = generator(draw), classes + draw(st.integers(0, 1))
     gram, weights = gram_and_weights(rng, clusters)
-    options = {"weights": weights, "labels": np.arange(clusters) % classes}
     if draw(st.booleans()):
-        return sm.Mixture.diagonal(rng.normal(size=(clusters, 5)) / 2, rng.uniform(0.2, 2, (clusters, 5)), **options)
-    blocks = [sm.Block(0.4, rng.uniform(0.2, 2, clusters), 2 * gram), sm.Block(0.6, 1.0, gram / 3)]
-    return sm.Mixture.blocks(blocks, **options)
+        build = partial(sm.Mixture.diagonal, rng.normal(size=(clusters, 5)) / 2, rng.uniform(0.2, 2, (clusters, 5)))
+    else:
+        blocks = [sm.Block(0.4, rng.uniform(0.2, 2, clusters), 2 * gram), sm.Block(0.6, 1.0, gram / 3)]
+        build = partial(sm.Mixture.blocks, blocks)
+    return lambda names: build(weights=weights, labels=np.resize(names, clusters))
+
+
+def mixtures(classes):
+    return relabelled(classes).map(lambda build: build(np.arange(classes)))
 
 
 @st.composite
-def models(draw, classes, loss):
-    """With label noise, scales and class weights now and then."""
+def models(draw, classes):
+    """A function from a loss to a model, with label noise, scales and class weights now and then."""
     mixture = draw(mixtures(classes)).with_label_noise(draw(st.sampled_from([0, 0, 0.2])))
     mixture = mixture.with_scale(draw(st.sampled_from([[1.0], [1.0], [0.5, 2.0]])))
-    return sm.Model(mixture, loss, fit_bias=draw(st.booleans()), class_weight=draw(st.sampled_from([None, "balanced"])))
+    options = {"fit_bias": draw(st.booleans()), "class_weight": draw(st.sampled_from([None, "balanced"]))}
+    return partial(sm.Model, mixture, **options)
 
 
 def assert_close(found, expected, names, tolerance):
@@ -49,27 +56,26 @@ def assert_close(found, expected, names, tolerance):
 
 
 @examples(0.5)
-@given(st.integers(3, 4).flatmap(lambda classes: models(classes, "square")), ALPHAS, LAMS)
-def test_the_square_loss_agrees_with_the_general_solver(model, alpha, lam):
+@given(st.integers(3, 4).flatmap(models), ALPHAS, LAMS)
+def test_the_square_loss_agrees_with_the_general_solver(build, alpha, lam):
+    model = build("square")
     names = *OBSERVABLES, "m", "Q", "V", "bias", "class_errors"
     assert_close(model.solve(alpha, lam), model.solve(alpha, lam, solver="general"), names, 1e-6)
 
 
 @examples(0.2)
-@given(models(3, "cross_entropy"), ALPHAS, LAMS)
-def test_cross_entropy_agrees_with_the_general_solver(model, alpha, lam):
+@given(models(3), ALPHAS, LAMS)
+def test_cross_entropy_agrees_with_the_general_solver(build, alpha, lam):
+    model = build("cross_entropy")
     found, expected = model.solve(alpha, lam), model.solve(alpha, lam, solver="general")
     assert_close(found, expected, ("test_error", "train_loss", "free_energy", "class_errors"), 1e-4)
     assert_close(found, expected, ["train_error"], 3e-4)
 
 
 @examples(2)
-@given(models(2, "cross_entropy"), ALPHAS, LAMS)
-def test_two_outputs_agree_with_the_two_class_solver(model, alpha, lam):
-    problem = model.problem
-    weights = None if problem.class_weights is None else "balanced"
-    logistic = sm.Model(model.mixture, "logistic", fit_bias=problem.fit_bias, class_weight=weights)
-    found, expected = model.solve(alpha, lam, accuracy=1e-7), logistic.solve(alpha, lam / 2)
+@given(models(2), ALPHAS, LAMS)
+def test_two_outputs_agree_with_the_two_class_solver(build, alpha, lam):
+    found, expected = build("cross_entropy").solve(alpha, lam, accuracy=1e-7), build("logistic").solve(alpha, lam / 2)
     assert_close(found, expected, (*OBSERVABLES, "class_errors"), 1e-6)
 
 
@@ -93,10 +99,9 @@ def test_strong_ridge_on_exchangeable_classes_reaches_the_bayes_error(classes, l
 
 
 @examples(0.4)
-@given(mixtures(3), LOSSES, ALPHAS, LAMS, st.permutations(range(3)))
-def test_renaming_the_classes_changes_nothing(mixture, loss, alpha, lam, order):
-    renamed = replace(mixture, class_index=np.array(order)[mixture.class_index])
-    found, expected = (sm.Model(each, loss).solve(alpha, lam) for each in (renamed, mixture))
+@given(relabelled(3), LOSSES, ALPHAS, LAMS, st.permutations(range(3)))
+def test_renaming_the_classes_changes_nothing(build, loss, alpha, lam, order):
+    found, expected = (sm.Model(build(names), loss).solve(alpha, lam) for names in (order, range(3)))
     assert_close(found, expected, OBSERVABLES, 1e-8 if loss == "square" else 2e-4)
     assert found.class_errors[order] == pytest.approx(expected.class_errors, abs=2e-4)
 

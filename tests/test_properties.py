@@ -4,13 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from claims import EVERYTHING, assert_same, free_energy_is_the_risk, solvers_agree
+from claims import EVERYTHING, OBSERVABLES, assert_same, free_energy_is_the_risk, solvers_agree
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from strategies import HOMOGENEOUS, Typed, examples, generators, log_uniform, losses, penalties, points, recipes
 
 import saddlemix as sm
-from saddlemix.solution import OBSERVABLES
 
 
 def solved(recipe, loss, penalty, point):

@@ -12,7 +12,7 @@ from scipy.stats import norm
 
 import saddlemix as sm
 from saddlemix.generated import CATALOGUE
-from saddlemix.reduction import reduced
+from saddlemix.specialise import on_mixture
 
 PAIRS = list(product(CATALOGUE["loss"], CATALOGUE["penalty"]))
 MODEL = sm.Model(sm.Mixture.opposite([0.5, 1], weights=[0.7, 0.3]), "logistic", "lasso")
@@ -160,8 +160,8 @@ def test_a_point_without_a_solution_raises_or_is_nan():
     ],
 )
 def test_symmetries_reduce_the_unknowns(mixture, means, covariances):
-    reduction = reduced(mixture.moments)
-    assert (reduction.U.shape[1], reduction.C.shape[1]) == (means, covariances)
+    _, inputs = on_mixture(mixture)
+    assert (inputs["U"].shape[1], inputs["C"].shape[1]) == (means, covariances)
 
 
 def test_the_larger_label_is_the_positive_class():
