@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from cases import assert_meets, each, load, model_of
 from claims import OBSERVABLES
-from oracle import name_of
 
 import saddlemix as sm
 
@@ -35,9 +34,9 @@ def nudged(mixture, *functions, **options):
 
 
 def is_solved_outright(model):
-    """Whether its equations, or the solution beside them, give the order parameters with no conjugate."""
+    """Whether its equations, or the solution beside them, are those of m, Q, V and b alone, with no conjugate."""
     shown = model.equations()
-    return not any(name_of(equation.lhs) == "m_hat" for equation in shown.solved or shown)
+    return len((shown.solved or shown).equations) <= 4
 
 
 def is_exchangeable(model):

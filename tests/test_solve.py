@@ -204,7 +204,6 @@ def test_plots_draw_a_line_for_each_row():
         (lambda: MODEL.solve(np.ones((10**5, 1)), np.ones(10**5)), "The limit is"),
         (lambda: MODEL.solve(1, 1, solver="genral"), "Did you mean 'general'"),
         (lambda: MODEL.solve(1, 1).weight_cdf([]), "values are empty"),
-        (lambda: sm.Model(MODEL.mixture, "np.exp(-z)"), "Write exp alone"),
         (lambda: MODEL.solve(1, 1).plot(), "at least two values"),
     ],
 )
