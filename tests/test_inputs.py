@@ -149,8 +149,9 @@ LAWS = {
     "wide": (stats.geom(0.001), WHOLE, 0.001 * 0.999 ** (WHOLE - 1)),
     "flat": (stats.randint(1, 200_001), WHOLE[:200_000], np.full(200_000, 5e-6)),
     "heavy": (stats.zipf(3), WHOLE, WHOLE**-3 / 1.2020569031595942),
-    "newer family": (stats.Binomial(n=2, p=0.5), [1e-99, 1, 2], [0.25, 0.5, 0.25]),
 }
+if hasattr(stats, "Binomial"):  # from SciPy 1.16
+    LAWS["newer family"] = (stats.Binomial(n=2, p=0.5), [1e-99, 1, 2], [0.25, 0.5, 0.25])
 
 
 @pytest.mark.parametrize("name", LAWS)
