@@ -144,10 +144,12 @@ def test_a_sweep_draws_a_phase_diagram(run):
 
 def test_derive_in_each_format(run):
     line = "derive --loss 'Max(0, 1 - z)**2'"
-    assert "erfc" in run(line)
-    assert run(f"{line} --format latex").startswith("\\begin{align*}")
-    assert "def loss_equations" in run(f"{line} --format python")
-    assert "cannot be fitted" in run(f"{line} --lam 0")
+    model = sm.Model(sm.Mixture.opposite(1), "Max(0, 1 - z)**2")
+    equations = model.equations()
+    assert run(line) == f"{equations}\n"
+    assert run(f"{line} --format latex") == f"{equations.latex()}\n"
+    assert run(f"{line} --format python") == f"{equations.source()}\n"
+    assert run(f"{line} --lam 0") == f"{model.equations(lam=0)}\n" != f"{equations}\n"
 
 
 @pytest.mark.parametrize(
