@@ -25,8 +25,28 @@ MOST_CLUSTERS = 32
 
 
 def estimated(data: Dataset, clusters: Any) -> Mixture:
+    """Clusters and corrections are decided on standardised features, so they do not depend on origins or units."""
+    origin = np.median(data.features, axis=0)
+    units = _units(data.features - origin)
+    standard = replace(data, features=(data.features - origin) / units)
     if not (isinstance(clusters, str) and clusters == "auto"):
-        return _sample_mixture(data, _cluster_index(data, clusters))[0]
+        return _sample_mixture(data, _cluster_index(standard, clusters))[0]
+    mixture, moments = _corrected(standard)
+    moments.covariances[...] *= np.outer(units, units)
+    return replace(mixture, moments=replace(moments, means=origin + units * moments.means))
+
+
+def _units(centred: Array) -> Array:
+    """Each feature's deviation, over the rows in which it leaves its median.
+
+    A pixel that is nearly always blank thus keeps the unit of the others, and its few marks do not become outliers.
+    """
+    shares = np.count_nonzero(centred, axis=0) / len(centred)
+    squares: Array = np.divide(centred.var(axis=0), shares, where=shares > 0, out=np.ones(len(shares)))
+    return np.sqrt(squares)
+
+
+def _corrected(data: Dataset) -> tuple[Mixture, DenseMoments]:
     sizes = np.bincount(data.class_index)
     counts = np.clip(sizes // _ROWS_PER_CLUSTER, 1, max(MOST_CLUSTERS // len(sizes), 1))
     _check_size(int(counts.sum()), data)
@@ -40,11 +60,11 @@ def estimated(data: Dataset, clusters: Any) -> Mixture:
     moments.covariances[...] += chance.missing
     moments.means[...] += chance.shifts[mixture.class_index]
     if gaussian.all():
-        return mixture  # its errors are surer than those that fits could count
+        return mixture, moments  # its errors are surer than those that fits could count
     overlap, blur = widening(mixture, moments, data, chance)
     for covariance, gap in zip(moments.covariances, chance.gaps[mixture.class_index], strict=True):
         covariance += overlap * overlapping(covariance, gap, len(data.classes)) + blur * chance.blur
-    return mixture
+    return mixture, moments
 
 
 def _sample_mixture(data: Dataset, index: Indices) -> tuple[Mixture, DenseMoments]:
