@@ -6,6 +6,7 @@ from saddlemix.errors import InputError
 from saddlemix.limits import Backend, Solver
 from saddlemix.moments import DenseMoments
 from saddlemix.problem import Problem
+from saddlemix.units import centring
 
 LEAST_ACCURACY = 1e-9
 
@@ -26,8 +27,8 @@ def solver_for(problem: Problem, accuracy: float | None = None) -> Solver:
         from saddlemix.many_class import one_output
 
         backend = one_output
-    if isinstance(moments := problem.mixture.moments, DenseMoments):
+    if isinstance(problem.mixture.moments, DenseMoments):
         from saddlemix.dense.backend import DenseBackend
 
-        backend = DenseBackend(moments, backend, accuracy)
-    return Solver(problem, backend)
+        backend = DenseBackend(backend, accuracy)
+    return Solver(problem, centring(problem), backend)

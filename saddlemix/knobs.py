@@ -108,8 +108,7 @@ def _reshared(shares: Array, place: int, share: float) -> Array:
 
 
 def _with_moments(problem: Problem, **changes: Array | None) -> Problem:
-    moments = replace(problem.mixture.moments, **changes)  # type: ignore[arg-type]
-    return replace(problem, mixture=replace(problem.mixture, moments=moments))
+    return problem.on(replace(problem.mixture.moments, **changes))  # type: ignore[arg-type]
 
 
 def _with_class_weight(problem: Problem, number: int, weight: float) -> Problem:

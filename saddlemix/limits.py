@@ -18,6 +18,7 @@ from saddlemix.lookup import shape
 from saddlemix.population import VANISHED
 from saddlemix.problem import Problem
 from saddlemix.solution import Solution
+from saddlemix.units import Centring, standardised
 
 # At λ = ∞, W = 0 is a removable singularity of the closed forms, so λ is chosen to leave margins of about this size.
 _HAIR = 1e-22
@@ -39,9 +40,10 @@ class Backend(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Solver:
-    """A problem with its backend, at any points."""
+    """A problem with its backend, at any points. The backend sees only the centred problem."""
 
     problem: Problem
+    centring: Centring
     backend: Backend
 
     def __reduce__(self) -> tuple[Callable[[Problem], "Solver"], tuple[Problem]]:
@@ -51,10 +53,11 @@ class Solver:
 
     def solve(self, alpha: Array, lam: Array, near: Solution | None = None) -> Solution:
         if alpha.size and (np.isfinite(alpha + lam) & (lam > 0)).all():
-            return self.backend.solve(self.problem, alpha, lam, near)
+            found = self.backend.solve(self.centring.problem, alpha, lam, near and self.centring.entered(near))
+            return self.centring.restored(found, self.problem)
         solution = Solution.blank(self.problem, alpha, lam)
         for points, finite, completed in self.regimes(alpha, lam):
-            solution.absorb(points, completed(finite))
+            solution.absorb(points, completed(finite.with_roots()))
         return solution
 
     def regimes(self, alpha: Array, lam: Array) -> Iterator[tuple[Indices, Solution, Completion]]:
@@ -66,16 +69,16 @@ class Solver:
         gap = np.where(free, self.threshold / alpha - 1, np.nan) if free.any() else np.full(len(alpha), np.nan)
         at = max(self._blur, _AT_THRESHOLD)
         regimes: list[tuple[Mask, Callable[[Array], Solution], Completion]] = [
-            (ordinary, lambda alphas: self._at(self.problem, alphas, lam[ordinary]), lambda found: found),
+            (ordinary, lambda alphas: self._at(None, None, alphas, lam[ordinary]), lambda found: found),
             (gap > at, self._constrained, self._completed_fit),
-            (gap < -at, self._unregularised, lambda found: found),
+            (gap < -at, self._unregularised, _partly_diverging),
             (np.abs(gap) <= at, self._beside_threshold, self._at_threshold),
             (strong, self._strongly_penalised, self._with_infinite_penalty),
             (endless, self._endless, _on_population),
         ]
         for chosen, method, completion in regimes:
             if chosen.any():
-                yield np.flatnonzero(chosen), method(alpha[chosen]), completion
+                yield np.flatnonzero(chosen), self._restored(method(alpha[chosen])), completion
 
     @cached_property
     def threshold(self) -> float:
@@ -95,7 +98,11 @@ class Solver:
         ridge: Variant = "ridge_on_cone" if self._margins_diverge else "ridge_on_domain"
         if ridge not in penalty.variants:
             return 0.0  # bounded weights cannot follow a tail
-        return self.backend.threshold(self.problem.varied("fitted", ridge))
+        return self.backend.threshold(self._standardised.varied("fitted", ridge))
+
+    @cached_property
+    def _standardised(self) -> Problem:
+        return standardised(self.centring.problem)
 
     @property
     def _margins_diverge(self) -> bool:
@@ -112,11 +119,20 @@ class Solver:
     def _beside(self) -> float:
         return max(2 * self._blur, _BESIDE_THRESHOLD)
 
-    def _at(self, problem: Problem, alpha: Array, lam: Array | float = 1.0) -> Solution:
-        return self.backend.solve(problem, alpha, lam + np.zeros(len(alpha)))
+    def _at(self, loss: Variant | None, penalty: Variant | None, alpha: Array, lam: Array | float = 1.0) -> Solution:
+        """The centred problem's variant."""
+        problem = self.centring.problem.varied(loss, penalty)
+        solved = self._standardised.varied(loss, penalty) if penalty == "free" else problem
+        return replace(self.backend.solve(solved, alpha, lam + np.zeros(len(alpha))), problem=problem)
+
+    def _restored(self, found: Solution) -> Solution:
+        assert found.problem is not None
+        return self.centring.restored(
+            found, self.problem.varied(found.problem.loss.variant, found.problem.penalty.variant)
+        )
 
     def _unregularised(self, alpha: Array) -> Solution:
-        return self._at(self.problem.varied(None, "free"), alpha)
+        return self._at(None, "free", alpha)
 
     def _endless(self, alpha: Array) -> Solution:
         """Every such point is the same problem. A backend gives α·V there, and the measures need a finite α."""
@@ -130,7 +146,7 @@ class Solver:
                 "lam=0 on separable data needs a penalty that grows as one power of |w| on both sides. "
                 "Use a small positive lam."
             )
-        return self._at(self.problem.varied("fitted", "far" if self._margins_diverge else None), alpha)
+        return self._at("fitted", "far" if self._margins_diverge else None, alpha)
 
     def _completed_fit(self, found: Solution) -> Solution:
         samples = self.problem.training
@@ -148,7 +164,7 @@ class Solver:
         alpha = close.alpha / (1 - self._beside)
         weights = [2, -1] if self._blur else [4, -6, 4, -1]  # more points would magnify a sample's noise
         steps = range(2, len(weights) + 1)
-        series = [close, *(self._constrained(alpha * (1 - step**2 * self._beside)) for step in steps)]
+        series = [close, *(self._restored(self._constrained(alpha * (1 - step**2 * self._beside))) for step in steps)]
         close.blank_out(np.flatnonzero(~np.all([found.converged for found in series], axis=0)))
         changes = {}
         for name in ("test_error", "train_error", "class_errors", "nonzero_fraction", "m", "Q", "bias"):
@@ -164,9 +180,9 @@ class Solver:
         if penalty.minimisers is None:
             raise InputError("lam=inf needs a penalty that attains its minimum. Use a large finite lam.")
         if "stiff" in penalty.variants:
-            return self._at(self.problem.varied(None, "stiff"), alpha)
+            return self._at(None, "stiff", alpha)
         exponent = penalty.degree_at_zero - 1 or 1
-        found = self._at(self.problem, alpha, alpha * _HAIR**-exponent)
+        found = self._at(None, None, alpha, alpha * _HAIR**-exponent)
         flat = np.flatnonzero(~found.converged)
         # How large a λ it takes depends on the scale of the data, and much so for a power of |w| close to 1.
         for _ in range(_MOST_RAISES):
@@ -175,12 +191,12 @@ class Solver:
             if not (large := np.flatnonzero((spread > _VANISHED_SPREAD) & (found.nonzero_fraction > 0))).size:
                 break
             found.lam[large] *= 2 * (spread[large] / _HAIR) ** exponent
-            found.absorb(large, self._at(self.problem, alpha[large], found.lam[large]))
+            found.absorb(large, self._at(None, None, alpha[large], found.lam[large]))
         found.blank_out(large)
         # Beside a kink at 0, a flat stretch of the bias shrinks with W, and is lost once that is smaller than this.
         if flat.size:
             found.lam[flat] = alpha[flat] * 1e8**exponent
-            found.absorb(flat, self._at(self.problem, alpha[flat], found.lam[flat]))
+            found.absorb(flat, self._at(None, None, alpha[flat], found.lam[flat]))
         return found
 
     def _with_infinite_penalty(self, found: Solution) -> Solution:
@@ -189,8 +205,17 @@ class Solver:
         changes = {"free_energy": found.alpha * found.train_loss + cost}
         if "stiff" not in penalty.variants:
             changes |= {name: np.zeros_like(getattr(found, name)) for name in ("m", "Q", "V")}
-            changes["bias"] = np.where(np.abs(found.bias) < 1e-6, 0, found.bias)
+            bias = found.bias + found.m.mean(axis=1)  # an offset multiplies what is left of W
+            changes["bias"] = np.where(np.abs(bias) < 1e-6, 0, bias)
         return _changed(found, changes)
+
+
+def _partly_diverging(found: Solution) -> Solution:
+    """A backend gives an infinite V where only some classes are separated, and W then diverges too."""
+    diverging = np.isinf(found.V).any(axis=(1, 2, 3))
+    for values in (found.m, found.Q, found.bias):
+        values[diverging] = np.where(values[diverging] != 0, np.copysign(np.inf, values[diverging]), 0)
+    return found
 
 
 def _on_population(found: Solution) -> Solution:

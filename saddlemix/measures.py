@@ -1,6 +1,6 @@
 """Observables that follow from a solution: on new samples, each cluster's outputs are Gaussian."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -10,13 +10,12 @@ from numpy.typing import ArrayLike
 from scipy.special import expit, logit, logsumexp, ndtr
 
 from saddlemix.arrays import Array, Indices, Mask, real_array
-from saddlemix.backends import solver_for
 from saddlemix.errors import InputError
 from saddlemix.formula import Role
 from saddlemix.moments import BlockMoments, DenseMoments
 from saddlemix.orthant import pick_probability
 from saddlemix.problem import Problem
-from saddlemix.solution import Solution
+from saddlemix.solution import Root, Solution
 from saddlemix.sweeps import distinct_problems
 
 _CHUNK = 64  # points at a time, since pairs of clusters and quadrature nodes multiply them
@@ -143,20 +142,25 @@ def _measured(
     if 0 in shape:
         raise InputError("The values are empty. Give at least one.")
     flat = solution.reshaped((solution.alpha.size,))
+    if not scale_free and np.isinf(flat.Q.astype(float)).any():
+        raise InputError("The weights diverge at lam=0 where the data are separable, so they have no such law.")
     result = np.full((len(flat.alpha), *shape), np.nan)
-    for points, problem in distinct_problems(solution.problem, flat.swept, np.flatnonzero(flat.converged)):
-        ordinary = np.isfinite(flat.alpha + flat.lam)[points] & (flat.lam[points] > 0)
-        parts = [(points[ordinary], problem, flat.taken(points[ordinary]))]
-        if (limits := points[~ordinary]).size:
-            if not scale_free and np.isinf(flat.Q[limits]).any():
-                raise InputError("The weights diverge at lam=0 where the data are separable, so they have no such law.")
-            regimes = solver_for(problem).regimes(flat.alpha[limits], flat.lam[limits])
-            parts += [(limits[chosen], finite.problem or problem, finite) for chosen, finite, _ in regimes]
-        for places, stand_in, found in parts:
-            for chunk in np.array_split(np.arange(len(places)), 1 + len(places) // _CHUNK):
-                if chunk.size:
-                    result[places[chunk]] = measure(stand_in, _in_floats(found.taken(chunk))).reshape(-1, *shape)
+    for places, source in _sources(flat):
+        assert source.problem is not None
+        for points, problem in distinct_problems(source.problem, source.swept, np.arange(len(places))):
+            for chunk in np.array_split(points, 1 + len(points) // _CHUNK):
+                result[places[chunk]] = measure(problem, _in_floats(source.taken(chunk))).reshape(-1, *shape)
     return result.reshape(solution.alpha.shape + shape)[()]
+
+
+def _sources(flat: Solution) -> Iterator[tuple[Indices, Solution]]:
+    """The points that converged, in groups, each with the finite solution that was found for it."""
+    groups: dict[Solution, dict[int, int]] = {}
+    for place in np.flatnonzero(flat.converged).tolist():
+        root = flat.roots[place] or Root(flat, place)
+        groups.setdefault(root.solution, {})[place] = root.point
+    for source, points in groups.items():
+        yield np.array(list(points)), source.taken(np.array(list(points.values())))
 
 
 def _in_floats(found: Solution) -> Solution:

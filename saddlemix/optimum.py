@@ -78,11 +78,14 @@ class _Search:
     def __init__(self, solver: Solver, alpha: Array) -> None:
         problem, count = solver.problem, len(alpha)
         self.solver, self.alpha, self.scale = solver, alpha, problem.mixture.typical_variance
+        centred = solver.centring.problem
+        # Each feature comes into play at a λ of about its variance, so the error can fall again down to the least.
+        self.last_feature = np.log(centred.mixture.moments.features.deviations.min() ** 2 / self.scale)
         self.shares = np.bincount(problem.mixture.class_index, problem.mixture.test_weights).astype(float)
         self.constant_error = float(1 - self.shares.max())
         self.is_kinked = shape(problem.penalty).degree_at_zero == 1
         self.is_cheap = problem.outputs == 1 and is_outright(problem)  # a solve then needs no guess
-        self.ceiling = two_class.collapse(problem, alpha) if solver.backend is two_class else np.full(count, np.inf)
+        self.ceiling = two_class.collapse(centred, alpha) if solver.backend is two_class else np.full(count, np.inf)
         self.best, self.best_logs = Solution.blank(problem, alpha, np.full(count, np.nan)), np.full(count, np.nan)
         self.failed = np.zeros(count, dtype=bool)
         ends = {-1: 0.0, 1: np.inf}
@@ -109,11 +112,12 @@ class _Search:
         lam, near = 1 / (np.exp(-logs[wanted]) / self.scale + 1 / self.ceiling[tried]), None
         if self.best.converged.any() and not self.is_cheap:
             near = guess(self.best.taken(tried), logs[wanted], self.table[0][:, tried], self.outlines[..., tried])
+            near = self.solver.centring.restored(near, self.solver.problem)
         found = self.solver.solve(self.alpha[tried], lam, near)
         self.failed[tried[~found.converged]] = True
         self.table = _extended(self.table, wanted, np.vstack([logs[wanted], found.test_error, found.class_errors.T]))
         if not self.is_cheap:
-            self.outlines = _extended(self.outlines, wanted, outline(found))
+            self.outlines = _extended(self.outlines, wanted, outline(self.solver.centring.entered(found)))
         self._keep_best(found, logs)
         return found
 
@@ -155,10 +159,11 @@ class _Search:
             going |= ~far_out & ~spent & (errors < _HOPELESS * least)
             gaps = np.array([earlier, errors]) - limit.test_error[points]
             going &= ~_closing(gaps, np.abs([earlier_logs, logs]), np.isinf(limit.Q[points, 0, 0, 0]), tie)
+            going |= (early := (direction < 0) & (logs > self.last_feature + _START))
             going &= logs > _FURTHEST[-1] if direction < 0 else logs < top
             if direction > 0:
                 going &= (np.ptp(last.class_errors, axis=1) < 1 - 1e-7) & (last.nonzero_fraction > 1e-9)
-            stride = np.where(vanishing, _SHORT_STRIDE, np.maximum(_STRIDE, 0.4 * direction * logs))
+            stride = np.where(vanishing, _SHORT_STRIDE, np.maximum(_STRIDE, 0.4 * direction * logs * ~early))
             points, earlier, earlier_logs = points[going], errors[going], logs[going]
             logs = np.clip(logs + direction * stride, _FURTHEST[-1], top)[going]
             step = np.full(len(self.alpha), np.nan)

@@ -11,6 +11,7 @@ from saddlemix.arrays import Array, Indices, real_number
 from saddlemix.errors import InputError
 from saddlemix.formula import Formula, Variant
 from saddlemix.mixture import Mixture
+from saddlemix.moments import Moments
 from saddlemix.samples import Samples, sample_kinds
 
 ClassWeight = Mapping[Any, float] | Literal["balanced"] | None
@@ -25,6 +26,7 @@ class Problem:
     class_weights: Array | None = None  # on the loss, for each of the mixture's classes
     positive_loss: Formula | None = None  # where the class y = +1 has a loss of its own; `loss` is then that of −1
     balanced: bool = False  # whether `class_weights` follow the classes' shares
+    unscaled: Mixture | None = None  # in the units that the penalty sees, where `mixture` has been standardised
 
     @property
     def losses(self) -> tuple[Formula, ...]:
@@ -39,6 +41,10 @@ class Problem:
         weights = class_weights(mixture, "balanced") if self.balanced else self.class_weights
         return replace(self, mixture=mixture, class_weights=weights)
 
+    def on(self, moments: Moments) -> "Problem":
+        """The same clusters in other coordinates."""
+        return replace(self, mixture=replace(self.mixture, moments=moments), unscaled=None)
+
     def varied(self, loss: Variant | None, penalty: Variant | None) -> "Problem":
         return self.with_formulas(partial(replace, variant=loss), partial(replace, variant=penalty))
 
@@ -48,7 +54,7 @@ class Problem:
         classes = len(self.mixture.classes)
         return 1 if classes == 2 and self.loss.name != "cross_entropy" else classes
 
-    @property
+    @cached_property
     def targets(self) -> Array:
         """Each cluster's label, K × L: ±1 with one output, and one-hot with more."""
         return self.encoded(self.mixture.class_index)
@@ -57,7 +63,7 @@ class Problem:
         """Classes as the rows that the loss sees."""
         return 2.0 * class_index[:, None] - 1 if self.outputs == 1 else np.eye(self.outputs)[class_index]
 
-    @property
+    @cached_property
     def training(self) -> Samples:
         """The kinds of training samples, over which the loss term is averaged."""
         weights = np.ones(len(self.mixture.classes)) if self.class_weights is None else self.class_weights
@@ -82,7 +88,7 @@ class Problem:
             members @ (by_cluster * within) / (members @ within)
         ).T
 
-    @property
+    @cached_property
     def test_shares(self) -> dict[str, Array]:
         """As columns. A class's error mixes its clusters by their test weights, or by their own if it has none."""
         mixture = self.mixture

@@ -6,10 +6,10 @@ import numpy as np
 
 from saddlemix.arrays import Array
 from saddlemix.lookup import shape
-from saddlemix.moments import BlockMoments, DiagonalMoments
+from saddlemix.moments import BlockMoments, DiagonalMoments, Moments
 from saddlemix.problem import Problem
 
-LEAST_VARIANCE = 1e-24  # of the largest. It stands in for 0, which the equations divide by.
+LEAST_VARIANCE = 1e-24  # of a feature's size. It stands in for 0, which the equations divide by.
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,14 +25,14 @@ class Reduction:
     coordinates: dict[str, Array]
 
 
-def reduced(moments: BlockMoments | DiagonalMoments, U: Array | None = None, *, by_block: bool = False) -> Reduction:
-    """A sweep passes the basis `U` of the means, and may ask for a covariance for each block."""
-    C, profiles = _covariance_basis(moments.variances, by_block)
+def reduced(moments: BlockMoments | DiagonalMoments, U: Array | None = None, units: Array | None = None) -> Reduction:
+    """A sweep passes the basis `U` of the means, and may ask for a covariance for each block, of these `units`."""
+    C, profiles = _covariance_basis(positive_variances(moments), units)
+    U = mean_basis(moments) if U is None else U
     if isinstance(moments, DiagonalMoments):
-        U, d = mean_basis(moments.means @ moments.means.T) if U is None else U, len(profiles)
+        d = len(profiles)
         entries = np.sqrt(d) * moments.means.T @ U
         return Reduction("diagonal", U, C, {"p": np.full(d, 1 / d), "Delta": profiles, "mu": entries})
-    U = mean_basis(np.einsum("j,jkl->kl", moments.fractions, moments.second_moments)) if U is None else U
     coordinates = {"p": moments.fractions, "Delta": profiles, "Theta": U.T @ moments.grams @ U}
     if moments.offsets is None:
         return Reduction("blocks", U, C, coordinates)
@@ -57,17 +57,28 @@ def without_idle(reduction: Reduction, moments: BlockMoments | DiagonalMoments, 
     return replace(reduction, coordinates={**reduction.coordinates, "p": reduction.coordinates["p"] * ~idle})
 
 
-def mean_basis(gram: Array) -> Array:
+def positive_variances(moments: BlockMoments | DiagonalMoments) -> Array:
+    """With the stand-in for 0."""
+    floors: Array = LEAST_VARIANCE * np.minimum(moments.features.sizes, moments.features.noise.max())
+    return np.maximum(moments.variances, floors)
+
+
+def mean_basis(moments: Moments) -> Array:
+    """Orthonormal loadings that span the means. Each feature counts in its own size, so that none hides another."""
+    sizes = moments.features.sizes
+    if isinstance(moments, BlockMoments):
+        gram = np.einsum("j,jkl->kl", moments.fractions / sizes, moments.second_moments)
+    else:
+        gram = moments.means / sizes @ moments.means.T
     eigenvalues, vectors = np.linalg.eigh(gram)
     rank = max(1, int(np.count_nonzero(eigenvalues > 1e-14 * eigenvalues[-1])))
     return vectors[:, -rank:]
 
 
-def _covariance_basis(variances: Array, by_block: bool) -> tuple[Array, Array]:
+def _covariance_basis(variances: Array, units: Array | None) -> tuple[Array, Array]:
     """Loadings (K, G) and profiles (J, G), none negative, so that every Q and V stays positive."""
-    variances = np.maximum(variances, LEAST_VARIANCE * variances.max())
-    if by_block:
-        return variances, np.eye(variances.shape[1])
+    if units is not None:
+        return variances / units, np.diag(units)
     sizes = variances.sum(axis=1)
     shapes = variances / sizes[:, None]
     leaders: list[int] = []
@@ -79,5 +90,5 @@ def _covariance_basis(variances: Array, by_block: bool) -> tuple[Array, Array]:
         leaders.append(left[0])
         left = left[~alike]
     if len(leaders) > variances.shape[1]:  # fewer blocks than shapes: each block is a profile
-        return variances / variances.max(axis=0), np.diag(variances.max(axis=0))
+        return _covariance_basis(variances, variances.max(axis=0))
     return loadings[:, : len(leaders)], variances[leaders].T

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from saddlemix.arrays import Array, Indices, Mask
 from saddlemix.errors import unknown_name
@@ -27,7 +27,15 @@ SCALARS = (
     "false_positive_rate",
     "lam",
 )
-_RESULTS = (*OBSERVABLES, "converged", "m", "Q", "V", "bias", "class_errors", "accuracy")
+_RESULTS = (*OBSERVABLES, "converged", "m", "Q", "V", "bias", "class_errors", "accuracy", "roots")
+
+
+@dataclass(frozen=True, eq=False)
+class Root:
+    """A point of a flat, finite solution."""
+
+    solution: "Solution"
+    point: int
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -56,10 +64,14 @@ class Solution:
     accuracy: Array = field(default_factory=lambda: np.zeros(0))
     swept: Mapping[str, Array] = field(default_factory=dict)  # the values of what a sweep varied, by name
     problem: "Problem | None" = None
+    # The `Root` of each point that was solved as another problem: a limit's finite stand-in, or on centred means.
+    roots: NDArray[np.object_] = field(default_factory=lambda: np.empty(0, dtype=object))
 
     def __post_init__(self) -> None:
         if not self.accuracy.size:
             object.__setattr__(self, "accuracy", np.zeros(np.shape(self.alpha)))
+        if not np.size(self.roots):
+            object.__setattr__(self, "roots", np.empty(np.shape(self.alpha), dtype=object))
 
     @classmethod
     def blank(cls, problem: "Problem", alpha: Array, lam: Array) -> Self:
@@ -91,11 +103,18 @@ class Solution:
 
     def blank_out(self, points: Indices) -> None:
         for name in _RESULTS:
-            getattr(self, name)[points] = False if name == "converged" else np.nan
+            getattr(self, name)[points] = {"converged": False, "roots": None}.get(name, np.nan)
 
     def taken(self, points: Indices) -> Self:
         """Some of the points of a flat solution."""
-        return replace(self, **{name: getattr(self, name)[points] for name in ("alpha", "lam", *_RESULTS)})
+        arrays = {name: getattr(self, name)[points] for name in ("alpha", "lam", *_RESULTS)}
+        return replace(self, swept={name: values[points] for name, values in self.swept.items()}, **arrays)
+
+    def with_roots(self) -> Self:
+        """A flat solution that keeps a copy of itself, for the measures, before it is changed into the user's."""
+        kept = self.taken(np.arange(len(self.alpha)))
+        roots = [root or Root(kept, point) for point, root in enumerate(self.roots)]
+        return replace(self, roots=np.array(roots, dtype=object))
 
     def reshaped(self, shape: tuple[int, ...]) -> Self:
         """The same points, arranged in `shape`."""

@@ -21,6 +21,7 @@ from saddlemix.problem import Problem
 from saddlemix.reduction import Reduction, reduced, without_idle
 from saddlemix.saddle import PARAMETER
 from saddlemix.solution import Solution
+from saddlemix.units import centring
 
 MAX_SWEPT = 4
 _BATCH = 50_000  # points whose inputs are held at once
@@ -111,11 +112,17 @@ def _solve_together(
     ends = [
         np.clip([swept[one.name].min(), swept[one.name].max()], 1e-100, np.nextafter(one.highest, 0)) for one in others
     ]
-    basis = _reduction(problem, others)
+    problems = [_turned(problem, others, values) for values in product(*ends)]
+    centred = centring(problem, min(centring(corner).factor for corner in problems))
+    moments = centred.problem.mixture.moments
+    # Clusters with like variances may not stay alike, so each block is then a covariance of its own.
+    by_block = isinstance(moments, BlockMoments) and any("variance" in one.name for one in others)
+    units = moments.features.deviations**2 if by_block else None
+    basis = _reduction(centred.problem, None, units)
     corners, weights = [], []
-    for sides in product((0, 1), repeat=len(others)):
-        corner = _turned(problem, others, [end[side] for end, side in zip(ends, sides, strict=True)])
-        corners.append(two_class.inputs(corner, _reduction(corner, others, basis.U)))
+    for sides, given in zip(product((0, 1), repeat=len(others)), problems, strict=True):
+        corner = centring(given, centred.factor).problem
+        corners.append(two_class.inputs(corner, _reduction(corner, basis.U, units)))
         weight = np.ones(len(alpha))
         for one, (low, high), side in zip(others, ends, sides, strict=True):
             distance = np.abs(np.clip(swept[one.name], low, high) - (low if side else high))
@@ -127,13 +134,12 @@ def _solve_together(
             data[name] = np.concatenate([corner[name] for corner in corners], axis=-1) @ np.array(weights)
     data |= {PARAMETER + one.name: swept[one.name] for one in knobs if one.is_parameter}
     mirrored = all(map(two_class.is_mirrored, corners))
-    return two_class.solve_inputs(problem, basis, data | {"alpha": alpha, "lam": lam}, mirrored=mirrored)
+    found = two_class.solve_inputs(centred.problem, basis, data | {"alpha": alpha, "lam": lam}, mirrored=mirrored)
+    return centred.restored(replace(found, swept=swept), problem)
 
 
-def _reduction(problem: Problem, knobs: Sequence[Knob], means: Array | None = None) -> Reduction:
+def _reduction(problem: Problem, means: Array | None, units: Array | None) -> Reduction:
     """A reduction whose bases do not change along the sweep."""
     moments = problem.mixture.moments
     assert not isinstance(moments, DenseMoments)
-    # Clusters with like variances may not stay alike, so each block is then a covariance of its own.
-    by_block = isinstance(moments, BlockMoments) and any("variance" in one.name for one in knobs)
-    return without_idle(reduced(moments, means, by_block=by_block), moments, problem)
+    return without_idle(reduced(moments, means, units), moments, problem)

@@ -17,6 +17,7 @@ from saddlemix.problem import Problem
 from saddlemix.reduction import LEAST_VARIANCE, Reduction, reduced, without_idle
 from saddlemix.saddle import Saddle, Side
 from saddlemix.solution import OBSERVABLES, Solution
+from saddlemix.units import least_variance
 
 _OVERWHELMING = 1e12  # a λ at which W is all but 0
 _TIED = 1e25  # a stiffness that only a kink at 0 gives. No class is then picked.
@@ -64,11 +65,10 @@ def record(
 
 def threshold(problem: Problem) -> float:
     """The α up to which the loss, a constraint, can be met under the constraint of the penalty, a ridge."""
-    reduction = reduction_of(problem)
-    variances = reduction.coordinates["Delta"].max(axis=1)
-    least_variance = variances[variances > 1e-12 * variances.max()].min()
     with np.errstate(all="ignore"):
-        return critical_alpha(partial(saddle_of, problem, reduction), least_variance)
+        return critical_alpha(
+            partial(saddle_of, problem, reduction_of(problem)), least_variance(problem.mixture.moments)
+        )
 
 
 def collapse(problem: Problem, alpha: Array) -> Array:
@@ -187,7 +187,9 @@ def _stiffness(found: Given) -> Array:
 
 def _bias_is_resolved(found: Given) -> Mask:
     """Whether rounding in a nearly flat bias condition is too small to change the errors."""
-    doubt, spread = found["doubt"], np.sqrt(found["Q"].min(axis=0))
+    # A block of features that are too small to matter has next to no Q, so the blocks are summed for each cluster.
+    C = found["cluster_C"]
+    doubt, spread = found["doubt"], np.sqrt(((C * found["Q"]).sum(axis=1) / C.max(axis=1)).min(axis=0))
     resolved: Mask = doubt < 1e-6 * spread
     if resolved.all():
         return resolved

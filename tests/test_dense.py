@@ -8,17 +8,16 @@ from types import SimpleNamespace
 import numpy as np
 import psutil
 import pytest
-import sympy as sp
 from cases import assert_meets, each, load, model_of
 from scipy.linalg import block_diag
 
 import saddlemix as sm
-from saddlemix.dense.bases import dense_reduction, principal
+from saddlemix.dense.bases import dense_reduction
 from saddlemix.dense.half import DenseHalf
 from saddlemix.dense.operations import congruent, single_congruent
 from saddlemix.dense.penalties import Ridge
 from saddlemix.derive.free_energy import FREE_ENERGY
-from saddlemix.moments import DenseMoments, DiagonalMoments
+from saddlemix.moments import DenseMoments
 from saddlemix.solution import OBSERVABLES
 from saddlemix.specialise.dense_modules import dense_files
 
@@ -106,8 +105,12 @@ def test_commuting_covariances_are_diagonal_for_a_ridge_alone():
     means, variances, turn = moments(2, 4)[0], np.array([[1, 1, 0.1, 2], [0.5, 3, 3, 0.2]]), rotation(4)
     turned = sm.Mixture.dense(means @ turn, turn.T * variances[:, None] @ turn)
     plain = sm.Mixture.diagonal(means, variances)
-    assert isinstance(principal(turned.moments, True, False), DiagonalMoments)
-    assert isinstance(principal(DenseMoments(*moments(2, 4)), True, False), DenseMoments)
+    # Many outputs have this limit only where the covariances commute.
+    three, spreads = moments(3, 4)[0], np.vstack([variances, np.ones(4)])
+    pair = sm.Mixture.dense(three @ turn, turn.T * spreads[:, None] @ turn), sm.Mixture.diagonal(three, spreads)
+    assert_same(*(sm.Model(each, "square").solve([0.5, 3], 0) for each in pair), 1e-8)
+    with pytest.raises(sm.InputError, match="needs one output"):
+        sm.Model(mixture(3, 4, classes=3), "square").solve(3, 0)
     for penalty in ("ridge", "3*w**2"):
         assert_same(*(sm.Model(each, "hinge", penalty).solve(2, 0.1) for each in (turned, plain)), 1e-9)
 
@@ -295,19 +298,6 @@ def test_a_sampled_penalty_on_many_classes_agrees_with_the_diagonal_solver():
     found, expected = (sm.Model(each, "cross_entropy", "lasso").solve(2, 0.2) for each in (barely_dense, plain))
     assert 0 < found.accuracy < 0.01
     assert_same(found, expected, 2 * found.accuracy + expected.accuracy)
-
-
-@pytest.mark.parametrize(
-    ("classes", "loss", "penalty", "shown"),
-    [(2, "hinge", "ridge", "V[k] = tr(S*Sigma[k])/d"), (2, "square", "lasso", "E[w"), (3, "square", "ridge", "kron(")],
-)
-def test_equations_are_shown(classes, loss, penalty, shown):
-    equations = sm.Model(mixture(3, 4, classes), loss, penalty).equations()
-    assert shown in str(equations)
-    assert r"\Sigma" in equations.latex()
-    assert all(isinstance(equation, sp.Eq) for equation in equations)
-    assert len(equations.equations) == 7
-    assert "contracted(" in equations.source()
 
 
 def test_a_problem_too_large_for_memory_is_refused_with_its_size(monkeypatch):

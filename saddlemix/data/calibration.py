@@ -54,8 +54,7 @@ def widening(mixture: Mixture, moments: DenseMoments, data: Dataset, chance: Cor
 
     @cache
     def error(C: float, overlap: float, blur: float = 0.0) -> float:
-        own = solver(overlap, blur)
-        return float(own.backend.solve(own.problem, np.array([size / d]), np.array([1 / (C * d)])).test_error[0])
+        return float(solver(overlap, blur).solve(np.array([size / d]), np.array([1 / (C * d)])).test_error[0])
 
     weak_target, _ = held_out_error(pair, size, weak, fits)
     asked = _amount(partial(error, weak), weak_target, _MOST_OVERLAP)

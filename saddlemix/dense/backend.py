@@ -8,7 +8,7 @@ import numpy as np
 
 from saddlemix.arrays import Array
 from saddlemix.dense import many_outputs, one_output
-from saddlemix.dense.bases import as_diagonal, dense_reduction, diagonal_part, principal, used_share
+from saddlemix.dense.bases import as_diagonal, dense_reduction, diagonal_part, principal, used_share, whitened
 from saddlemix.dense.penalties import Ridge, Sampled, ridge_strength
 from saddlemix.dense.sparse import can_be_sparse, solve_sparse
 from saddlemix.errors import InputError
@@ -33,21 +33,20 @@ _AVERAGED = (*OBSERVABLES, "m", "Q", "V", "bias", "class_errors")
 class DenseBackend:
     """For `saddlemix.limits.Solver`. `diagonal` serves the mixtures that turn out to be so."""
 
-    moments: DenseMoments
     diagonal: Backend
     accuracy: float | None = None
-    _rotated: dict[bool, DenseMoments | DiagonalMoments] = field(default_factory=dict)
+    _rotated: dict[tuple[DenseMoments, bool], DenseMoments | DiagonalMoments] = field(default_factory=dict)
 
     def solve(self, problem: Problem, alpha: Array, lam: Array, near: Solution | None = None) -> Solution:
         keep_freed_memory()
         strength = ridge_strength(problem.penalty)
         if strength is None:
-            if isinstance(plain := as_diagonal(self.moments), DiagonalMoments):
-                return self.diagonal.solve(_on(problem, plain), alpha, lam, near)
+            if isinstance(plain := as_diagonal(_moments(problem)), DiagonalMoments):
+                return self.diagonal.solve(problem.on(plain), alpha, lam, near)
             with np.errstate(all="ignore"):  # trial steps may overflow, and are then rejected
                 return self._sampled(problem, alpha, lam, near)
         moments, ratio = self._principal(problem, whiten=not strength)
-        inner, points = _on(problem, moments), (alpha * ratio, lam * ratio)
+        inner, points = problem.on(moments), (alpha * ratio, lam * ratio)
         if isinstance(moments, DiagonalMoments):
             found = self.diagonal.solve(inner, *points, near)
         else:
@@ -59,37 +58,42 @@ class DenseBackend:
                     found = many_outputs.solve(inner, reduction, penalty, *points, near, self.accuracy)
                 else:
                     found = one_output.solve(inner, reduction, Ridge(reduction, strength), *points, near)
-        nonzero = found.nonzero_fraction * used_share(self.moments, problem.fit_bias)
+        nonzero = found.nonzero_fraction * used_share(_moments(problem), problem.fit_bias)
         energy = found.free_energy / ratio
         return replace(found, problem=problem, alpha=alpha, lam=lam, free_energy=energy, nonzero_fraction=nonzero)
 
     def threshold(self, problem: Problem) -> float:
         if ridge_strength(problem.penalty) is None:
-            if isinstance(plain := as_diagonal(self.moments), DiagonalMoments):
-                return self.diagonal.threshold(_on(problem, plain))
+            if isinstance(plain := as_diagonal(_moments(problem)), DiagonalMoments):
+                return self.diagonal.threshold(problem.on(plain))
             raise InputError("lam=0 with dense covariances needs a penalty without constraints. Use a small lam.")
         moments, ratio = self._principal(problem, whiten=True)
         if problem.outputs == 1 and _fitted_without_noise(problem, moments):
             return np.inf
         moments = replace(moments, means=moments.means - problem.fit_bias * moments.means.mean(axis=0))
         if isinstance(moments, DiagonalMoments):
-            return self.diagonal.threshold(_on(problem, moments)) / ratio
+            return self.diagonal.threshold(problem.on(moments)) / ratio
         _refuse_limits(problem)
         reduction = dense_reduction(moments)
         with np.errstate(all="ignore"):
-            return one_output.threshold(_on(problem, moments), reduction, Ridge(reduction, 1.0)) / ratio
+            return one_output.threshold(problem.on(moments), reduction, Ridge(reduction, 1.0)) / ratio
 
     def _principal(self, problem: Problem, whiten: bool) -> tuple[DenseMoments | DiagonalMoments, float]:
         """Moments in fewer dimensions, and the ratio by which α, λ and the free energy grow in them."""
-        if whiten not in self._rotated:
-            _check_memory(problem, self.moments)
-            self._rotated[whiten] = principal(self.moments, problem.fit_bias, whiten, always=problem.outputs > 1)
-        moments = self._rotated[whiten]
-        return moments, self.moments.means.shape[1] / moments.means.shape[1]
+        given = _moments(problem)
+        if (given, whiten) not in self._rotated:
+            _check_memory(problem, given)
+            if whiten:
+                units = (problem.unscaled or problem.mixture).moments.features.deviations
+                self._rotated[given, whiten] = whitened(given, problem.fit_bias, units)
+            else:
+                self._rotated[given, whiten] = principal(given, problem.fit_bias, always=problem.outputs > 1)
+        moments = self._rotated[given, whiten]
+        return moments, given.means.shape[1] / moments.means.shape[1]
 
     def _sampled(self, problem: Problem, alpha: Array, lam: Array, near: Solution | None) -> Solution:
         _refuse_limits(problem)
-        _check_memory(problem, self.moments)
+        _check_memory(problem, _moments(problem))
         if np.isinf(alpha).any():
             return from_many_samples(lambda many: self._sampled(problem, many, lam, near))
         solution, points, entries = Solution.blank(problem, alpha, lam), np.arange(len(alpha)), _ENTRIES
@@ -106,14 +110,14 @@ class DenseBackend:
 
     def _sparse(self, problem: Problem, alpha: Array, lam: Array) -> Solution:
         """The diagonals' solution, or where that is too rough, a larger sample that starts from it."""
-        plain = _on(problem, diagonal_part(self.moments))
-        found = solve_sparse(self.moments, partial(self.diagonal.solve, plain, alpha), lam)
+        plain = problem.on(diagonal_part(_moments(problem)))
+        found = solve_sparse(_moments(problem), partial(self.diagonal.solve, plain, alpha), lam)
         if (rough := np.flatnonzero(found.accuracy > _ROUGHEST)).size:
             found.absorb(rough, self._replicated(problem, alpha[rough], lam[rough], found.taken(rough), 4 * _ENTRIES))
         return found
 
     def _replicated(self, problem: Problem, alpha: Array, lam: Array, near: Solution | None, entries: int) -> Solution:
-        reduction, solution = dense_reduction(self.moments), Solution.blank(problem, alpha, lam)
+        reduction, solution = dense_reduction(_moments(problem)), Solution.blank(problem, alpha, lam)
         points, replicates = np.arange(len(alpha)), list[Solution]()
         for seed in range(_REPLICATES):
             penalty = Sampled(reduction, problem.penalty, output_basis(problem), entries, seed)
@@ -151,8 +155,9 @@ def _fitted_without_noise(problem: Problem, moments: DenseMoments | DiagonalMome
     return bool(milp(np.zeros(rows.shape[1]), constraints=margins, bounds=Bounds()).success)
 
 
-def _on(problem: Problem, moments: DenseMoments | DiagonalMoments) -> Problem:
-    return replace(problem, mixture=replace(problem.mixture, moments=moments))
+def _moments(problem: Problem) -> DenseMoments:
+    assert isinstance(problem.mixture.moments, DenseMoments)
+    return problem.mixture.moments
 
 
 def bytes_needed(clusters: int, d: int, outputs: int) -> int:

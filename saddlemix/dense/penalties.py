@@ -1,6 +1,7 @@
 """The penalty half on dense covariances, for any number of outputs: exact for a ridge, and sampled otherwise."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
@@ -12,6 +13,7 @@ from saddlemix.generated import dense_penalty_convex, dense_penalty_ridge
 from saddlemix.halves import Given
 from saddlemix.many_class import samplers
 from saddlemix.many_class.modules import pieces, simplest_penalty
+from saddlemix.moments import DenseMoments
 from saddlemix.numerics.stacks import inverse, spectral, symmetric
 from saddlemix.reduction import Reduction
 
@@ -69,10 +71,17 @@ class Ridge(Penalty):
 
 
 class Sampled(Penalty):
-    """Any penalty at one point, on a fixed sample of the field. The loss sees the outputs in `basis` alone."""
+    """Any penalty at one point, on a fixed sample of the field. The loss sees the outputs in `basis` alone.
+
+    The field's square root needs standardised features, so the weights are held times each one's deviation.
+    """
 
     def __init__(self, reduction: Reduction, formula: Formula, basis: Array, entries: int, seed: int) -> None:
-        self.data, self.penalty = _data(reduction), samplers.Penalty(pieces(simplest_penalty(formula)), basis)
+        mu, Sigma = (reduction.coordinates[name] for name in ("mu", "Sigma"))
+        units = DenseMoments(mu[..., 0], Sigma).features.deviations[:, None]
+        self.data = _data(replace(reduction, coordinates={"mu": mu / units, "Sigma": Sigma / (units * units.T)}))
+        self.penalty = samplers.Penalty(pieces(simplest_penalty(formula)), basis)
+        self.units = np.tile(units, (len(basis), 1))
         self.basis, d = basis, self.data["d"]
         size = basis.shape[1] * d
         # Opposite pairs, and an exact covariance where there are enough of them, take out most of the noise.
@@ -80,8 +89,8 @@ class Sampled(Penalty):
         left, _, right = np.linalg.svd(np.random.default_rng(seed).normal(size=(size, pairs)), full_matrices=False)
         half = left @ right * np.sqrt(max(size, pairs))
         self.xi = np.hstack([half, -half])
-        # Each call starts from the weights and slopes of the last.
-        self.weights, self.slopes = np.zeros((2, len(basis) * d, 2 * pairs))
+        # Each call starts from the weights and slopes of the last. `own` has the weights in the penalty's units.
+        self.weights, self.own, self.slopes = np.zeros((3, len(basis) * d, 2 * pairs))
         self.tension, self.stiffness = 0.3, np.zeros((size, 1))
 
     def equations(self, given: Given, before: Given | None = None) -> Given:
@@ -95,7 +104,7 @@ class Sampled(Penalty):
     def _average(self, mean: Array, root: Array, a: Array, lam: Array, requests: Sequence[str]) -> list[Array]:
         field, count = mean[0, 0] + root[0, 0] @ self.xi, self.xi.shape[1]
         weights = self._minimisers(field, a[0, 0], lam.item())
-        x, observed = self._seen(weights), self.penalty.observed(weights.reshape(len(self.basis), -1)[None])
+        x, observed = self._seen(weights), self.penalty.observed(self.own.reshape(len(self.basis), -1)[None])
         means = {
             "x": x.mean(axis=1, keepdims=True),
             # By Stein's lemma, since a sample's own response jumps whenever a weight leaves a kink.
@@ -109,7 +118,7 @@ class Sampled(Penalty):
 
     def _minimisers(self, field: Array, a: Array, lam: float) -> Array:
         """The weights that minimise xᵀax/2 − field·x + λ·r, by ADMM: all samples then share one inverse."""
-        function, d = self.penalty.function, self.data["d"]
+        function, d, units = self.penalty.function, self.data["d"], self.units
         field, matrix = self._spread(field), self._spread(self._spread(a).T)
         scale = np.maximum(matrix.diagonal(), 1e-12 * matrix.diagonal().max())[:, None]
         weights, force, tension = self.weights, lam * self.slopes, 0.0
@@ -119,7 +128,8 @@ class Sampled(Penalty):
                 solver = resolvent(matrix[None, None], step)[0, 0]
             free, before = solver @ (field - force + step * weights), weights
             pull = step * (_RELAXATION * free + (1 - _RELAXATION) * weights) + force
-            weights = function.scalar(pull, step, np.asarray(lam))
+            own = function.scalar(pull * units, step * units**2, np.asarray(lam))
+            weights = own * units
             force = pull - step * weights
             if sweep % 10 != 9:
                 continue
@@ -127,8 +137,8 @@ class Sampled(Penalty):
             if not np.isfinite(size):
                 break
             if max(gap, drift) <= _SWEEP_TOLERANCE * size + 1e-14 * np.linalg.norm(field / np.sqrt(scale)):
-                self.weights, self.slopes = weights, force / lam
-                share = function.stiffness(weights, scale, np.asarray(lam)).reshape(len(self.basis), d, -1)
+                self.weights, self.own, self.slopes = weights, own, force / lam
+                share = function.stiffness(own, scale * units**2, np.asarray(lam)).reshape(len(self.basis), d, -1)
                 held = np.tile(share.mean(axis=(0, 2)), self.basis.shape[1]).clip(1e-6)
                 self.stiffness = (np.maximum(a.diagonal(), scale.min()) * held / (1 - held + 1e-100))[:, None]
                 return weights

@@ -10,17 +10,19 @@ from saddlemix.general.search import fixed_point
 from saddlemix.general.theorem import Theorem
 from saddlemix.problem import Problem
 from saddlemix.solution import Solution
+from saddlemix.units import centring
 
 
 def solve(problem: Problem, alpha: Array, lam: Array) -> Solution:
     """Solve each point of the flat, positive, finite `alpha` and `lam`. A point that fails is NaN."""
-    solution = Solution.blank(problem, alpha, lam)
+    centred = centring(problem)
+    solution = Solution.blank(centred.problem, alpha, lam)
     with np.errstate(all="ignore"):  # trial steps may overflow; only a finite fixed point is kept
         for i, point in enumerate(zip(alpha, lam, strict=True)):
-            theorem = Theorem(problem)  # afresh, so that no point depends on the one before
+            theorem = Theorem(centred.problem)  # afresh, so that no point depends on the one before
             if (found := fixed_point(theorem, *point)) is None:
                 continue
             values = theorem.observables(*found, *point)
             if all(np.isfinite(value).all() for value in values.values()):
                 solution.fill(np.array([i]), {name: np.asarray(value) for name, value in values.items()})
-    return solution
+    return centred.restored(solution, problem)

@@ -71,32 +71,38 @@ class Penalty:
 
     def _sampled(self, mean: Array, covariance: Array, A: Array, lam: float) -> WeightMoments:
         xi, _ = sobol_rule(mean.shape[1], SAMPLES)
-        fields = mean[:, None] + xi @ square_root(covariance)
-        found = [self._coupled_prox(*group, lam) for group in zip(self.last_w, fields, A, strict=True)]
+        # Square roots and step sizes need weights of one scale, so each is held times the root of its curvature.
+        units = np.sqrt(np.where((curvatures := A.diagonal(0, 1, 2)) > 0, curvatures, 1))[:, None]
+        covariance, A = covariance / (units * units.mT), A / (units * units.mT)
+        fields = mean[:, None] / units + xi @ square_root(covariance)
+        found = [self._coupled_prox(*group, lam) for group in zip(self.last_w * units, fields, A, units, strict=True)]
         w = np.array([each.x for each in found])
         self.last_w = np.nan_to_num(w)
         # Stein's lemma, since the sampled ∂W/∂B jumps whenever a weight leaves a kink.
         whiten = matrix_function(lambda v: np.where(v > 1e-12 * v[:, -1:], v**-0.5, 0), covariance)
         penalty = np.array([each.value.mean() for each in found])
         return WeightMoments(
-            w.mean(1), w.mT @ w / SAMPLES, w.mT @ xi @ whiten / SAMPLES, penalty, (w != 0).mean((1, 2))
+            w.mean(1), w.mT @ w / SAMPLES, w.mT @ xi @ whiten / (units * SAMPLES), penalty, (w != 0).mean((1, 2))
         )
 
-    def _coupled_prox(self, start: Array, fields: Array, A: Array, lam: float) -> Proximal:
+    def _coupled_prox(self, start: Array, fields: Array, A: Array, units: Array, lam: float) -> Proximal:
         """Semismooth Newton steps on the forward-backward envelope, which has the same minimum."""
         identity = np.eye(len(A))
         a = 1.5 * np.linalg.eigvalsh(A)[-1] or 1.0
         scale = np.abs(fields).max() / a + 1e-300
 
+        def prox(field: Array) -> Proximal:
+            return self.function.prox(field * units, a * units**2, lam)
+
         def newton(w: Array, rows: Indices) -> tuple[Array, Array, Array]:
             gradient = w @ A - fields[rows]
-            forward = self.function.prox(a * w - gradient, a, lam)
-            move = forward.x - w
+            forward = prox(a * w - gradient)
+            move = forward.x * units - w
             envelope = w * (gradient - fields[rows]) / 2 + move * (gradient + a * move / 2) + lam * forward.value
             residual = np.abs(move).max(1) / (scale + np.abs(w).max(1))
             damping = (1e-9 + 0.1 * residual)[:, None, None]  # A may be singular
-            jacobian = identity - forward.x_response[:, :, None] * (a * (1 - damping) * identity - A)
+            jacobian = identity - (forward.x_response * units**2)[:, :, None] * (a * (1 - damping) * identity - A)
             return envelope.sum(1), np.linalg.solve(jacobian, move[..., None])[..., 0], residual
 
         w = minimise_rows(newton, start + np.zeros_like(fields))
-        return self.function.prox(a * w - w @ A + fields, a, lam)
+        return prox(a * w - w @ A + fields)

@@ -21,6 +21,7 @@ from saddlemix.numerics.newton import find_roots
 from saddlemix.population import from_many_samples
 from saddlemix.problem import Problem
 from saddlemix.solution import Solution
+from saddlemix.units import standardised
 
 _BEYOND_THRESHOLDS = 1e20  # an α
 _UNIQUE_FIT, _UNEVEN = 2e-3, 1e-2  # relative distances from the threshold
@@ -83,7 +84,8 @@ class ManyClassBackend:
     def _partly_separated(
         self, problem: Problem, before: Threshold, after: Threshold, alpha: Array, lam: Array
     ) -> Solution:
-        far = problem.varied("fitted", "far")
+        # The penalty picks the direction in which W diverges, so its units matter here.
+        far = replace(problem, mixture=problem.unscaled or problem.mixture, unscaled=None).varied("fitted", "far")
         if "far" not in shape(problem.penalty).variants or (ridge := simplest_penalty(far.penalty)).name != "ridge":
             raise InputError(
                 f"From alpha={before.value:.4g} to {after.value:.4g}, only some of the classes can be separated. "
@@ -104,15 +106,14 @@ class ManyClassBackend:
         for point in np.arange(len(alpha))[:, None]:
             at = alpha[point], lam[point]
             found.absorb(point, solve_setup(problem, setup_at(at[0][0]), *at, self.accuracy, None, (easy, origin)))
-        for values in (found.m, found.Q, found.V, found.bias):
-            values[...] = np.where(np.abs(values) > 0, np.copysign(np.inf, values), values)
+        found.V[...] = np.where(np.abs(found.V) > 0, np.copysign(np.inf, found.V), found.V)
         return replace(found, free_energy=alpha * found.train_loss)
 
     def threshold(self, problem: Problem) -> float:
         return self._threshold(problem).value
 
     def _threshold(self, problem: Problem) -> Threshold:
-        if problem.mixture not in self._thresholds:
-            values_per_point(problem, setup_of(problem))
-            self._thresholds[problem.mixture] = Threshold(problem)
-        return self._thresholds[problem.mixture]
+        if (mixture := problem.unscaled or problem.mixture) not in self._thresholds:
+            values_per_point(problem := standardised(problem), setup_of(problem))
+            self._thresholds[mixture] = Threshold(problem)
+        return self._thresholds[mixture]

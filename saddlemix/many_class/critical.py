@@ -17,6 +17,7 @@ from saddlemix.many_class.setups import reduction_of, setup_of
 from saddlemix.numerics.newton import find_roots
 from saddlemix.numerics.stacks import inverse, trace
 from saddlemix.problem import Problem
+from saddlemix.units import least_variance
 
 _WEAK, _EASY = 1e-4, 0.2  # ridges, in units of the least variance. At 1, no samples are needed to bring V down to 1.
 # By level. If only some classes reach the threshold, the others' forces are of order λ, which must beat the noise.
@@ -35,8 +36,7 @@ class Threshold:
         self.problem, self.groups = replace(problem, penalty=simplest_penalty(problem.penalty)), groups
         setup = self._setup = setup_of(problem) if groups is None else between_groups(self.problem, groups)
         profiles = reduction_of(self.problem).coordinates["Delta"]
-        variances = profiles.max(axis=1)
-        least = min(variances[variances > 1e-12 * variances.max()].min(), profiles.max(axis=0).min())
+        least = min(least_variance(problem.mixture.moments), profiles.max(axis=0).min())
         # α is smooth in λ, so a few weak ridges extrapolate to λ = 0.
         sampled = setup.loss.finest_level or setup.penalty.finest_level
         self._weights = np.array([3, -3, 1] if sampled else [4, -6, 4, -1])

@@ -39,7 +39,7 @@ def outright_data(problem: Problem) -> tuple[dict[str, Any], Array]:
         gram = np.einsum("j,jkl->kl", moments.fractions, moments.second_moments)
     else:
         gram = moments.means @ moments.means.T
-    loadings = mean_basis(gram)
+    loadings = mean_basis(moments)
     return {
         "U": loadings[samples.cluster, :, None],
         "rho": samples.share[:, None, None],

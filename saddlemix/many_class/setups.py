@@ -18,7 +18,7 @@ from saddlemix.numerics.cubature import sum_zero_basis
 from saddlemix.numerics.stacks import mixed
 from saddlemix.orthant import MAX_EXACT_RIVALS
 from saddlemix.problem import Problem
-from saddlemix.reduction import LEAST_VARIANCE, Reduction, reduced, without_idle
+from saddlemix.reduction import LEAST_VARIANCE, Reduction, positive_variances, reduced, without_idle
 
 
 @dataclass(frozen=True)
@@ -174,7 +174,7 @@ def exchangeable_data(problem: Problem, moments: BlockMoments) -> tuple[dict[str
     }
     penalty = {
         "p": _numbers(without_idle(reduced(moments), moments, problem).coordinates["p"]),
-        "Delta": np.maximum(moments.variances[:1].T, LEAST_VARIANCE * moments.variances.max()),
+        "Delta": positive_variances(moments)[:1].T,
         "Theta": _numbers(moments.grams[:, 0, 0] - moments.grams[:, 0, 1]),
         "R": size - 1,
     }
