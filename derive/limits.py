@@ -46,6 +46,8 @@ FITTED = Scaling("lam", 1, 1, {"V": -1, "m_hat": 1, "Q_hat": 2, "V_hat": 1})
 UNREGULARISED = Scaling("lam", 1, 0, {})
 # λ → ∞, where the penalty is least away from 0 too: nothing else moves.
 STIFF = Scaling("lam", -1, 0, {})
+# λ → ∞, where it is least at one point other than 0: the weights are held there, and no longer respond.
+PINNED = Scaling("lam", -1, 0, {"V": 1})
 # α → ∞: the forces add up, and one sample no longer moves the weights.
 POPULATION = Scaling("alpha", -1, -1, {"V": 1, "m_hat": -1, "Q_hat": -1, "V_hat": -1})
 

@@ -91,11 +91,13 @@ class Contracted(MatrixNode):
         return sp.Add(*(number * Contracted(sp.Mul(*chain), args[1]) for number, chain in terms))
 
     def _sympystr(self, printer: Any) -> str:
-        return f"tr_d(kron(I, {printer._print(transposed(self.args[1]))})*{printer._print(self.args[0])})"
+        product = f"kron(I, {printer._print(transposed(self.args[1]))})*{printer._print(self.args[0])}"
+        return f"tr_d({product})" if isinstance(self.args[1], SymmetricMatrix) else product
 
     def _latex(self, printer: Any) -> str:
         large, factor = printer._print(self.args[0]), printer._print(transposed(self.args[1]))
-        return rf"\operatorname{{tr}}_d[(I \otimes {factor}) {large}]"
+        product = rf"\left(I \otimes {factor}\right) {large}"
+        return rf"\operatorname{{tr}}_d[{product}]" if isinstance(self.args[1], SymmetricMatrix) else product
 
 
 class MatrixTotal(Total):

@@ -8,21 +8,21 @@ import sympy as sp
 
 from saddlemix.arrays import Array
 from saddlemix.derive import free_energy as spec
-from saddlemix.derive.indices import Total, entry
+from saddlemix.derive.indices import entry
 from saddlemix.derive.pieces import Graph
 from saddlemix.derive.terms import FreeEnergy
 from saddlemix.many_class import is_outright
 from saddlemix.moments import BlockMoments, DenseMoments
 from saddlemix.problem import Problem
-from saddlemix.reduction import reduced
 from saddlemix.specialise import structures
 from saddlemix.specialise.derivation import joined_source
 from saddlemix.specialise.describe_matrices import solved_equations
-from saddlemix.specialise.display import Written, distinct_parameters, finished, substituted, written
+from saddlemix.specialise.display import Written, finished, substituted, with_parameters, with_test_error, written
 from saddlemix.specialise.equations import Equations
 from saddlemix.specialise.reading import read
+from saddlemix.specialise.shown_samples import TEST_SHARE_NOTE, problem_parameters, tested_shares
 from saddlemix.specialise.structures import k, y
-from saddlemix.two_class import sample_data
+from saddlemix.two_class import reduction_of, sample_data
 
 
 @dataclass(frozen=True)
@@ -48,14 +48,8 @@ def graphs_of(problem: Problem) -> list[Graph]:
 
 def presented(problem: Problem, setting: Setting, result: Written, regime: str) -> Equations:
     formulas = *problem.losses, problem.penalty
-    ((_, error), *others) = result.observables
-    share = entry("rho", k) if "rho_test" not in setting.values else entry("rho_test", k)
-    result = replace(result, observables=[(entry("test_error"), Total(share * error, k)), *others])
-    renamed = distinct_parameters(result)
-    result = result.mapped(lambda expr: substituted(expr, {y**2: sp.S.One, **renamed}))
-    params = {name: value for formula in formulas for name, value in formula.params.items()}
-    values = {new.name: np.array(params[old.name]) for old, new in renamed.items()}
-    result.definitions.extend((new, sp.Float(repr(params[old.name]), "")) for old, new in renamed.items())
+    result = with_test_error(result, setting.values).mapped(lambda expr: substituted(expr, {y**2: sp.S.One}))
+    result, values = with_parameters(result, problem_parameters(problem))
     *losses, penalty = (f"{f.name} {f.role}" if f.name else f"a typed {f.role}" for f in formulas)
     loss = losses[0] if len(losses) == 1 else "a loss for each class"
     title = f"{loss[0].upper()}{loss[1:]} with {penalty}{regime}".replace("_", " ")
@@ -76,14 +70,9 @@ def sample_setting(problem: Problem) -> Setting:
     notes = ["Cluster $k$ has the weight $rho$ and the label $y$. Its mean margin is $M$."]
     if len(samples.share) > len(mixture.weights):
         notes.append("Here each label and each scale of a cluster counts as a cluster.")
-    if mixture.label_noise or not np.array_equal(mixture.weights, mixture.test_weights):
-        clean = samples.class_index == mixture.class_index[samples.cluster]
-        within = (
-            clean
-            * samples.share
-            / np.maximum(np.bincount(samples.cluster, clean * samples.share), 1e-300)[samples.cluster]
-        )
-        values["rho_test"] = within * mixture.test_weights[samples.cluster]
+    if tested := tested_shares(problem):
+        values |= tested
+        notes.append(TEST_SHARE_NOTE)
     if (samples.weight == 1).all():
         energy = energy.rewritten(lambda expr: expr.xreplace({spec.kappa: sp.S.One}))
     else:
@@ -97,7 +86,7 @@ def sample_setting(problem: Problem) -> Setting:
 def setting_of(problem: Problem) -> Setting:
     moments, plain = problem.mixture.moments, sample_setting(problem)
     assert not isinstance(moments, DenseMoments)
-    reduction, energy, values, notes = reduced(moments), plain.energy, dict(plain.values), list(plain.notes)
+    reduction, energy, values, notes = reduction_of(problem), plain.energy, dict(plain.values), list(plain.notes)
     data, coordinates = sample_data(problem, reduction), dict(reduction.coordinates)
 
     basis = data["U"]

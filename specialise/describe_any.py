@@ -8,6 +8,7 @@ from saddlemix.moments import DenseMoments
 from saddlemix.problem import Problem
 from saddlemix.specialise import describe, describe_dense, describe_limits, describe_matrices, describe_matrix_limits
 from saddlemix.specialise.equations import Equations
+from saddlemix.specialise.shown_samples import shown
 
 Describer = Callable[[Problem], Equations]
 # By (alpha, lam): for one output, and for many.
@@ -20,7 +21,7 @@ _DESCRIBERS: dict[tuple[float | None, float | None], tuple[Describer, Describer]
 
 
 def equations_for(problem: Problem, alpha: float | None, lam: float | None) -> Equations:
-    point = alpha, lam
+    point, problem = (alpha, lam), shown(problem)
     if not all(isinstance(value, int | float | None) for value in point) or point not in _DESCRIBERS:
         raise InputError("The equations hold for every alpha and lam. Give one of lam=0, lam=inf, alpha=inf, or none.")
     if isinstance(moments := problem.mixture.moments, DenseMoments):

@@ -6,8 +6,9 @@ from functools import partial
 import numpy as np
 import sympy as sp
 
+from saddlemix.arrays import Array
+from saddlemix.dense.bases import used_share
 from saddlemix.derive import free_energy as spec
-from saddlemix.derive.indices import entry
 from saddlemix.derive.matrices import expanded
 from saddlemix.derive.stationarity import loss_half
 from saddlemix.derive.terms import FreeEnergy
@@ -18,18 +19,16 @@ from saddlemix.specialise import describe
 from saddlemix.specialise.dense_modules import jacobian_source, penalty_source
 from saddlemix.specialise.dense_structures import dense, matrix_dense
 from saddlemix.specialise.derivation import source
-from saddlemix.specialise.describe_matrices import assembled, equalities, sampling_notes, shown_half
-from saddlemix.specialise.display import written_halves
+from saddlemix.specialise.describe_matrices import IDENTITY_NOTE, SUM_ZERO_NOTE, Setting, assembled, written_matrices
+from saddlemix.specialise.display import Written, written_halves
 from saddlemix.specialise.equations import Equations
 from saddlemix.specialise.matrix_modules import graph_source, half_of, half_source, joined_modules
 from saddlemix.specialise.matrix_structures import MATRIX_STRUCTURES, unweighted
 from saddlemix.specialise.reading import read
+from saddlemix.specialise.shown_samples import tested_shares
 from saddlemix.specialise.structures import without_bias
 
-_NOTES = (
-    "Its mean is $mu$ and its covariance $Sigma$, in $d$ dimensions.",
-    "A number that is added to a matrix is that multiple of the identity.",
-)
+_NOTES = ("Its mean is $mu$ and its covariance $Sigma$, in $d$ dimensions.", IDENTITY_NOTE)
 
 
 def equations_of(problem: Problem, moments: DenseMoments) -> Equations:
@@ -41,41 +40,44 @@ def equations_of(problem: Problem, moments: DenseMoments) -> Equations:
     }
     energy = unweighted(spec.FREE_ENERGY) if (samples.weight == 1).all() else spec.FREE_ENERGY
     energy = energy if problem.fit_bias else without_bias(energy)
-    equations = (_one_output if problem.outputs == 1 else _many_outputs)(problem, energy)
-    return replace(equations, title=f"{equations.title}, on dense covariances", values={**equations.values, **values})
+    if quadratic_name(problem.penalty):  # it leaves a weight at 0 only where its coordinate is constant
+        share = sp.Rational(round(used_share(moments, problem.fit_bias) * int(values["d"])), int(values["d"]))
+        energy = energy.with_terms(penalty=energy.penalty.observing(nonzero_fraction=share))
+    equations = (_one_output if problem.outputs == 1 else _many_outputs)(problem, energy, values)
+    return replace(equations, title=f"{equations.title}, on dense covariances")
 
 
-def _one_output(problem: Problem, energy: FreeEnergy) -> Equations:
+def _one_output(problem: Problem, energy: FreeEnergy, values: dict[str, Array]) -> Equations:
     """The loss half is that of every other structure."""
-    setting, half = describe.sample_setting(problem), half_of(dense(energy), "penalty", quadratic_name(problem.penalty))
-    result = written_halves([(loss_half(setting.energy), describe.graphs_of(problem)[:-1])])
-    of_loss = describe.presented(problem, setting, result, "")
-    share, *sections = shown_half(half)
-    equations, definitions, observables = map(equalities, sections)
-    (with_share,) = equalities([(entry("f"), expanded(share))])
-    return replace(
-        of_loss,
-        free_energy=sp.Eq(entry("f"), of_loss.free_energy.rhs + with_share.rhs, evaluate=False),
-        equations=of_loss.equations + equations,
-        definitions=of_loss.definitions + definitions,
-        observables=of_loss.observables + observables,
-        python=partial(_source, problem),
-        notes=(setting.notes[0], *_NOTES, *setting.notes[1:], *sampling_notes([half])),
+    setting, (*losses, penalty) = describe.sample_setting(problem), describe.graphs_of(problem)
+    of_loss = written_halves([(loss_half(setting.energy), losses)])
+    half = half_of(dense(energy), "penalty", quadratic_name(problem.penalty))
+    result, notes = written_matrices([half], problem, penalty)
+    result = Written(
+        of_loss.free_energy + expanded(result.free_energy),
+        of_loss.equations + result.equations,
+        of_loss.observables + result.observables,
+        of_loss.definitions + result.definitions,
     )
+    first, *others = setting.notes
+    setting = replace(setting, values={**setting.values, **values}, notes=(first, *_NOTES, *others, *notes))
+    return replace(describe.presented(problem, setting, result, ""), python=partial(_source, problem))
 
 
-def _many_outputs(problem: Problem, energy: FreeEnergy) -> Equations:
-    samples = problem.training
-    values = {"rho": samples.share, "y": problem.encoded(samples.class_index), "kappa": samples.weight}
-    notes = [
+def _many_outputs(problem: Problem, energy: FreeEnergy, values: dict[str, Array]) -> Equations:
+    samples, is_weighted = problem.training, energy.loss.weight.has(spec.kappa)
+    values |= {"rho": samples.share, "y": problem.encoded(samples.class_index), "I": np.eye(problem.outputs)}
+    values |= tested_shares(problem) | ({"kappa": samples.weight} if is_weighted else {})
+    notes = (
         "Cluster $k$ has the weight $rho$ and the target $y$.",
+        *["Its loss has the weight $kappa$."] * is_weighted,
         *_NOTES,
-        "The vector $w$ joins the rows of $W$. The trace over $d$ is partial: it leaves the outputs.",
-        *["Vectors and matrices live on the outputs that sum to zero."] * (problem.loss.name == "cross_entropy"),
-    ]
-    return assembled(
-        problem, matrix_dense(energy), values, notes, f"{problem.outputs} classes", partial(_source, problem)
+        "The vector $w$ joins the rows of the weights, and $I$ is the identity on the outputs.",
+        "The trace over $d$ is partial: it leaves the outputs.",
+        *[SUM_ZERO_NOTE] * (problem.loss.name == "cross_entropy"),
     )
+    title, source = f"{problem.outputs} classes", partial(_source, problem)
+    return assembled(problem, Setting(matrix_dense(energy), values, notes, title, source, read(problem.penalty).graph))
 
 
 def _source(problem: Problem) -> str:

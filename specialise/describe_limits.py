@@ -2,24 +2,34 @@
 
 from dataclasses import replace
 
+import numpy as np
 import sympy as sp
 
 from saddlemix.derive import limits
-from saddlemix.derive.closed_forms import tidy
 from saddlemix.derive.expansions import first_order
 from saddlemix.derive.free_energy import alpha, b, lam
 from saddlemix.derive.functions import evaluate, textbook
-from saddlemix.derive.indices import Total, entry, total
-from saddlemix.derive.pieces import Graph, slope, x
+from saddlemix.derive.indices import Total, entry
+from saddlemix.derive.pieces import Graph, x
 from saddlemix.errors import InputError
 from saddlemix.formula import Variant
 from saddlemix.lookup import shape
 from saddlemix.problem import Problem
-from saddlemix.specialise.describe import Setting, graphs_of, presented, setting_of
+from saddlemix.specialise import operators
+from saddlemix.specialise.describe import graphs_of, presented, setting_of
 from saddlemix.specialise.display import Written, substituted, written
 from saddlemix.specialise.equations import Equations
-from saddlemix.specialise.reading import read
+from saddlemix.specialise.reading import Reading, read
+from saddlemix.specialise.shown_optimum import by_pieces
 from saddlemix.specialise.structures import k, without_bias, y
+from saddlemix.specialise.vanishing import (
+    LEAST_PENALTY_NOTE,
+    UNIT_NOTES,
+    has_kink,
+    leading_penalty,
+    next_order_condition,
+    tangent,
+)
 
 FITTED_NOTES = (
     "Here $V$ is $lam$ times the true one, $m_hat$ and $V_hat$ are over $lam$,",
@@ -27,6 +37,10 @@ FITTED_NOTES = (
 )
 MARGIN_NOTE = "Margins are in units of the least one, which grows without bound."
 POPULATION_NOTE = "Here $f$, $m_hat$ and $V_hat$ are over $alpha$."
+_BIAS_NOTES = (
+    "The step function is 1/2 at 0.",
+    "If several $b$ are least, the tails of the vanishing margins pick one.",
+)
 
 
 def without_penalty(problem: Problem) -> Equations:
@@ -76,56 +90,65 @@ def _large_alpha_error(result: Written) -> sp.Expr:
 
 def with_infinite_penalty(problem: Problem) -> Equations:
     """W vanishes, so the loss and the penalty are their leading terms at 0, and only its direction is left."""
-    loss, penalty, setting = read(problem.loss), read(problem.penalty), setting_of(problem)
-    regime = ", at infinite $lam$"
-    if "stiff" in shape(problem.penalty).variants:
-        return _rescaled(problem, limits.STIFF, None, "stiff", regime)
-    if shape(problem.penalty).minimisers is None:
+    loss, setting, regime = read(problem.loss), setting_of(problem), ", at infinite $lam$"
+    if (least_on := shape(problem.penalty).minimisers) is None:
         raise InputError("lam=inf needs a penalty that attains its minimum.")
+    if "stiff" in shape(problem.penalty).variants:
+        scaling = limits.PINNED if least_on[0] == least_on[1] else limits.STIFF
+        return _rescaled(problem, scaling, None, "stiff", regime, LEAST_PENALTY_NOTE)
     if problem.positive_loss is not None:
         raise InputError("The equations at lam=inf need one loss for both classes. solve takes that limit for any.")
-    powers = limits.leading_powers(penalty.graph, sp.S.Zero, penalty.values)
-    degree = max(power.degree for power in powers if power)
-    leading = limits.homogeneous([p if p and p.degree == degree else None for p in powers], penalty.values)
-    left, right = (evaluate(side, loss.values) for side in loss.graph.slopes_at_zero)
-    if leading is None or degree == 1 or left != right or not right or (problem.fit_bias and problem.pull):
-        return presented(
-            problem, setting, _bias_alone(problem, setting, loss.graph), regime + ", where only the bias is left"
+    weight = entry("rho", k) * (entry("kappa", k) if "kappa" in setting.values else 1)
+    if shape(problem.penalty).is_sparse or not _needs_direction(problem, loss):
+        notes = (*setting.notes, LEAST_PENALTY_NOTE, *_BIAS_NOTES)
+        alone = _bias_alone(problem, weight, loss.graph)
+        return presented(problem, replace(setting, notes=notes), alone, regime + ", where only the bias is left")
+
+    penalty = leading_penalty(read(problem.penalty))
+    result = written(setting.energy, tangent(loss), penalty.graph)
+    result = result.mapped(lambda expr: substituted(expr, {lam: sp.S.One}))
+    notes = (*setting.notes, *UNIT_NOTES)
+    if problem.fit_bias and not has_kink(loss):
+        margin, variance, step = setting.energy.loss.arguments.values()
+        margin = sp.expand_mul(margin).xreplace({y**2: sp.S.One}) - step * textbook(loss.graph.slopes_at_zero[1])
+        condition, definitions = next_order_condition(loss, weight, margin, variance)
+        result.definitions.extend(definitions)
+        result.equations[:] = [(left, condition if left == 0 else right) for left, right in result.equations]
+        notes += (
+            "The slopes at 0 balance for any $b$, so the next order fixes it. A training margin has the mean $z$.",
         )
-
-    (arc, *_) = (s for s in loss.graph.segments if evaluate(s.lower, loss.values) < 0 <= evaluate(s.upper, loss.values))
-    rate, curvature = (textbook(part).subs(x, 0) for part in (slope(arc.value), slope(slope(arc.value))))
-    taylor = limits.confined(rate * x + limits.epsilon * x**2 / 2, -sp.oo, sp.oo, {**loss.values, limits.epsilon: 1})
-    full = written(setting.energy, taylor, leading)
-    # The condition on the bias holds by itself at leading order, so the next one, which has the curvature, counts.
-    conditions = [(left, _first_order(right)) for left, right in full.equations if left == 0]
-    result = full.mapped(
-        lambda expr: substituted(expr, {limits.epsilon: sp.S.Zero, lam: sp.S.One}).replace(Total, total)
-    )
-    kept = [pair for pair in result.equations if pair[0] != 0]
-    observables = [pair for pair in result.observables if str(pair[0]) != "train_loss"]
-    result = replace(result, equations=kept + (conditions if curvature != 0 else []), observables=observables)
-    notes = ["Here $m$, $b$, $V$ and the root of $Q$ are in a unit that vanishes."]
-    notes += ["The loss is linear at 0, so only its tails fix the bias."] * bool(conditions and curvature == 0)
-    return presented(problem, replace(setting, notes=(*setting.notes, *notes)), result, regime)
+    at_zero = Total(weight, k) * textbook(limits.value_at(loss.graph, sp.S.Zero, loss.values))
+    result.observables[:] = [
+        (name, at_zero if str(name) == "train_loss" else value)
+        for name, value in result.observables
+        if penalty.counts_weights or str(name) != "nonzero_fraction"
+    ]
+    result.definitions.append((limits.epsilon, penalty.unit))
+    return presented(problem, replace(setting, notes=notes), result, regime)
 
 
-def _first_order(condition: sp.Expr) -> sp.Expr:
-    (body,) = (node.body * condition / node for node in condition.atoms(Total))
-    return Total(tidy(body.diff(limits.epsilon).subs(limits.epsilon, 0)), k)
+def _needs_direction(problem: Problem, loss: Reading) -> bool:
+    """Whether the best constant output is 0, and W is not, so that the direction of W picks the class."""
+    left, right = (evaluate(side, loss.values) for side in loss.graph.slopes_at_zero)
+    samples = problem.training
+    negative, positive = np.bincount(samples.class_index, samples.share * samples.weight)
+    # The risk's slopes in b, on either side of 0.
+    below, above = positive * left - negative * right, positive * right - negative * left
+    return not left <= 0 <= right and (not problem.fit_bias or (below < 1e-12 and above > -1e-12))
 
 
-def _bias_alone(problem: Problem, setting: Setting, loss: Graph) -> Written:
+def _bias_alone(problem: Problem, weight: sp.Expr, loss: Graph) -> Written:
     """The risk of a constant classifier, which its bias minimises."""
     bias = b if problem.fit_bias else sp.S.Zero
-    arcs = [segment for segment in loss.segments if not segment.is_kink]
-    value = sp.Piecewise(*((textbook(arc.value), sp.Le(x, arc.upper)) for arc in arcs)).xreplace({x: y * bias})
-    weight = entry("rho", k) * (entry("kappa", k) if "kappa" in setting.values else 1)
-    risk = Total(weight * value, k)
-    conditions = [(b, sp.Function("argmin")(risk, b))] if problem.fit_bias else []
-    zeros = [(entry(name), sp.S.Zero) for name in "mQV"]
-    error = sp.Heaviside(-y * bias)
-    return Written(alpha * risk, zeros + conditions, [(entry("error", k), error), (entry("train_loss"), risk)], [])
+    risk, wrong = Total(weight * operators.loss(y * bias), k), sp.Heaviside(-y * bias)
+    conditions = [(b, operators.argmin(risk.xreplace({b: x}), x))] if problem.fit_bias else []
+    observables = {"train_error": Total(entry("rho", k) * wrong, k), "train_loss": risk}
+    return Written(
+        alpha * risk,
+        [(entry(name), sp.S.Zero) for name in "mQV"] + conditions,
+        [(entry("error", k), wrong), *((entry(name), value) for name, value in observables.items())],
+        [(operators.loss(x), by_pieces(loss))],
+    )
 
 
 def _rescaled(

@@ -1,26 +1,28 @@
 """The equations of one model with matrix order parameters, in the simplest form that its mixture allows."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import sympy as sp
 
 from saddlemix.arrays import Array
 from saddlemix.derive import free_energy as spec
-from saddlemix.derive.indices import Index, Total, entry, indices_of, name_of
+from saddlemix.derive.functions import Parameter
+from saddlemix.derive.indices import Index, Total, entry, name_of
 from saddlemix.derive.matrices import (
     Matrix,
-    SymmetricMatrix,
     expanded,
     is_symbol,
     renamed,
     substituted,
     summed,
 )
-from saddlemix.derive.matrix_envelope import Average, Expect, Steps, derivative_symbol, replaced, square_root
+from saddlemix.derive.matrix_envelope import Average, Expect, Steps, derivative_symbol, replaced, square_root, wrong
 from saddlemix.derive.matrix_stationarity import MatrixHalf
 from saddlemix.derive.outright import positive_root
+from saddlemix.derive.pieces import Graph
 from saddlemix.derive.terms import FreeEnergy
 from saddlemix.formula import Role
 from saddlemix.many_class import setups
@@ -28,10 +30,10 @@ from saddlemix.many_class.modules import half_name, quadratic_name
 from saddlemix.many_class.outright import is_outright, outright_data
 from saddlemix.moments import BlockMoments
 from saddlemix.problem import Problem
-from saddlemix.reduction import reduced
+from saddlemix.reduction import reduced, without_idle
 from saddlemix.specialise import matrix_structures as matrices
 from saddlemix.specialise import structures
-from saddlemix.specialise.display import Pairs
+from saddlemix.specialise.display import Pairs, Written, finished, with_parameters, with_test_error
 from saddlemix.specialise.equations import Equations
 from saddlemix.specialise.matrix_modules import (
     graph_source,
@@ -41,50 +43,46 @@ from saddlemix.specialise.matrix_modules import (
     outright_source,
     solved_outright,
 )
+from saddlemix.specialise.operators import Root
 from saddlemix.specialise.reading import read
+from saddlemix.specialise.shown_optimum import ShownOptimum, shown_optimum
+from saddlemix.specialise.shown_samples import TEST_SHARE_NOTE, problem_parameters, tested_shares
 from saddlemix.specialise.structures import COVARIANCES, j, k
 
 # The letters under which each term's steps are shown.
 _LETTERS = {
     "loss": {
         "x": "h",
-        "height": "loss",
         "g_response": "G",
         "loss_response": "A",
         "loss_slope": "g",
         "loss_optimum": "h",
+        "variable": "x",
     },
-    "penalty": {"x": "w", "g": "s", "height": "penalty", "x_response": "S", "penalty_response": "S"}
-    | {"penalty_slope": "s", "penalty_optimum": "w"},
+    "penalty": {"x": "w", "g": "s", "x_response": "S", "variable": "x"}
+    | {"penalty_response": "S", "penalty_slope": "s", "penalty_optimum": "w"},
 }
-_SAMPLED = {
-    "loss": "The loss has the gradient $g$ = softmax($h$) - $y$ and the Hessian $H$ at $h$.",
-    "penalty": "The penalty has the subgradient $s$ at the weights $w$, and $S$ is their response to the field.",
-}
-_WHOLE = {Total(spec.rho, k): sp.S.One, Total(structures.p, j): sp.S.One}
-_ERRORS = (
-    "wrong(mean, covariance) is the chance that such Gaussian scores miss the label.",
-    "The test error is the mean of $error$ over the test set's clusters.",
-)
-_MAX_MARGIN = (
-    "The loss is 0 where the label's output leads every other by 1, and infinite elsewhere.",
-    "It has the subgradient $g$ at $h$, and $G$ is the response of $g$ to the field.",
-)
+_WHOLE = {Total(spec.rho, k): sp.S.One}
+IDENTITY_NOTE = "A number that is added to a matrix is that multiple of the identity."
+SUM_ZERO_NOTE = "Vectors and matrices live on the outputs that sum to zero, and are inverted there."
+_WRONG_NOTE = "wrong(mean, covariance, $y$) is the chance that the largest of such Gaussian scores is not the target's."
 
 
-class Setting(NamedTuple):
-    """The arguments of `assembled`."""
+@dataclass(frozen=True)
+class Setting:
+    """The free energy on one mixture, with the values of its symbols and notes on their meaning."""
 
     energy: FreeEnergy
     values: Mapping[str, Array]
-    notes: list[str]
-    title: str
+    notes: tuple[str, ...]
+    title: str  # it ends that of the equations
     python: Callable[[], str]
+    penalty: Graph
 
 
 def equations_of(problem: Problem) -> Equations:
     """For many outputs, or for any number where `is_outright` holds."""
-    return solved_equations(problem) if is_outright(problem) else assembled(problem, *setting_of(problem))
+    return solved_equations(problem) if is_outright(problem) else assembled(problem, setting_of(problem))
 
 
 def setting_of(problem: Problem, *, use_symmetry: bool = True) -> Setting:
@@ -105,45 +103,36 @@ def setting_of(problem: Problem, *, use_symmetry: bool = True) -> Setting:
         return joined_modules(sources)
 
     title = f"{problem.outputs}{' exchangeable' * exchangeable} classes"
-    return Setting(energy, values, notes, title, python)
+    return Setting(energy, values, tuple(notes), title, python, read(problem.penalty).graph)
 
 
 def assembled(
-    problem: Problem,
-    energy: FreeEnergy,
-    values: Mapping[str, Array],
-    notes: list[str],
-    setting: str,
-    python: Callable[[], str],
-    halves: list[MatrixHalf] | None = None,
-    known: Mapping[str, int] | None = None,
+    problem: Problem, setting: Setting, halves: list[MatrixHalf] | None = None, known: Mapping[str, int] | None = None
 ) -> Equations:
-    """Both halves of a free energy in matrices. `setting` ends the title.
-
-    A limit gives its own `halves`, and the numbers that it puts for some symbols.
-    """
-    halves = halves or [half_of(energy, f.role, quadratic_name(f)) for f in (problem.loss, problem.penalty)]
+    """Both halves of a free energy in matrices. A limit gives its own, and numbers for some symbols."""
+    halves = halves or [half_of(setting.energy, f.role, quadratic_name(f)) for f in (problem.loss, problem.penalty)]
+    result, notes = written_matrices(halves, problem, setting.penalty, at_field="V" in (known or {}))
     penalty = f"{problem.penalty.name} penalty" if problem.penalty.name else "a typed penalty"
-    energies, *sections = zip(*map(shown_half, halves), strict=True)
-    pairs = [[(entry("f"), sum(energies))], *([pair for half in section for pair in half] for section in sections)]
-    explained = sampling_notes(halves)
-    if problem.loss.variant and halves[0].means.setting:  # a constraint has no Hessian
-        pairs[2] = [pair for pair in pairs[2] if not (is_symbol(pair[0]) and name_of(pair[0]) == "G")]
-        explained[:1] = _MAX_MARGIN
-    (total,), equations, definitions, observables = map(equalities, _with_numbers(pairs, known) if known else pairs)
+    title = f"{problem.loss.name} loss with {penalty}, {setting.title}".capitalize().replace("_", " ")
+    setting = replace(setting, title=title, notes=(*setting.notes, *notes))
+    return _presented(problem, setting, _with_numbers(result, known) if known else result)
+
+
+def _presented(problem: Problem, setting: Setting, result: Written) -> Equations:
+    result, values = with_parameters(with_test_error(result, setting.values), problem_parameters(problem))
+    names = {name_of(symbol) for part in result.parts() for symbol in part.atoms(sp.Symbol, Matrix)}
+    notes = [*setting.notes, *[TEST_SHARE_NOTE] * ("rho_test" in setting.values), _WRONG_NOTE]
+    if "R" in names and "R" not in setting.values:
+        values["R"] = np.array(setups.output_basis(problem).shape[1])
+        notes.append("The identity has the trace $R$.")
+    if "P" in names:
+        values["P"] = np.kron(np.eye(problem.outputs) - 1 / problem.outputs, np.eye(int(setting.values.get("d", 1))))
     return Equations(
-        f"{problem.loss.name} loss with {penalty}, {setting}".capitalize().replace("_", " "),
-        total,
-        equations,
-        definitions,
-        observables,
-        python=python,
-        notes=(*notes, *explained, *_ERRORS),
-        values=values,
+        setting.title, *finished(result), python=setting.python, notes=tuple(notes), values={**setting.values, **values}
     )
 
 
-def _with_numbers(sections: list[Pairs], known: Mapping[str, int]) -> list[Pairs]:
+def _with_numbers(result: Written, known: Mapping[str, int]) -> Written:
     """Put in the known symbols, and then every definition that has become a number."""
     numbers = {name: sp.Integer(value) for name, value in known.items()}
 
@@ -153,54 +142,49 @@ def _with_numbers(sections: list[Pairs], known: Mapping[str, int]) -> list[Pairs
         if isinstance(node, Total):
             body = substituted(node.body, rule)
             return body if body == 0 else replaced(summed(body, node.index), _WHOLE)
-        return numbers.get(name_of(node)) if is_symbol(node) else None
+        return numbers.get(name_of(node)) if _is_ours(node) else None
+
+    def kept(pairs: Pairs) -> Pairs:
+        return [(left, right) for left, right in pairs if not is_symbol(left) or rule(left) is None]
 
     while True:
-        sections = [
-            [(substituted(s, rule), substituted(v, rule)) for s, v in pairs if not is_symbol(s) or rule(s) is None]
-            for pairs in sections
-        ]
-        found = {name_of(s): value for s, value in sections[2] if is_symbol(s) and value.is_Number}
-        if not found:
-            return sections
+        result = replace(result, equations=kept(result.equations), definitions=kept(result.definitions))
+        result = result.mapped(lambda expr: substituted(expr, rule))
+        if not (found := {name_of(s): value for s, value in result.definitions if is_symbol(s) and value.is_Number}):
+            return result
         numbers |= found
 
 
-def sampling_notes(halves: list[MatrixHalf]) -> list[str]:
-    notes = [_SAMPLED[half.term.name] for half in halves if half.means.setting]
-    return notes + ["E is the mean over the standard normal vector $xi$."] * bool(notes)
+def _is_ours(node: sp.Expr) -> bool:
+    return is_symbol(node) and not isinstance(node, Parameter)
 
 
 def solved_equations(problem: Problem) -> Equations:
     """The square loss with ridge and Σ = ΔI: each equation gives an unknown from the ones before it."""
     loss, penalty, solution, steps = solved_outright(spec.FREE_ENERGY, problem.fit_bias)
-    letters = _LETTERS["loss"] | _LETTERS["penalty"]
-    shown = _inlined(solution | steps, [loss, penalty], letters)
+    shown = _inlined(solution | steps, [loss, penalty], _LETTERS["loss"] | _LETTERS["penalty"], {})
     unknowns = {name_of(symbol) for symbol in solution}
     observed = {name_of(symbol) for half in (loss, penalty) for symbol in half.observables}
     energy = shown.pop(entry("free_energy"))
     shown.pop(Matrix("b_condition"), None)
     sections = [
         [(s, value if s in solution else expanded(value)) for s, value in shown.items() if wanted(name_of(s))]
-        for wanted in (unknowns.__contains__, lambda name: name not in unknowns | observed, observed.__contains__)
+        for wanted in (unknowns.__contains__, observed.__contains__, lambda name: name not in unknowns | observed)
     ]
-    equations, definitions, observables = map(equalities, sections)
     notes = (
         "Cluster $k$ has the weight $rho$, the target $y$, and the loadings $U$ on a basis of the means.",
         "That basis has the Gram matrix $Theta$, and the variance is $Delta$.",
-        "A number that is added to a matrix is that multiple of the identity, whose trace is $R$.",
-        *_ERRORS,
+        IDENTITY_NOTE,
     )
-    return Equations(
+    setting = Setting(
+        spec.FREE_ENERGY,
+        _arrays(outright_data(problem)[0]) | tested_shares(problem),
+        notes,
         "Square loss with ridge penalty, solved outright",
-        equalities([(entry("f"), energy)])[0],
-        equations,
-        definitions,
-        observables,
-        python=lambda: outright_source(spec.FREE_ENERGY, problem.fit_bias),
-        notes=notes,
-        values=_arrays(outright_data(problem)[0]) | {"R": np.array(problem.outputs)},
+        lambda: outright_source(spec.FREE_ENERGY, problem.fit_bias),
+        read(problem.penalty).graph,
     )
+    return _presented(problem, setting, Written(energy, *sections))
 
 
 def _on_samples(problem: Problem, values: dict[str, Any], notes: list[str]) -> FreeEnergy:
@@ -225,8 +209,8 @@ def _on_samples(problem: Problem, values: dict[str, Any], notes: list[str]) -> F
 
 
 def _general(problem: Problem, moments: Any) -> tuple[FreeEnergy, dict[str, Array], list[str]]:
-    reduction = reduced(moments)
-    values = setups.training_data(problem, reduction) | setups.coordinate_data(reduction)
+    reduction = without_idle(reduced(moments), moments, problem)
+    values = setups.training_data(problem, reduction) | setups.coordinate_data(reduction) | tested_shares(problem)
     notes = ["Cluster $k$ has the weight $rho$, the target $y$, and the loadings $U$ on a basis of the means."]
     energy = _on_samples(problem, values, notes)
     if isinstance(moments, BlockMoments):
@@ -236,18 +220,22 @@ def _general(problem: Problem, moments: Any) -> tuple[FreeEnergy, dict[str, Arra
     else:
         energy = matrices.matrix_form(energy)
         notes.append("Coordinate $j$ has the share $p$, the variance $Delta$ and the scaled means $mu$.")
-    notes.append("A number that is added to a matrix is that multiple of the identity.")
+    notes.append(IDENTITY_NOTE)
     if problem.loss.name == "cross_entropy":
-        notes.append("Vectors and matrices live on the outputs that sum to zero.")
+        notes.append(SUM_ZERO_NOTE)
     return energy, _arrays(values), notes
 
 
 def _exchangeable(problem: Problem, moments: Any) -> tuple[FreeEnergy, dict[str, Array], list[str]]:
-    samples, coordinates, _ = setups.exchangeable_data(problem, moments)
+    samples, coordinates, labels = setups.exchangeable_data(problem, moments)
     values = samples | coordinates
+    if problem.loss.name == "cross_entropy":
+        values["y"] = values["y"] + 1 / problem.outputs
+    if labels.any():  # a test sample has its true label, and any scale
+        values["rho_test"] = (labels == 0) * ((samples["C"] == samples["C"].T) @ samples["rho"].ravel())
     notes = [
         "The order parameters are multiples of the identity on the $R$ outputs that sum to zero.",
-        "A kind of sample $k$ has the share $rho$. Its cluster's centred target is $e$, and its own is $y$.",
+        "A kind of sample $k$ has the share $rho$. Its target is $y$, and its cluster's centred target is $e$.",
     ]
     energy = _on_samples(problem, values, notes)
     return matrices.exchangeable(energy, _blocks(values, notes)), _arrays(values), notes
@@ -270,30 +258,35 @@ def _arrays(values: Mapping[str, Any]) -> dict[str, Array]:
     return {name: np.reshape(v, np.shape(v)[: np.ndim(v) - extra.get(name, 0)]) for name, v in values.items()}
 
 
-def shown_half(half: MatrixHalf) -> tuple[sp.Expr, Pairs, Pairs, Pairs]:
-    """A half's share of the free energy, and its equations, definitions and observables."""
-    steps = half.steps
-    if half.means.setting:
-        mean, root, x_weight, g_weight = half.means.setting
-        x, g, xi = (Matrix(name, *indices_of(root)) for name in ("x", "g", "xi"))
-        steps = steps | {x_weight * x + g_weight * g: mean + root * xi}
-        if half.term.name == "loss":
-            hessian, response = (SymmetricMatrix(name, *indices_of(root)) for name in ("H", "g_response"))
-            steps[response] = (x_weight + hessian * g_weight) ** -1 * hessian
-    shown = _inlined(steps, [half], _LETTERS[half.term.name])
-    energy = shown.pop(entry("free_energy"))
-    equations = [
-        (sp.S.Zero if name_of(s).endswith("_condition") else s, expanded(shown.pop(s))) for s in half.equations
-    ]
-    observables = [(symbol, shown.pop(symbol)) for symbol in half.observables if symbol in shown]
-    return energy, equations, list(shown.items()), observables
+def written_matrices(
+    halves: list[MatrixHalf], problem: Problem, penalty: Graph, *, at_field: bool = False
+) -> tuple[Written, tuple[str, ...]]:
+    """These halves' share of the free energy and their equations, with the notes that they need."""
+    energy, equations, observables, definitions, notes = sp.S.Zero, [], [], [], list[str]()
+    for half in halves:
+        own = (
+            shown_optimum(half, problem, penalty, at_field=at_field) if half.means.setting else ShownOptimum({}, {}, ())
+        )
+        shown = _inlined(
+            {**half.term.arguments, **own.steps, **half.steps}, [half], _LETTERS[half.term.name], own.meanings
+        )
+        energy += shown.pop(entry("free_energy"))
+        equations += [
+            (sp.S.Zero if name_of(s).endswith("_condition") else s, expanded(shown.pop(s))) for s in half.equations
+        ]
+        observables += [(symbol, shown.pop(symbol)) for symbol in half.observables if symbol in shown]
+        definitions += shown.items()
+        notes += own.notes
+    return Written(energy, equations, observables, definitions), tuple(dict.fromkeys(notes))
 
 
-def _inlined(steps: Steps, halves: list[MatrixHalf], letters: Mapping[str, str]) -> Steps:
-    """The steps in short letters, with gradients, roots and mere copies written in place."""
+def _inlined(
+    steps: Steps, halves: list[MatrixHalf], letters: Mapping[str, str], meanings: Mapping[sp.Expr, sp.Expr]
+) -> Steps:
+    """The steps in short letters, with gradients, roots, mere copies and these meanings written in place."""
     gradients = {name_of(derivative_symbol(half.term, by)) for half in halves for by in half.term.arguments}
     arguments = {name_of(symbol) for half in halves for symbol in half.term.arguments}
-    in_place = {
+    in_place = dict(meanings) | {
         symbol: value
         for symbol, value in steps.items()
         if is_symbol(symbol)
@@ -309,23 +302,8 @@ def _inlined(steps: Steps, halves: list[MatrixHalf], letters: Mapping[str, str])
             return node.textbook()
         if isinstance(node, square_root):
             return Root(substituted(node.args[0], rule))
-        return renamed(node, letters[name_of(node)]) if is_symbol(node) and name_of(node) in letters else None
+        if isinstance(node, wrong):
+            return wrong(*(substituted(part, rule) for part in node.args), Matrix("y", k))
+        return renamed(node, letters[name_of(node)]) if _is_ours(node) and name_of(node) in letters else None
 
     return {substituted(s, rule): substituted(value, rule) for s, value in steps.items() if s not in in_place}
-
-
-class Root(sp.Function):
-    """The symmetric square root."""
-
-    def _latex(self, printer: Any, exp: Any = None) -> str:
-        return f"{{{printer._print(self.args[0])}}}^{{{exp or 1}/2}}"
-
-    def _sympystr(self, printer: Any) -> str:
-        return f"sqrt({printer._print(self.args[0])})"
-
-
-def equalities(pairs: Pairs) -> tuple[sp.Eq, ...]:
-    def in_sums(expr: sp.Expr) -> sp.Expr:
-        return expr.replace(lambda n: isinstance(n, Total) and n.is_commutative, lambda n: n.as_sum())
-
-    return tuple(sp.Eq(left, in_sums(right), evaluate=False) for left, right in pairs)

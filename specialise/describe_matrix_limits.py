@@ -20,13 +20,9 @@ from saddlemix.specialise.describe_limits import FITTED_NOTES, MARGIN_NOTE, POPU
 from saddlemix.specialise.describe_matrices import assembled, setting_of
 from saddlemix.specialise.equations import Equations
 from saddlemix.specialise.matrix_modules import half_of
+from saddlemix.specialise.reading import read
 from saddlemix.specialise.structures import STRUCTURES
-
-_PENALTIES: dict[Variant | None, str] = {
-    "free": "The penalty is 0 wherever the given one is finite, and infinite elsewhere.",
-    "far": "The penalty is the leading power of the given one at large weights.",
-    "stiff": "The penalty is 0 wherever the given one is least, and infinite elsewhere.",
-}
+from saddlemix.specialise.vanishing import LEAST_PENALTY_NOTE, UNIT_NOTES, leading_penalty
 
 
 def without_penalty(problem: Problem) -> Equations:
@@ -48,7 +44,7 @@ def with_infinite_penalty(problem: Problem) -> Equations:
     """W vanishes, so the loss is linear around the best constant classifier, and only the direction of W is left."""
     penalty, samples, regime = shape(problem.penalty), problem.training, "at infinite $lam$"
     if "stiff" in penalty.variants:
-        return _rescaled(problem, limits.STIFF, None, "stiff", regime)
+        return _rescaled(problem, limits.STIFF, None, "stiff", regime, LEAST_PENALTY_NOTE)
     if penalty.minimisers is None:
         raise InputError("lam=inf needs a penalty that attains its minimum.")
     pulls = np.bincount(samples.class_index, samples.share * samples.weight)
@@ -57,7 +53,8 @@ def with_infinite_penalty(problem: Problem) -> Equations:
         halves = [half_of(setting.energy, "loss", quadratic_name(problem.loss))]
         known = dict.fromkeys(["m", "Q", "V", "m_hat", "Q_hat", "V_hat"], 0)
         title = f"{setting.title}, {regime}, where only the bias is left"
-        alone = assembled(problem, *setting._replace(title=title), halves, known)
+        setting = replace(setting, title=title, notes=(*setting.notes, LEAST_PENALTY_NOTE))
+        alone = assembled(problem, setting, halves, known)
         zeros = (sp.Eq(Matrix(name), 0, evaluate=False) for name in "mQV")
         return replace(alone, equations=(*zeros, *alone.equations))
 
@@ -75,14 +72,16 @@ def with_infinite_penalty(problem: Problem) -> Equations:
         for symbol, value in linear.equations.items()
     }
     halves = [replace(linear, equations=equations), half_of(setting.energy, "penalty", quadratic_name(problem.penalty))]
-    values, notes = dict(setting.values), [*setting.notes]
-    notes.append("Here $m$, $b$, $V$ and the root of $Q$ are in a unit that vanishes.")
+    values, notes, leading = dict(setting.values), [*setting.notes, *UNIT_NOTES], leading_penalty(read(problem.penalty))
     if problem.fit_bias or problem.loss.name == "cross_entropy":
         values["y"] = values["y"] - values["y"].mean(axis=-1, keepdims=True)
         notes.append("The target $y$ and the bias are centred over the outputs.")
-    notes += ["The penalty is the leading power of the given one at 0."] * (not quadratic_name(problem.penalty))
-    setting = setting._replace(values=values, notes=notes, title=f"{setting.title}, {regime}")
-    return _without(assembled(problem, *setting, halves, {"lam": 1, "V_hat": 0}), "train_loss")
+    setting = replace(
+        setting, values=values, notes=tuple(notes), title=f"{setting.title}, {regime}", penalty=leading.graph
+    )
+    shown = assembled(problem, setting, halves, {"lam": 1, "V_hat": 0})
+    shown = _without(shown, "train_loss", *["nonzero_fraction"] * (not leading.counts_weights))
+    return replace(shown, definitions=(*shown.definitions, sp.Eq(limits.epsilon, leading.unit, evaluate=False)))
 
 
 def _rescaled(
@@ -94,20 +93,18 @@ def _rescaled(
     halves = [half_of(setting.energy, f.role, quadratic_name(f)) for f in (varied.loss, varied.penalty)]
     if varied.penalty.name not in (None, problem.penalty.name) and penalty == "far":
         notes += (f"At large weights the penalty is a {varied.penalty.name}.",)
-    elif varied.penalty.name is None and penalty:
-        notes += (_PENALTIES[penalty],)
-    setting = setting._replace(notes=[*setting.notes, *notes], title=f"{setting.title}, {regime}")
-    return assembled(problem.varied(loss, None), *setting, halves, _fixed_by(scaling))
+    setting = replace(setting, notes=(*setting.notes, *notes), title=f"{setting.title}, {regime}")
+    return assembled(problem.varied(loss, None), setting, halves, _fixed_by(scaling))
 
 
 def _fixed_by(scaling: limits.Scaling) -> Mapping[str, int]:
-    """The parameter becomes the unit, and unknowns that drop out become 0. Orders are the same for any outputs."""
+    """The parameter and λ become 1, and unknowns that drop out become 0. Orders are the same for any outputs."""
     energy = STRUCTURES["diagonal"](FREE_ENERGY)
     before, after = (
         {name_of(symbol) for symbol in (*each.order_parameters, *each.conjugates)}
         for each in (energy, limits.limit(energy, scaling).energy)
     )
-    return dict.fromkeys(sorted(before - after), 0) | {scaling.parameter: 1}
+    return dict.fromkeys(sorted(before - after), 0) | {scaling.parameter: 1, "lam": 1}
 
 
 def _without(equations: Equations, *names: str) -> Equations:

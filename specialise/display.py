@@ -1,21 +1,29 @@
 """Put a free energy and two convex functions together as `Equations`."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain, count
 
+import numpy as np
 import sympy as sp
+from sympy.core.function import AppliedUndef
 
+from saddlemix.arrays import Array
 from saddlemix.derive.closed_forms import closed_mean, readable, tidy
 from saddlemix.derive.envelope import integrand, optimum
 from saddlemix.derive.functions import Parameter, normal_tail
 from saddlemix.derive.gaussian import observe
 from saddlemix.derive.indices import Index, Total, entry, indices_of, name_of, total
+from saddlemix.derive.limits import epsilon
+from saddlemix.derive.matrices import Matrix
 from saddlemix.derive.pieces import Graph
 from saddlemix.derive.stationarity import Half, envelope_symbol, loss_half, penalty_half
 from saddlemix.derive.terms import FreeEnergy, Mean, Term
+from saddlemix.specialise.typeset import appearance
 
 Pairs = list[tuple[sp.Expr, sp.Expr]]
+_RESERVED = ("f", "e", "E", "I", "oo", "pi", "True", "alpha", "lam", "lambda", "m", "Q", "V", "b", "d", "xi", "eta")
 
 
 @dataclass(frozen=True)
@@ -62,13 +70,23 @@ def written_halves(halves: Sequence[tuple[Half, Sequence[Graph]]]) -> Written:
 
 def finished(result: Written) -> tuple[sp.Eq, tuple[sp.Eq, ...], tuple[sp.Eq, ...], tuple[sp.Eq, ...]]:
     """The free energy, equations, definitions and observables in SymPy's own nodes."""
-    summed = result.mapped(_in_sums)
+    summed = _without_unused(result).mapped(_in_sums)
 
     def equalities(pairs: Iterable[tuple[sp.Expr, sp.Expr]]) -> tuple[sp.Eq, ...]:
         return tuple(sp.Eq(left, right, evaluate=False) for left, right in pairs)
 
     (energy,) = equalities([(entry("f"), summed.free_energy)])
     return energy, equalities(summed.equations), equalities(summed.definitions), equalities(summed.observables)
+
+
+def _without_unused(result: Written) -> Written:
+    def names(expr: sp.Expr) -> set[str]:
+        return {node.name for node in expr.atoms(sp.Symbol, Matrix, AppliedUndef) if not isinstance(node, Index)}
+
+    needed = names(sp.Tuple(*replace(result, definitions=[]).parts())) | {epsilon.name}  # a note speaks of that unit
+    for _ in result.definitions:
+        needed = needed.union(*(names(value) for name, value in result.definitions if name_of(name) in needed))
+    return replace(result, definitions=[pair for pair in result.definitions if name_of(pair[0]) in needed])
 
 
 def general_equations(half: Half) -> list[sp.Eq]:
@@ -80,17 +98,33 @@ def general_equations(half: Half) -> list[sp.Eq]:
 
 
 def distinct_parameters(result: Written) -> dict[Parameter, Parameter]:
-    """A name for each of the user's parameters that none of our symbols has."""
-    symbols = set().union(*(part.atoms(sp.Symbol) for part in result.parts()))
-    parameters = sorted((symbol for symbol in symbols if isinstance(symbol, Parameter)), key=str)
-    ours = {symbol.name for symbol in symbols - set(parameters)} | {"f", "e", "pi", "π", "α", "λ", "lambda", "ρ"}
-    taken = ours | {parameter.name for parameter in parameters}
+    """A name for each of the user's parameters that looks like none of our symbols, and like no other parameter."""
+    whole = sp.Tuple(*result.parts())
+    parameters = sorted(whole.atoms(Parameter), key=str)
+    ours = (node.name for node in whole.atoms(sp.Symbol, Matrix, AppliedUndef) if not isinstance(node, Parameter))
+    taken = {*map(appearance, (*ours, *_RESERVED))}
     renamed = {}
     for parameter in parameters:
-        candidates = (f"{parameter.name}_{number}" for number in range(len(taken) + 1))
-        name = next(c for c in candidates if c not in taken) if parameter.name in ours else parameter.name
+        candidates = chain([parameter.name], (f"{parameter.name}_{number}" for number in count()))
+        name = next(name for name in candidates if appearance(name) not in taken)
+        taken.add(appearance(name))
         renamed[parameter] = Parameter(name, real=True)
     return renamed
+
+
+def with_parameters(result: Written, params: Mapping[str, float]) -> tuple[Written, dict[str, Array]]:
+    """The equations with a definition for each parameter that they hold, and those values by their shown names."""
+    renamed = distinct_parameters(result)
+    shown = result.mapped(lambda expr: substituted(expr, renamed))
+    shown.definitions.extend((new, sp.Float(repr(params[old.name]), "")) for old, new in renamed.items())
+    return shown, {new.name: np.array(params[old.name]) for old, new in renamed.items()}
+
+
+def with_test_error(result: Written, values: Mapping[str, Array]) -> Written:
+    """The test error in place of each kind of sample's own, which is the first observable."""
+    ((own, error), *others) = result.observables
+    share = entry("rho_test" if "rho_test" in values else "rho", *indices_of(own))
+    return replace(result, observables=[(entry("test_error"), Total(share * error, *indices_of(own))), *others])
 
 
 def substituted(expr: sp.Expr, values: Mapping[sp.Expr, sp.Expr]) -> sp.Expr:
@@ -191,9 +225,11 @@ def _without_common_factor(condition: sp.Expr) -> sp.Expr:
 
 def _in_sums(expr: sp.Expr) -> sp.Expr:
     def as_sum(body: sp.Expr, index: Index) -> sp.Expr:
-        if body.has(sp.Sum, sp.erfc, sp.exp) or body.is_Add:
+        if body.has(sp.Sum, sp.erfc, sp.exp, Matrix, AppliedUndef) or body.is_Add:
             scale, body = body.as_coeff_Mul()
             return scale * Total(body, index).as_sum()
         return total(tidy(body), index).replace(Total, lambda *parts: Total(*parts).as_sum())
 
-    return (readable(expr) if expr.has(normal_tail) else expr).replace(Total, as_sum)
+    return (readable(expr) if expr.has(normal_tail) else expr).replace(
+        lambda node: isinstance(node, Total) and node.is_commutative, lambda node: as_sum(*node.args)
+    )

@@ -8,6 +8,8 @@ import sympy as sp
 from saddlemix.arrays import Array
 from saddlemix.specialise import typeset
 
+_EXPANSION = "To first order in 1/$alpha$"
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Equations:
@@ -39,7 +41,10 @@ class Equations:
     def latex(self) -> str:
         """An `align*` environment, which needs only amsmath."""
         groups = [[typeset.latex_note(self.title)]]
-        groups += [[row for eq in section for row in typeset.latex_rows(eq)] for _, section in self._sections()]
+        for heading, section in self._sections():
+            groups.append([typeset.latex_note(heading)] if heading == _EXPANSION else [])
+            relation = r"\simeq" if heading == _EXPANSION else "="
+            groups[-1] += [row for equation in section for row in typeset.latex_rows(equation, relation)]
         groups.append([typeset.latex_note(note) for note in self.notes])
         body = " \\\\[1.5ex]\n".join(" \\\\\n".join(rows) for rows in groups if rows)
         own = f"\\begin{{align*}}\n{body}\n\\end{{align*}}"
@@ -47,7 +52,9 @@ class Equations:
 
     def __str__(self) -> str:
         parts = [self.title.replace("$", "")]
-        parts += ["\n  ".join([heading, *map(typeset.text, section)]) for heading, section in self._sections()]
+        for heading, section in self._sections():
+            rows = (typeset.text(equation, "~" if heading == _EXPANSION else "=") for equation in section)
+            parts.append("\n  ".join([heading.replace("$", ""), *rows]))
         parts += ["\n".join(note.replace("$", "") for note in self.notes), str(self.otherwise or self.solved or "")]
         return "\n\n".join(part for part in parts if part)
 
@@ -61,7 +68,7 @@ class Equations:
             "Free energy": (self.free_energy,),
             "Saddle-point equations": self.equations,
             "Observables": self.observables,
-            "To first order in 1/alpha": () if self.expansion is None else (self.expansion,),
+            _EXPANSION: () if self.expansion is None else (self.expansion,),
             "where": self.definitions,
         }
         return [(heading, section) for heading, section in sections.items() if section]

@@ -2,16 +2,19 @@
 
 import re
 import unicodedata
+from keyword import iskeyword
 from typing import Any
 
 import sympy as sp
 from sympy.core.function import AppliedUndef
 from sympy.printing.latex import LatexPrinter, greek_letters_set
-from sympy.printing.precedence import PRECEDENCE
 from sympy.printing.str import StrPrinter
 
 from saddlemix.derive.functions import Parameter
 from saddlemix.derive.indices import Index, name_of
+from saddlemix.derive.matrices import Matrix
+from saddlemix.specialise import operators
+from saddlemix.specialise.operators import Root
 
 _ROW_WIDTH = 46  # in visible characters, which fits an article's page
 _NAMES = {
@@ -32,15 +35,11 @@ _GREEK = {
 }
 
 
-class _Root(sp.Function):
-    """A square root that SymPy leaves in one piece."""
+def text(equation: sp.Eq, relation: str = "=") -> str:
+    return f" {relation} ".join(_Text().doprint(_roots_joined(side)) for side in equation.args)
 
 
-def text(equation: sp.Eq) -> str:
-    return " = ".join(_Text().doprint(_roots_joined(side)) for side in equation.args)
-
-
-def latex_rows(equation: sp.Eq) -> list[str]:
+def latex_rows(equation: sp.Eq, relation: str = "=") -> list[str]:
     """Rows of an `align`, broken between terms where the equation is too wide."""
     printer = _Latex()
     if isinstance(equation.rhs, sp.Piecewise):
@@ -48,11 +47,11 @@ def latex_rows(equation: sp.Eq) -> list[str]:
             row
             for value, condition in equation.rhs.args
             for row in (
-                rf"& \text{{If }} {printer.doprint(condition)},",
+                r"& \text{Otherwise,}" if condition == sp.true else rf"& \text{{If }} {printer.doprint(condition)},",
                 *latex_rows(sp.Eq(equation.lhs, value, evaluate=False)),
             )
         ]
-    rows = [f"{printer.doprint(equation.lhs)} &="]
+    rows = [f"{printer.doprint(equation.lhs)} &{relation}"]
     width = 0.0
     terms = _in_order(equation.rhs)
     for number, term in enumerate(terms):
@@ -69,6 +68,11 @@ def latex_rows(equation: sp.Eq) -> list[str]:
 def latex_note(note: str) -> str:
     parts = [_latex_name(part) if n % 2 else rf"\text{{{_escaped(part)}}}" for n, part in enumerate(note.split("$"))]
     return "& " + " ".join(parts)
+
+
+def appearance(name: str) -> str:
+    """How a name looks in print. Two names that look alike must not meet in one system."""
+    return _latex_name(_GREEK.get(normal := unicodedata.normalize("NFKC", name), normal))
 
 
 def _in_order(expr: sp.Expr) -> list[sp.Expr]:
@@ -102,10 +106,10 @@ def _roots_joined(expr: sp.Expr) -> sp.Expr:
         square = sp.Mul(*(root**2 for root in roots))
         if square.as_coeff_Mul()[0] == 2 and sp.fraction(scale)[1] % 2 == 0:
             scale, square = 2 * scale, square / 4
-        return sp.Mul(scale, *rest, 1 / _Root(1 / square) if sp.fraction(square)[0] == 1 else _Root(square))
+        return sp.Mul(scale, *rest, 1 / Root(1 / square) if sp.fraction(square)[0] == 1 else Root(square))
 
     def walk(node: sp.Expr) -> sp.Expr:
-        if node.is_Atom or isinstance(node, sp.Indexed | sp.MatrixExpr) or not node.has(sp.Pow):
+        if not node.has(sp.Pow):
             return node
         parts = [walk(argument) for argument in node.args]
         rebuilt = node.func(*parts, evaluate=False) if isinstance(node, sp.Function) else node.func(*parts)
@@ -141,7 +145,7 @@ def _rank(factor: sp.Expr) -> int:
     """How late in a product a factor stands, or 0 if it is part of the coefficient."""
     if isinstance(factor, sp.Symbol | sp.Indexed):
         return int(not isinstance(factor, Parameter) and name_of(factor).startswith(("Psi", "mean_")))
-    kinds = (_Root, sp.exp, sp.erfc, AppliedUndef, sp.Sum, sp.Integral)
+    kinds = (Root, sp.exp, sp.erfc, AppliedUndef, sp.Sum, operators.Least, sp.Integral)
     return next((rank for rank, kind in enumerate(kinds, start=2) if isinstance(factor, kind)), 0)
 
 
@@ -154,48 +158,106 @@ class _Latex(_Common, LatexPrinter):
         return _primed(symbol) if isinstance(symbol, Index) else _latex_name(symbol.name)
 
     def _print_Parameter(self, parameter: Parameter) -> str:
-        name = _GREEK.get(str(parameter.name), str(parameter.name))
-        return f"{{{_latex_name(name)}}}"
+        return f"{{{appearance(str(parameter.name))}}}"
 
     def _print_Indexed(self, entry: sp.Indexed) -> str:
         return f"{_latex_name(name_of(entry))}_{{{' '.join(map(self._print, entry.indices))}}}"
 
     def _print_Pow(self, power: sp.Pow) -> str:
-        code = str(super()._print_Pow(power))
-        return (
-            f"{{{self._print(power.base)}}}^{{{power.exp}}}"
-            if code.startswith(r"\Psi") and power.exp.is_Integer
-            else code
-        )
+        base, exponent = power.args
+        if power.is_commutative and exponent.could_extract_minus_sign():
+            return self._fraction([power])
+        if exponent == sp.S.Half:
+            return rf"\sqrt{{{self._print(base)}}}"
+        code = self._print(base)
+        if not (base.is_Symbol or isinstance(base, sp.Indexed | Matrix) or (base.is_Integer and base > 0)):
+            code = _bracketed(code)
+        elif "^" in code:
+            code = f"{{{code}}}"
+        return f"{code}^{{{exponent if exponent.is_Rational else self._print(exponent)}}}"
 
     def _print_Sum(self, node: sp.Sum) -> str:
-        body = self._print(node.function)
-        indices = ", ".join(self._print(index) for index in reversed(node.variables))
-        return rf"\sum_{{{indices}}} " + (rf"\left({body}\right)" if node.function.is_Add else body)
+        return self._over(r"\sum", node.function, *reversed(node.variables))
+
+    def _print_Least(self, node: operators.Least) -> str:
+        return self._over(r"\min", *node.args)
+
+    def _over(self, operator: str, body: sp.Expr, *indices: Index) -> str:
+        code = self._print(body)
+        is_term = not (body.is_Add or code.startswith("-"))
+        return f"{operator}_{{{', '.join(map(self._print, indices))}}} {code if is_term else _bracketed(code)}"
 
     def _print_Mul(self, product: sp.Mul) -> str:
-        """Sums, integrals and special functions follow their coefficient, rather than sit on top of it."""
-        tall = sorted((f for f in product.args if _rank(f)), key=lambda f: (_rank(f), sp.default_sort_key(f)))
-        if not tall:
-            return str(super()._print_Mul(product))
-        scale = sp.Mul(*(factor for factor in product.args if factor not in tall), evaluate=False)
-        front = {1: "", -1: "-"}.get(scale, self.parenthesize(scale, PRECEDENCE["Add"]) if scale.is_Add else None)
-        factors = [self._print(f) for f in tall]
-        if sum(isinstance(factor, sp.Sum) for factor in tall) > 1:
-            factors = [rf"\left({code}\right)" for code in factors]
-        return " ".join([self._print(scale) if front is None else front, *factors]).strip()
+        """Sums, integrals, special functions and matrices follow their coefficient, rather than sit on top of it."""
+        numbers, matrices = product.args_cnc()
+        tall = sorted((factor for factor in numbers if _rank(factor)), key=lambda f: (_rank(f), sp.default_sort_key(f)))
+        scale, rest = product.as_coeff_Mul()[0], [f for f in numbers if not (f.is_Number or _rank(f))]
+        front = self._fraction([abs(scale), *sorted(rest, key=sp.default_sort_key)], is_whole=not (tall or matrices))
+        factors = [self._factor(factor) for factor in (*tall, *matrices)]
+        for place, factor in enumerate(tall):  # its scope would take in whatever follows
+            if isinstance(factor, sp.Sum | operators.Least) and place + 1 < len(factors):
+                factors[place] = _bracketed(factors[place])
+        return "- " * bool(scale < 0) + " ".join(factors if front == "1" and factors else [front, *factors])
+
+    def _fraction(self, factors: list[sp.Expr], *, is_whole: bool = True) -> str:
+        above, below = [], []
+        for factor in factors:
+            base, exponent = factor.args if factor.is_Pow else (factor, sp.S.One)
+            if factor.is_Rational:
+                above.append(sp.Integer(factor.p))
+                below.append(sp.Integer(factor.q))
+            elif exponent.could_extract_minus_sign():
+                below.append(base if exponent == -1 else sp.Pow(base, -exponent, evaluate=False))
+            else:
+                above.append(factor)
+        above, below = ([factor for factor in side if factor != 1] for side in (above, below))
+        if below:
+            return rf"\frac{{{self._side_by_side(above)}}}{{{self._side_by_side(below)}}}"
+        return self._side_by_side(above, is_whole)
+
+    def _side_by_side(self, factors: list[sp.Expr], is_whole: bool = True) -> str:
+        if len(factors) == 1 and is_whole:
+            return str(self._print(factors[0]))
+        first, *others = map(self._factor, factors or [sp.S.One])
+        return " ".join([first, *(rf"\cdot {code}" if code[0].isdigit() else code for code in others)])
+
+    def _factor(self, factor: sp.Expr) -> str:
+        return _bracketed(self._print(factor)) if factor.is_Add else str(self._print(factor))
 
     def _print_AppliedUndef(self, call: sp.Expr) -> str:
         argument, *indices = map(self._print, call.args)
-        return f"{{{_latex_name(call.name)}}}_{{{' '.join(indices)}}}({argument})"
+        return f"{{{_latex_name(call.name)}}}" + f"_{{{' '.join(indices)}}}" * bool(indices) + f"({argument})"
 
-    def _print__Root(self, root: _Root) -> str:
-        return rf"\sqrt{{{self._print(root.args[0])}}}"
+    def _print_Root(self, root: Root) -> str:
+        code = self._print(root.args[0])
+        return rf"\sqrt{{{code}}}" if root.is_commutative else f"{{{code}}}^{{1/2}}"
 
-    def _print_exp(self, node: sp.exp, exp: Any = None) -> str:
-        short = sp.count_ops(node.args[0]) <= 2
-        code = str(super()._print_ExpBase(node)) if short else rf"\exp\left({self._print(node.args[0])}\right)"
-        return code if exp is None else rf"\left({code}\right)^{{{exp}}}"
+    def _print_exp(self, node: sp.exp) -> str:
+        code = self._print(node.args[0])
+        return f"e^{{{code}}}" if sp.count_ops(node.args[0]) <= 2 else rf"\exp{_bracketed(code)}"
+
+    def _print_EntriesBase(self, call: operators.EntriesBase) -> str:
+        return rf"\operatorname{{{_function_name(call)}}}({self._print(call.args[0])})"
+
+    def _print_argmin(self, call: sp.Function) -> str:
+        objective, *bound = map(self._print, call.args)
+        return rf"\operatorname{{{_function_name(call)}}}_{{{' : '.join(bound)}}}{_bracketed(objective)}"
+
+    _print_argmax = _print_argmin
+
+    def _print_diff(self, call: operators.diff) -> str:
+        return rf"\frac{{\partial {self._print(call.args[0])}}}{{\partial {self._print(call.args[1])}}}"
+
+    def _print_ComparisonBase(self, node: operators.ComparisonBase) -> str:
+        return f" {node.latex} ".join(map(self._print, node.args))
+
+
+def _bracketed(code: str) -> str:
+    return rf"\left({code}\right)"
+
+
+def _function_name(call: sp.Function) -> str:
+    return type(call).__name__.removeprefix("entry_")
 
 
 class _Text(_Common, StrPrinter):
@@ -203,10 +265,20 @@ class _Text(_Common, StrPrinter):
         return _primed(symbol) if isinstance(symbol, Index) else str(symbol.name)
 
     def _print_Parameter(self, parameter: Parameter) -> str:
-        return str(parameter.name) if parameter.name.isidentifier() else repr(parameter.name)
+        name = str(parameter.name)
+        return name if name.isidentifier() and not iskeyword(name) else repr(name)
 
     def _print_Sum(self, node: sp.Sum) -> str:
         return f"sum_{'_'.join(map(self._print, reversed(node.variables)))}({self._print(node.function)})"
 
-    def _print__Root(self, root: _Root) -> str:
+    def _print_Root(self, root: Root) -> str:
         return f"sqrt({self._print(root.args[0])})"
+
+    def _print_Least(self, node: operators.Least) -> str:
+        return f"min_{self._print(node.args[1])}({self._print(node.args[0])})"
+
+    def _print_Function(self, call: sp.Function) -> str:
+        return f"{_function_name(call)}({self.stringify(call.args, ', ')})"
+
+    def _print_ComparisonBase(self, node: operators.ComparisonBase) -> str:
+        return f" {node.sign} ".join(map(self._print, node.args))

@@ -9,7 +9,6 @@ from cases import assert_meets, each, load, model_of
 from scipy import optimize, special, stats
 
 import saddlemix as sm
-from saddlemix import two_class
 
 inf = np.inf
 OPPOSITE = sm.Mixture.opposite(0.5)
@@ -173,21 +172,6 @@ def test_large_alpha_expansion_of_ridge_regression():
         assert abs(model.solve(alpha, 0.3).test_error - approximate) < 1 / alpha**2
 
 
-@pytest.mark.parametrize(("limit", "alpha"), [({"lam": 0}, 1), ({"alpha": inf}, inf)])
-def test_shown_limit_equations_hold_at_the_solution(limit, alpha):
-    model = sm.Model(OPPOSITE, "Max(0, 1 - z) + Max(0, 0.5 - z)**2", "w**2")
-    equations, solution = model.equations(**limit), model.solve(alpha, 0)
-    definitions = {equation.lhs: equation.rhs for equation in equations.definitions}
-    values = {"rho[k]": 1, "y[k]": 1, "b": 0, "Theta": 1, "Delta": 0.5, "alpha": alpha}
-    values |= {"m": solution.m[0, 0], "Q": solution.Q[0, 0, 0], "V": 1e-10 * model.solve(1, 1e-10).V[0, 0, 0]}
-    for equation in equations:
-        expr = equation.rhs.xreplace(definitions).xreplace(definitions).replace(sp.Sum, lambda body, *_: body)
-        value = expr.xreplace({s: values[str(s)] for s in expr.atoms(sp.Indexed, sp.Symbol) if str(s) in values})
-        if str(equation.lhs) in "mQV":
-            assert float(value) == pytest.approx(values[str(equation.lhs)], rel=1e-7)
-        values[str(equation.lhs)] = float(value)
-
-
 @pytest.mark.parametrize("variance", [0.02, 0.5, 3, 1e8])
 def test_separability_threshold_of_opposite_means(variance):
     def capacity(r):
@@ -247,10 +231,17 @@ def test_a_shallow_dip_on_the_way_to_an_infinite_lam_is_found():
 @pytest.mark.parametrize("penalty", ["lasso", "elastic_net"])
 def test_the_weights_vanish_at_the_critical_lam(penalty):
     model, alpha = sm.Model(UNEVEN, "hinge", penalty), np.array([0.2, 1, 5])
-    critical = two_class.collapse(model.problem, alpha)
-    below, above = model.solve(alpha, critical * np.array([[1 - 1e-5], [1 + 1e-5]])).Q[..., 0, 0, 0]
-    assert (below > 1e-13).all()
-    assert not above.any()
+    low, high = np.full(3, 0.01), np.full(3, 100.0)
+    while (high / low).max() > 1 + 1e-5:
+        middle = np.sqrt(low * high)
+        vanished = ~model.solve(alpha, middle).Q.any(axis=(1, 2, 3))
+        low, high = np.where(vanished, low, middle), np.where(vanished, middle, high)
+    below, above = (model.solve(alpha, lam) for lam in (low * (1 - 1e-5), high * (1 + 1e-5)))
+    assert (below.Q > 1e-13).all()
+    assert not above.Q.any()
+    # The constant +1 costs 2 on each of the other 30% of the samples, and W leaves 0 continuously.
+    assert above.free_energy == pytest.approx(0.6 * alpha, rel=1e-9)
+    assert below.free_energy == pytest.approx(0.6 * alpha, rel=1e-7)
 
 
 def test_optima_at_the_limits():

@@ -4,13 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import sympy as sp
 
 import saddlemix as sm
 from saddlemix.derive import free_energy as spec
 from saddlemix.derive.matrices import Matrix, SymmetricMatrix
 from saddlemix.many_class.setups import setup_of
-from saddlemix.specialise.describe_matrices import equations_of
 from saddlemix.specialise.matrix_modules import matrix_files
 
 RNG = np.random.default_rng(0)
@@ -84,25 +82,6 @@ def test_changing_a_term_of_the_free_energy_changes_the_modules():
     }
 
 
-@MIXTURES
-@PAIRS
-def test_equations_are_shown(mixture, loss, penalty):
-    shown = sm.Model(mixture, loss, penalty).equations()
-    assert {"m", "Q", "V"} <= {str(equation.lhs).split("[")[0] for equation in shown}
-    assert "Psi_loss" in str(shown)
-    assert r"\hat{Q}" in shown.latex()
-    compile(shown.source(), "source", "exec")
-
-
 def test_a_uniform_covariance_has_a_single_matrix_of_each_kind():
     shown = sm.Model(sm.Mixture.orthogonal(3, 0.5, weights=[0.2, 0.3, 0.5]), "cross_entropy").equations()
     assert {Matrix("m"), SymmetricMatrix("Q"), SymmetricMatrix("V_hat")} <= {equation.lhs for equation in shown}
-
-
-@pytest.mark.parametrize("mixture", [sm.Mixture.opposite(0.5), sm.Mixture.orthogonal(3, 0.5)])
-def test_the_solution_that_is_shown_is_the_one_that_is_used(mixture):
-    model = sm.Model(mixture, "square")
-    first, *_ = equations_of(model.problem)
-    values = {"alpha": 2, "lam": sp.Rational(1, 10), "Delta": sp.Rational(1, 2)}
-    V = first.rhs.xreplace({symbol: values[symbol.name] for symbol in first.rhs.free_symbols})
-    assert float(V) == pytest.approx(model.solve(2, 0.1).V[0, 0, 0], rel=1e-12)

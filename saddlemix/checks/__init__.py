@@ -6,7 +6,7 @@ each that does not apply. To add one, write it and list it in `CHECKS`.
 
 from collections.abc import Callable, Iterator
 
-from saddlemix.checks import identities, invariances, limits, witnesses
+from saddlemix.checks import identities, invariances, limits, printed, witnesses
 from saddlemix.checks.case import Case
 from saddlemix.checks.report import Finding, Report, Skipped
 from saddlemix.errors import ConvergenceError, InputError
@@ -19,6 +19,7 @@ CHECKS: dict[str, Check] = {
     "general solver": witnesses.general_solver,
     "Bayes bound": witnesses.bayes_bound,
     "real fits": witnesses.real_fits,
+    "printed equations": printed.printed_equations,
     "free energy": identities.free_energy,
     "growing lam": identities.growing_lam,
     "limit lam=0": limits.vanishing_lam,

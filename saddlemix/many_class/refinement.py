@@ -65,6 +65,7 @@ def _refined(
         tolerance = _ROUGH / 4 if costly and accuracy is None else target
         unknowns[rows], values[rows] = _polished(system, points[rows], unknowns[rows], level, tolerance, test_error)
         changes = np.abs(values[rows] - before)
+        changes[:, _ENERGY] *= system.reports_energy
         energy = np.abs(values[rows, _ENERGY])
         settled = (changes[:, _ENERGY] <= _ROUGH * energy) | (accuracy is not None)
         changes[:, _ENERGY] /= np.maximum(energy, 1)

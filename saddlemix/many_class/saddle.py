@@ -171,7 +171,7 @@ class MatrixSaddle:
     aligned: Callable[[Array, int], Array] | None = None  # the α that a level is to use
     sharp_loss: Half | None = None  # the same equations, in a form that is quicker to integrate where Q is large
     origin: Array | None = None  # for each point, unknowns that replace the cold start
-    has_energy: bool = True  # that of a fitted branch is never reported, and would only slow the refinement
+    reports_energy: bool = True  # that of a fitted branch is not, so the refinement need not wait for it
     base: int = 0
     finest_level: int = 0
 
@@ -215,7 +215,7 @@ class MatrixSaddle:
             system = here._replace(residual=flat, matrix=here.matrix[rows])
             step, size = newton_step(system, np.abs(flat).max(axis=1))
             step /= np.maximum(size, 1)[:, None]
-            energy = forces["free_energy"] + answer["free_energy"] if self.has_energy else 0
+            energy = forces["free_energy"] + answer["free_energy"]
             return Evaluation(step, chart.moved(step), {**forces, **answer, "free_energy": energy})
 
         return corrected

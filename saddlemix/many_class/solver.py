@@ -62,7 +62,7 @@ def solve_setup(
     layout, values, solution = setup.layout, values_per_point(problem, setup), Solution.blank(problem, alpha, lam)
     easy, origin = start or (_easy(problem, alpha, lam), None)
     system = MatrixSaddle(setup.loss, setup.penalty, layout, alpha, lam, easy, aligned, setup.sharp_loss, origin)
-    system.has_energy = problem.loss.variant is None
+    system.reports_energy = problem.loss.variant is None
     count = min(len(alpha), 1 + len(alpha) * (values + problem.outputs**2) // _CHUNK_VALUES)
     with np.errstate(all="ignore"):  # trial steps may overflow; Newton's method rejects them
         for points in np.array_split(np.arange(len(alpha)), count):
