@@ -126,7 +126,8 @@ def _presented(problem: Problem, setting: Setting, result: Written) -> Equations
         values["R"] = np.array(setups.output_basis(problem).shape[1])
         notes.append("The identity has the trace $R$.")
     if "P" in names:
-        values["P"] = np.kron(np.eye(problem.outputs) - 1 / problem.outputs, np.eye(int(setting.values.get("d", 1))))
+        centring = np.eye(problem.outputs) - 1 / problem.outputs
+        values["P"] = np.kron(centring, np.eye(int(setting.values.get("d", 1)))).astype(float)
     return Equations(
         setting.title, *finished(result), python=setting.python, notes=tuple(notes), values={**setting.values, **values}
     )
@@ -262,7 +263,8 @@ def written_matrices(
     halves: list[MatrixHalf], problem: Problem, penalty: Graph, *, at_field: bool = False
 ) -> tuple[Written, tuple[str, ...]]:
     """These halves' share of the free energy and their equations, with the notes that they need."""
-    energy, equations, observables, definitions, notes = sp.S.Zero, [], [], [], list[str]()
+    energy, notes = sp.S.Zero, list[str]()
+    equations, observables, definitions = Pairs(), Pairs(), Pairs()
     for half in halves:
         own = (
             shown_optimum(half, problem, penalty, at_field=at_field) if half.means.setting else ShownOptimum({}, {}, ())

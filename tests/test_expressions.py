@@ -180,6 +180,10 @@ def test_latex_compiles(tmp_path):
         logistic.equations(lam=0),
         logistic.equations(lam=np.inf),
         typed.equations(alpha=np.inf),
+        sm.Model(sm.Mixture.opposite([0.5, 1]), "hinge").equations(lam=np.inf),
+        sm.Model(MIXTURE, "hinge", "lasso").equations(lam=np.inf),
+        sm.Model(sm.Mixture.orthogonal(3, [1, 2, 3]), "cross_entropy", "elastic_net").equations(lam=0),
+        sm.Model(sm.Mixture.dense(np.eye(3, 2), [np.eye(2) + 1] * 3), "cross_entropy", "lasso").equations(),
     ]
     body = "\n".join(equations.latex() for equations in shown)
     (tmp_path / "a.tex").write_text(

@@ -6,7 +6,7 @@ and in the last digit of their inputs, so their scatter shows the error of the e
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
-from functools import cache, partial, reduce
+from functools import cache, partial
 from math import prod
 
 import numpy as np
@@ -17,7 +17,7 @@ from saddlemix.arrays import Array
 from saddlemix.errors import InputError
 from saddlemix.printed import integrals, minima
 from saddlemix.printed.algebra import OPERATIONS, add, is_number, partial_trace
-from saddlemix.printed.tree import Call, Line, Name, Node, Unreadable, call, terms, walk
+from saddlemix.printed.tree import Call, Line, Name, Node, Unreadable, added, call, terms, walk
 
 COPIES = 8
 MOST_NUMBERS = 6_000_000  # in one array
@@ -241,13 +241,13 @@ class Scope:
         return np.concatenate([moved(move) - here for move in moves], axis=-1) / step
 
     def _argmax(self, objective: Node, variable: Node) -> Array:
-        return self._argmin(reduce(partial(call, "-"), terms(objective), 0.0), variable)
+        return self._argmin(added([call("negative", term) for term in terms(objective)]), variable)
 
     def _argmin(self, objective: Node, variable: Node, constraint: Node | None = None) -> Array:
         """The terms that call a function are convex, and the others quadratic. The random field gives the length."""
         calls = {term: [node for node in walk(term) if self._is_defined(node)] for term in terms(objective)}
         convex, plain = (
-            self._function(reduce(partial(call, "+"), [t for t in calls if bool(calls[t]) == wanted], 0.0), variable)
+            self._function(added([term for term in calls if bool(calls[term]) == wanted]), variable)
             for wanted in (True, False)
         )
         names = {node for node in walk(objective) if isinstance(node, Name) and node.name not in self.axes} - {variable}
@@ -270,7 +270,7 @@ class Scope:
         return isinstance(node, Call) and node.function in self.functions
 
     def _of_one_entry(self, function: Callable[[Array], Array], places: Array) -> Array:
-        return function(self._along(self.node_axis, places))[0].ravel()
+        return np.ravel(function(self._along(self.node_axis, places))[0])
 
     def _inequalities(self, constraint: Node, variable: Node, origin: Array) -> tuple[Array, Array]:
         if not isinstance(constraint, Call) or constraint.function != "<=":

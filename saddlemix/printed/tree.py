@@ -52,6 +52,10 @@ def terms(node: Node) -> list[Node]:
     return [node]
 
 
+def added(parts: list[Node]) -> Node:
+    return call("+", added(parts[:-1]), parts[-1]) if parts else 0.0
+
+
 def cases(branches: list[tuple[Node, Node]]) -> Node:
     """The value of the first pair (value, condition) whose condition holds."""
     (value, condition), *others = branches
