@@ -61,12 +61,12 @@ def test_what_does_not_pass(finding):
         (
             sm.Model(sm.Mixture.opposite([1, 2]), "hinge"),
             {"alpha": 1, "lam": 40},
-            {"Bayes bound": "unequal variances", "real fits": "bias is flat"},
+            {"Bayes bound": "unequal variances", "real fits": "bias is flat", "printed equations": "digits"},
         ),
         (
             sm.Model(sm.Mixture.opposite(3, weights=[0.9, 0.1]), "hinge"),
             {"alpha": 40, "d": 20, "seeds": 3},
-            {"general solver": "W = 0", "real fits": "W is 0"},
+            {"general solver": "W = 0", "real fits": "W is 0", "printed equations": "W is 0"},
         ),
         (
             sm.Model(sm.Mixture.diagonal([[1, 0.2], [-0.5, 0]], [[1, 2], [0.5, 1]]), "square", "w**2 + Max(w, -1/2)"),
@@ -95,7 +95,7 @@ def test_what_does_not_pass(finding):
                 "Max(w, -2*w)",
             ),
             {"seeds": 4},
-            {"Bayes bound": "not centred"},
+            {"Bayes bound": "not centred", "printed equations": "one loss for both"},
         ),
         (sm.Model(sm.Mixture.orthogonal(3, 0.5, weights=[0.5, 0.3, 0.2]), "cross_entropy"), {}, {}),
         (sm.Model(sm.Mixture.orthogonal(6, 0.3), "square"), {}, {"general solver": "slow"}),

@@ -239,9 +239,10 @@ def test_the_weights_vanish_at_the_critical_lam(penalty):
     below, above = (model.solve(alpha, lam) for lam in (low * (1 - 1e-5), high * (1 + 1e-5)))
     assert (below.Q > 1e-13).all()
     assert not above.Q.any()
-    # The constant +1 costs 2 on each of the other 30% of the samples, and W leaves 0 continuously.
+    # The constant +1 costs 2 on each of the other 30% of the samples. Since λr ≤ f, f moves no faster than λ.
     assert above.free_energy == pytest.approx(0.6 * alpha, rel=1e-9)
-    assert below.free_energy == pytest.approx(0.6 * alpha, rel=1e-7)
+    assert (below.free_energy < above.free_energy).all()
+    assert below.free_energy == pytest.approx(0.6 * alpha, rel=3e-5)
 
 
 def test_optima_at_the_limits():
