@@ -4,6 +4,8 @@ import numpy as np
 
 from saddlemix.errors import InputError
 
+_ALWAYS_THERE = 1e8  # bytes. Python with NumPy and SciPy takes as much, so small work need not ask.
+
 
 def memory_limit() -> int:
     """In bytes: the machine's memory, or a container's share of it."""
@@ -14,8 +16,7 @@ def memory_limit() -> int:
 
 def require_memory(needed: float, what: str, cure: str) -> None:
     """`needed` is in bytes."""
-    memory = memory_limit()
-    if needed > memory:
+    if needed > _ALWAYS_THERE and needed > (memory := memory_limit()):
         raise InputError(f"{what} need {needed / 1e9:.3g} GB, and this machine has {memory / 1e9:.3g} GB. {cure}")
 
 

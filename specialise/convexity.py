@@ -50,9 +50,12 @@ def convex_graph(pieces: Sequence[Piece], values: Values, variable: str) -> Grap
 
 def is_graph_of(expression: sp.Expr, traced: Graph, own: Values, values: Mapping[sp.Symbol, Any]) -> Mask:
     """For arrays of parameter values, where `traced`, found at its `own` values, is still the convex `expression`."""
-    function = sp.lambdify([x, *values], expression, "numpy", dummify=True)
+    compiled = sp.lambdify([x, *values], expression, "numpy", dummify=True)
     shares = np.array([1e-9, 1e-3, 0.1, 0.3, 0.5, 0.7, 0.9, 1 - 1e-3, 1 - 1e-9])[:, None]
     holds = np.ones(np.broadcast(0, *values.values()).shape, dtype=bool)
+
+    def function(points: Any) -> Any:
+        return compiled(*np.broadcast_arrays(points, *values.values()))  # conditions must have one shape
 
     def at(expr: sp.Expr, points: Any = 0.0) -> Any:
         return evaluate(expr, {**values, x: points})
@@ -68,7 +71,7 @@ def is_graph_of(expression: sp.Expr, traced: Graph, own: Values, values: Mapping
             if not segment.is_kink:
                 left, right = np.arcsinh(np.maximum(lower, -1e6)), np.arcsinh(np.minimum(upper, 1e6))
                 points = np.sinh(left + shares * (right - left))
-                heights, true = at(segment.value, points), function(points, *values.values())
+                heights, true = at(segment.value, points), function(points)
                 holds &= (
                     np.isclose(heights, true, rtol=1e-11, atol=1e-11) | ~np.isfinite(true) & (np.abs(points) > 30)
                 ).all(axis=0)
@@ -78,7 +81,7 @@ def is_graph_of(expression: sp.Expr, traced: Graph, own: Values, values: Mapping
             if np.all(np.isinf(place)):  # it must not fall for ever
                 holds &= ~(side * at(slope(segment.value), side * 1e30) < -1e-29)
             else:
-                holds &= np.isinf(function(place + side * 1e-9 * (1 + np.abs(place)), *values.values()))
+                holds &= np.isinf(function(place + side * 1e-9 * (1 + np.abs(place))))
     return holds
 
 

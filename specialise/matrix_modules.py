@@ -32,7 +32,7 @@ from saddlemix.specialise.structures import without_bias
 
 _IMPORTS = {
     "operator": "itemgetter",
-    "numpy": "cosh exp inf log sinh sqrt tanh",
+    "numpy": "abs cosh exp inf log sinh sqrt tanh",
     "saddlemix.halves": "Given",
     "saddlemix.numerics.proximal": "Segment",
     "saddlemix.numerics.special": "log_cosh sigmoid softplus",

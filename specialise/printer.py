@@ -12,12 +12,12 @@ from sympy.printing.str import StrPrinter
 
 from saddlemix.derive.functions import Parameter
 from saddlemix.derive.indices import Index, Kronecker, Total, entry, indices_of, name_of
+from saddlemix.stored import alias
 
 
 def parameter_name(parameter: Parameter) -> str:
     """A Python name that is unlike any of ours, whatever the user called the parameter."""
-    name = str(parameter.name)
-    return f"param_{name}" if name.isascii() and name.isidentifier() else f"param{name.encode().hex()}"
+    return alias(str(parameter.name))
 
 
 class Code(sp.Symbol):
@@ -33,6 +33,9 @@ class ScalarPrinter(StrPrinter):
 
     def _print_NegativeInfinity(self, _: sp.Expr) -> str:
         return "-inf"
+
+    def _print_Abs(self, node: sp.Abs) -> str:
+        return f"abs({self._print(node.args[0])})"
 
     def _print_Exp1(self, _: sp.Expr) -> str:
         return "exp(1)"

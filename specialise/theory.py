@@ -1,6 +1,7 @@
 """A free energy of the user's own, with a loss and a penalty: its equations, its modules and its solver."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from keyword import iskeyword
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from saddlemix.halves import HalfModule
 from saddlemix.naming import formulas
 from saddlemix.own import solve_cases
 from saddlemix.specialise.derivation import joined_source, load, source
-from saddlemix.specialise.display import distinct_parameters, finished, substituted, written
+from saddlemix.specialise.display import finished, with_parameters, written
 from saddlemix.specialise.equations import Equations
 from saddlemix.specialise.modules import is_reserved
 from saddlemix.specialise.reading import aliased_text, holds_for, read
@@ -45,9 +46,9 @@ class Theory:
 
     def equations(self) -> Equations:
         result = written(self.energy, *(read(formula).graph for formula in self.formulas))
-        renamed = distinct_parameters(result)
-        parts = finished(result.mapped(lambda expr: substituted(expr, renamed)))
-        return Equations("Derived equations", *parts, python=lambda: joined_source(self.formulas, "", self.energy))
+        result, values = with_parameters(result, self.params)
+        python = partial(joined_source, self.formulas, "", self.energy)
+        return Equations("Derived equations", *finished(result), python=python, values=values)
 
     def write(self, folder: str | Path, name: str) -> list[Path]:
         """Write the modules `<name>_loss.py` and `<name>_penalty.py`, which `saddlemix.solve_modules` runs."""

@@ -60,6 +60,17 @@ def test_sympy_expressions_are_read_by_their_symbols_names():
     assert "\\input" not in model.equations().latex()
 
 
+def test_a_parameter_under_a_root_may_set_the_width_of_a_bend():
+    assert error(penalty="sqrt(s + w**2)", s=0.7) == pytest.approx(error(penalty="sqrt(0.7 + w**2)"), abs=1e-12)
+
+
+def test_a_parameter_may_be_swept_in_one_side_of_a_joined_condition():
+    penalty = "Piecewise((w**2, (0 <= w) & (w <= 1)), (2*w - 1, (1 < w) & (w <= s)), (oo, True))"
+    swept = sm.Model(MIXTURE, "square", penalty, params={"s": 2}).sweep({"s": [1.5, 3]}, 2, 0.1)
+    alone = [sm.Model(MIXTURE, "square", penalty, params={"s": s}).solve(2, 0.1).test_error for s in (1.5, 3)]
+    assert swept.test_error == pytest.approx(alone, abs=1e-12)
+
+
 def test_an_exponent_may_be_a_parameter():
     assert error(penalty="Abs(w)**p/p", p=2) == pytest.approx(error(), abs=1e-12)
     assert "Integral" not in str(sm.Model(MIXTURE, "square", "Abs(w)**p", params={"p": 1}).equations())
