@@ -1,0 +1,97 @@
+"""Observables on a threshold, in the rarer branches of λ = 0, and where they have no meaning."""
+
+import numpy as np
+import pytest
+from direct import THREE, TWO, observed, ridge_regression
+from numpy import inf
+
+import saddlemix as sm
+
+
+def test_a_large_overlap_stays_finite_at_the_interpolation_threshold():
+    """Least squares on opposite means has m = target/(1 + Δ) at every α from 1 on."""
+    found = sm.Model(sm.Mixture.opposite(0.5), "(1000 - z)**2").solve(1, 0)
+    assert found.m[:, 0] == pytest.approx(np.array([1000, -1000]) / 1.5, rel=1e-6)
+    assert np.isinf(found.Q).all()
+
+
+def test_a_separated_training_set_has_the_least_value_of_a_tail():
+    found = TWO.model("exp(-z) + 1/4").solve(0.5, 0)
+    least = TWO.kinds.share @ TWO.kinds.weight / 4
+    assert (found.train_loss, found.free_energy) == pytest.approx((least, 0.5 * least))
+
+
+def test_a_tail_feels_only_how_a_lopsided_penalty_grows_far_out():
+    found = TWO.model("logistic", "Max(Abs(w)/2, w - 1, -2*w - 1)").solve(0.8, 0)
+    hard_margin = TWO.model("hinge", "Max(w, -2*w)").solve(0.8, 1e-10)
+    for name in ("class_errors", "auc", "nonzero_fraction", "true_positive_rate"):
+        assert observed(found, name) == pytest.approx(observed(hard_margin, name), abs=1e-7), name
+
+
+def test_a_constant_that_suits_the_loss_of_each_class_fits_any_data():
+    """The output 1 is the margin −1 for one class, and 1 for the other."""
+    found = TWO.model({0: "(1 + z)**2", 1: "hinge"}).solve([0.5, 20], 0)
+    assert found.bias == pytest.approx(np.ones((2, 1)))
+    assert found.train_loss == pytest.approx(0, abs=1e-12)
+    assert found.class_errors == pytest.approx(np.array([[1, 0], [1, 0]]))
+    assert not found.Q.any()
+
+
+def test_targets_that_no_constant_suits_are_least_squares_past_the_threshold():
+    """The targets −1 and 0 are (y − 1)/2, so the fit is that of the square loss, halved and moved."""
+    found, square = TWO.model({0: "square", 1: "z**2/2"}).solve(2.5, 0), ridge_regression(TWO, 2.5, 1e-10)
+    assert found.train_loss == pytest.approx(square["train_loss"] / 4)
+    assert found.bias == pytest.approx((square["bias"] - 1) / 2)
+
+
+def test_five_classes_past_their_threshold_are_the_limit_of_a_small_lam():
+    limit, near = sm.Model(sm.Mixture.orthogonal(5, 0.5), "cross_entropy").solve(10, [0, 1e-8]).train_loss
+    assert limit == pytest.approx(near, abs=1e-3)
+
+
+def test_the_accuracy_on_the_separability_threshold_covers_the_error_and_little_more():
+    """Two outputs of cross-entropy are the logistic loss, whose threshold has no sampling error."""
+    mixture = sm.Mixture.opposite([0.5, 1.5], weights=[0.7, 0.3])
+    alpha = sm.separability_threshold(mixture)
+    found, exact = (sm.Model(mixture, loss).solve(alpha, 0) for loss in ("cross_entropy", "logistic"))
+    assert found.test_error == pytest.approx(exact.test_error, abs=1e-3)
+    assert found.accuracy < 1e-3
+
+
+def test_no_bias_stays_zero_where_only_one_class_is_separated():
+    means = np.array([[0.5, 1], [-0.5, 1], [0, -1]])
+    found = sm.Model(sm.Mixture.isotropic(means @ means.T, 0.5), "cross_entropy", fit_bias=False).solve(6, 0)
+    assert found.train_loss > 0
+    assert np.isinf(found.Q).any()
+    assert found.bias.tolist() == [0, 0, 0]
+
+
+@pytest.mark.parametrize("name", ["calibration", "calibration_error", "margin_cdf", "train_margin_cdf", "weight_cdf"])
+def test_what_needs_the_size_of_the_weights_is_refused_where_they_diverge(name):
+    with pytest.raises(sm.InputError, match="diverge"):
+        observed(TWO.model("logistic").solve(1, 0), name)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        *((name, "two classes") for name in ("calibration", "calibration_error", "margin_cdf")),
+        *((name, "one output") for name in ("train_margin_cdf", "weight_cdf", "true_positive_rate")),
+    ],
+)
+def test_what_needs_one_output_is_refused_for_three(name, cause):
+    with pytest.raises(sm.InputError, match=cause):
+        observed(THREE.model("square").solve(2, 0.3), name)
+
+
+@pytest.mark.parametrize("name", ["train_margin_cdf", "weight_cdf"])
+def test_the_laws_are_refused_for_a_dense_covariance(name):
+    mixture = sm.Mixture.dense([[1, 0], [0, 1]], [[[1, 0.3], [0.3, 1]], [[2, -0.5], [-0.5, 1]]])
+    with pytest.raises(sm.InputError, match=r"dense|diagonal"):
+        observed(sm.Model(mixture, "square").solve(2, 0.3), name)
+
+
+@pytest.mark.parametrize("probability", [0, 1, -0.5, 1.5, inf])
+def test_only_a_chance_between_0_and_1_has_a_calibration(probability):
+    with pytest.raises(sm.InputError, match="probability"):
+        TWO.model("square").solve(2, 0.3).calibration([0.5, probability])
