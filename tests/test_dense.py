@@ -264,12 +264,15 @@ def test_many_classes_converge_at_a_weak_ridge():
     assert (found.train_loss[0] < found.train_loss[1]).all()
 
 
-def test_the_stand_in_for_a_large_ridge_finds_the_exact_root(monkeypatch):
-    model = sm.Model(mixture(4, 48, classes=3, rank=30, decades=4), "cross_entropy")
-    exact = model.solve([0.5, 3], 1e-3)
-    monkeypatch.setattr("saddlemix.dense.many_outputs._LEAST_ANCHORED", 0)
-    found = sm.Model(model.mixture, "cross_entropy").solve([0.5, 3], 1e-3)
-    assert (found.test_error != exact.test_error).all()
+def test_the_stand_in_for_a_large_ridge_finds_the_exact_root():
+    """From 600 features, three classes take a stand-in. The tile that they repeat does not."""
+    (means, covariances), labels = moments(4, 8, rank=5, decades=4), [0, 1, 2, 0]
+    tiled = np.tile(means, 75) / np.sqrt(75), [block_diag(*[covariance] * 75) for covariance in covariances]
+    found, exact = (
+        sm.Model(sm.Mixture.dense(*each, labels=labels), "cross_entropy").solve([0.5, 3], 1e-3)
+        for each in (tiled, (means, covariances))
+    )
+    assert (np.abs(found.test_error - exact.test_error) > 1e-10).all()
     assert_same(found, exact, 2e-4)
     assert_same(found, exact, 3e-3, ("m", "Q", "V"))
 

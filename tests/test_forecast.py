@@ -85,7 +85,7 @@ def test_small_training_sets_are_not_forecast_too_well(load):
 
 
 def test_long_work_is_announced_before_it_starts(monkeypatch, caplog):
-    monkeypatch.setattr("saddlemix.forecasting.run.estimated", Mock(side_effect=InterruptedError))
+    monkeypatch.setattr(LogisticRegression, "fit", Mock(side_effect=InterruptedError))
     for d, classes, told in [(30, 2, False), (784, 10, True)]:
         with pytest.raises(InterruptedError):
             sm.forecast(np.eye(2000, d), np.arange(2000) % classes)
@@ -94,7 +94,7 @@ def test_long_work_is_announced_before_it_starts(monkeypatch, caplog):
 
 
 def test_units_beyond_the_reach_of_the_search_are_pointed_out(monkeypatch, caplog):
-    monkeypatch.setattr("saddlemix.forecasting.run.estimated", Mock(side_effect=InterruptedError))
+    monkeypatch.setattr(LogisticRegression, "fit", Mock(side_effect=InterruptedError))
     for options, told in [({"standardise": True}, False), ({"C": 1}, False), ({}, True)]:
         with pytest.raises(InterruptedError):
             sm.forecast(FEATURES * [1, 1, 1e7], KINDS, **options)

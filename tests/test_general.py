@@ -9,7 +9,6 @@ from scipy.optimize import minimize_scalar
 from scipy.stats import norm
 
 import saddlemix as sm
-from saddlemix import general
 from saddlemix.general.convex import Convex
 from saddlemix.solution import OBSERVABLES
 
@@ -162,8 +161,8 @@ def test_many_classes_with_the_lasso_separate_under_the_square_loss():
 
 
 def test_a_risk_without_a_minimum_gives_nan_at_that_point_only():
-    problem = sm.Model(UNEVEN, "logistic", "Piecewise((0, w >= 0), (oo, True))").problem
-    found = general.solve(problem, np.array([0.3, 20]), np.ones(2))
+    model = sm.Model(UNEVEN, "logistic", "Piecewise((0, w >= 0), (oo, True))")
+    found = model.solve([0.3, 20], 1, solver="general", on_failure="nan")
     assert found.converged.tolist() == [False, True]
     assert np.isnan(found.Q[0]).all()
     assert np.isnan(found.test_error).tolist() == [True, False]

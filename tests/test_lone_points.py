@@ -1,5 +1,8 @@
 """A lone point runs unrolled code and its own quadrature. It must give what the same point gives in a grid."""
 
+import cProfile
+from pstats import Stats
+
 import numpy as np
 import pytest
 from convergence import LOSSES, PENALTIES, sample
@@ -7,7 +10,6 @@ from convergence import LOSSES, PENALTIES, sample
 import saddlemix as sm
 from saddlemix.numerics.special import above
 from saddlemix.numerics.unrolling import unrolled
-from saddlemix.saddle import Saddle
 from saddlemix.solution import OBSERVABLES
 
 
@@ -28,13 +30,16 @@ def test_a_lone_point_finds_weights_that_are_exactly_zero():
     assert (solution.bias[0], solution.test_error) == pytest.approx((1, 0.1))
 
 
-def test_an_ordinary_point_never_leaves_the_unrolled_code(monkeypatch):
+def test_an_ordinary_point_never_leaves_the_unrolled_code():
+    """A grid of two points runs on arrays, which takes about twice as many calls."""
     mixture = sm.Mixture.sparse(0.3, 0.5, weights=[0.7, 0.3])
     model, other = (sm.Model(mixture, "Max(0, t - z)", "elastic_net", params={"t": t}) for t in (1.5, 2))
     expected = other.solve([2, 2], 0.1).test_error[0]
     model.solve(3, 0.2)
-    monkeypatch.setattr(Saddle, "run", None)
-    assert other.solve(2, 0.1).test_error == pytest.approx(expected, abs=1e-13)
+    alone, in_a_grid = cProfile.Profile(), cProfile.Profile()
+    assert alone.runcall(other.solve, 2, 0.1).test_error == pytest.approx(expected, abs=1e-13)
+    in_a_grid.runcall(other.solve, [2, 2], 0.1)
+    assert Stats(alone).total_calls < 0.65 * Stats(in_a_grid).total_calls
 
 
 def test_unrolled_code_gives_up_on_a_rare_branch():
