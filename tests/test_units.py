@@ -223,6 +223,18 @@ def test_the_cross_entropy_takes_an_offset_and_a_large_feature():
     assert_same(*(model.solve(INF, 0) for model in models), 1e-5, ("test_error", "train_loss", "confusion"))
 
 
+def test_units_count_where_only_some_classes_are_separated():
+    """The ridge then picks the direction in which W diverges."""
+    means, variances = np.array([[0.3, 0, 0], [0, 0.3, 0], [1, 1, 2.5]]), np.array([[1, 4, 1]] * 3)
+    mixtures = sm.Mixture.diagonal(means + 1e6, variances), sm.Mixture.dense(means, np.eye(3) * variances[:, None])
+    standardised = sm.Mixture.diagonal(means / np.sqrt(variances), 1)
+    shifted, dense, other = (sm.Model(each, "cross_entropy").solve(5, 0) for each in (*mixtures, standardised))
+    assert np.isinf(dense.Q).any()
+    assert_same(dense, shifted, 5e-5, ("test_error", "confusion"))
+    assert 1 - dense.confusion.diagonal() == pytest.approx(dense.class_errors, abs=1e-9)
+    assert abs(other.test_error - dense.test_error) > 5e-4
+
+
 @pytest.mark.parametrize("clusters", ["auto", 1, 2])
 @examples(0.12)
 @given(rng=generators)

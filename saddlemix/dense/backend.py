@@ -48,6 +48,9 @@ class DenseBackend:
         moments, ratio = self._principal(problem, whiten=not strength)
         inner, points = problem.on(moments), (alpha * ratio, lam * ratio)
         if isinstance(moments, DiagonalMoments):
+            if problem.outputs > 1 and problem.unscaled is not None:  # some classes may be separated under the ridge
+                own = replace(problem, mixture=problem.unscaled)
+                inner = replace(inner, unscaled=own.on(self._principal(own, whiten=False)[0]).mixture)
             found = self.diagonal.solve(inner, *points, near)
         else:
             _refuse_limits(problem)

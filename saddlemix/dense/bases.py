@@ -65,8 +65,9 @@ def principal(moments: DenseMoments, fit_bias: bool, always: bool = False) -> De
         spanning *= spectrum.units[:, None]
         axes = np.empty_like(spanning)
         axes[order, :rank] = qr(spanning[order, :rank], mode="economic", pivoting=True)[0]
-        axes[:, rank:] = spanning[:, rank:]
-        axes[order] = np.linalg.qr(axes[order])[0]
+        if spectrum.noiseless.size:
+            axes[:, rank:] = spanning[:, rank:]
+            axes[order] = np.linalg.qr(axes[order])[0]
         axes[:, :rank] = axes[:, :rank] @ np.linalg.eigh(axes[:, :rank].T @ pooled @ axes[:, :rank])[1]
     rounding = _ROUNDING * spectrum.variances[-1] * (spectrum.units**2 @ axes[:, :rank] ** 2)
     turned = _along(axes, moments, rounding, needed=always or rank < len(pooled))

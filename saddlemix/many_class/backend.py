@@ -17,6 +17,7 @@ from saddlemix.many_class.saddle import MatrixSaddle
 from saddlemix.many_class.setups import Setup, setup_of
 from saddlemix.many_class.solver import solve, solve_setup, values_per_point
 from saddlemix.mixture import Mixture
+from saddlemix.moments import DenseMoments
 from saddlemix.numerics.newton import find_roots
 from saddlemix.population import from_many_samples
 from saddlemix.problem import Problem
@@ -86,10 +87,11 @@ class ManyClassBackend:
     ) -> Solution:
         # The penalty picks the direction in which W diverges, so its units matter here.
         far = replace(problem, mixture=problem.unscaled or problem.mixture, unscaled=None).varied("fitted", "far")
-        if "far" not in shape(problem.penalty).variants or (ridge := simplest_penalty(far.penalty)).name != "ridge":
+        ridge = simplest_penalty(far.penalty) if "far" in shape(problem.penalty).variants else None
+        if ridge is None or ridge.name != "ridge" or isinstance(far.mixture.moments, DenseMoments):
             raise InputError(
                 f"From alpha={before.value:.4g} to {after.value:.4g}, only some of the classes can be separated. "
-                "lam=0 then needs a penalty that grows as w**2. Use a small positive lam."
+                "lam=0 then needs a penalty that grows as w**2, and covariances that commute. Use a small positive lam."
             )
         assert after.groups is not None
         found, far, groups = Solution.blank(problem, alpha, lam), replace(far, penalty=ridge), after.groups
