@@ -28,6 +28,7 @@ SCALARS = (
     "lam",
 )
 _RESULTS = (*OBSERVABLES, "converged", "m", "Q", "V", "bias", "class_errors", "accuracy", "roots")
+_NO_ROOTS = np.empty(0, dtype=object)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,12 +66,12 @@ class Solution:
     swept: Mapping[str, Array] = field(default_factory=dict)  # the values of what a sweep varied, by name
     problem: "Problem | None" = None
     # The `Root` of each point that was solved as another problem: a limit's finite stand-in, or on centred means.
-    roots: NDArray[np.object_] = field(default_factory=lambda: np.empty(0, dtype=object))
+    roots: NDArray[np.object_] = field(default_factory=lambda: _NO_ROOTS)
 
     def __post_init__(self) -> None:
         if not self.accuracy.size:
             object.__setattr__(self, "accuracy", np.zeros(np.shape(self.alpha)))
-        if not np.size(self.roots):
+        if self.roots is _NO_ROOTS:
             object.__setattr__(self, "roots", np.empty(np.shape(self.alpha), dtype=object))
 
     @classmethod
@@ -80,7 +81,9 @@ class Solution:
         axes: dict[str, tuple[int, ...]] = dict.fromkeys(OBSERVABLES, ())
         axes |= {"m": (clusters, outputs), "bias": (outputs,), "class_errors": (len(classes),)}
         axes |= dict.fromkeys("QV", (clusters, outputs, outputs))
-        arrays: dict[str, Any] = {name: np.full((count, *shape), np.nan) for name, shape in axes.items()}
+        arrays: dict[str, Any] = {name: np.empty((count, *shape)) for name, shape in axes.items()}
+        for array in arrays.values():
+            array.fill(np.nan)  # twice as quick as `full`, which a single point notices
         return cls(
             alpha,
             lam,

@@ -126,7 +126,7 @@ def _check_grams(moments: Moments, spread: Array) -> None:
 def _check_distances(moments: Moments, fit_bias: bool) -> None:
     """The equations hold products of means, in which a distance is lost beside one that is far larger."""
     features = moments.features
-    if not np.count_nonzero(features.scatter + features.common > _FAINT * _WIDEST * features.noise):
+    if not np.count_nonzero(features.sizes > _FAINT * _WIDEST * features.noise):
         return
     # The penalty holds back a feature with little noise, so its means count in the typical deviation.
     weights = features.shares / np.maximum(features.noise, typical(features.noise))

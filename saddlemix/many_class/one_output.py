@@ -20,7 +20,7 @@ def solve(problem: Problem, alpha: Array, lam: Array, near: Solution | None = No
     """With `threshold`, this makes the module a `saddlemix.limits.Backend`."""
     if not is_outright(problem):
         return two_class.solve(problem, alpha, lam, near)
-    solution, variance = solve_outright(problem, alpha, lam), problem.mixture.typical_variance
+    solution, variance = solve_outright(problem, alpha, lam), problem.mixture.moments.features.noise[0]
     with np.errstate(all="ignore"):
         safe = np.maximum(np.abs(np.log(alpha)), np.abs(np.log(lam / variance))) < np.log(_RANGE)
         Q = solution.Q[:, 0, 0, 0] * problem.mixture.scales.values[0]
