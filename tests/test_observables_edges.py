@@ -1,5 +1,7 @@
 """Observables on a threshold, in the rarer branches of λ = 0, and where they have no meaning."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from direct import THREE, TWO, observed, ridge_regression
@@ -42,6 +44,20 @@ def test_targets_that_no_constant_suits_are_least_squares_past_the_threshold():
     found, square = TWO.model({0: "square", 1: "z**2/2"}).solve(2.5, 0), ridge_regression(TWO, 2.5, 1e-10)
     assert found.train_loss == pytest.approx(square["train_loss"] / 4)
     assert found.bias == pytest.approx((square["bias"] - 1) / 2)
+
+
+def test_without_a_bias_no_constant_but_0_fits():
+    model = replace(TWO, fit_bias=False).model({0: "(1 + z)**2", 1: "hinge"})
+    limit, near = model.solve(20, [0, 1e-10]).train_loss
+    assert limit == pytest.approx(near)
+
+
+def test_a_negative_population_risk_gives_an_endlessly_negative_free_energy():
+    assert TWO.model("(1 - z)**2 - 5").solve(inf, 0.3).free_energy == -inf
+
+
+def test_tied_classes_have_a_bias_of_exactly_0_under_an_endless_ridge():
+    assert TWO.balanced().model("logistic").solve(1.7, inf).bias.tolist() == [0]
 
 
 def test_five_classes_past_their_threshold_are_the_limit_of_a_small_lam():
