@@ -60,6 +60,20 @@ def test_tied_classes_have_a_bias_of_exactly_0_under_an_endless_ridge():
     assert TWO.balanced().model("logistic").solve(1.7, inf).bias.tolist() == [0]
 
 
+NOT_UNIQUE = pytest.mark.xfail(
+    strict=True,
+    reason="lam=0 keeps only the penalty's constraint, so nothing fixes a shift that cross-entropy ignores",
+    raises=AssertionError,
+)
+
+
+@pytest.mark.parametrize("lam", [1e-6, pytest.param(0, marks=NOT_UNIQUE)])
+def test_of_two_non_negative_outputs_one_weight_is_zero(lam):
+    """The loss sees only their difference, so any ridge lowers both until one of them is 0."""
+    model = sm.Model(sm.Mixture.opposite(2), "cross_entropy", "Piecewise((w**2/2, w >= 0), (oo, True))")
+    assert model.solve(8, lam).nonzero_fraction == pytest.approx(0.5, abs=1e-3)
+
+
 def test_five_classes_past_their_threshold_are_the_limit_of_a_small_lam():
     limit, near = sm.Model(sm.Mixture.orthogonal(5, 0.5), "cross_entropy").solve(10, [0, 1e-8]).train_loss
     assert limit == pytest.approx(near, abs=1e-3)
