@@ -69,6 +69,21 @@ def edges(best: Optimum, segment: Segment) -> tuple[sp.Expr, sp.Expr]:
     return best.edge(segment.lower, segment.lower_slope), best.edge(segment.upper, segment.upper_slope)
 
 
+def _edges_from_knots(best: Optimum, segment: Segment, steps: Steps, number: int) -> list[sp.Expr]:
+    """`edges`, with the distance from the field's mean to each knot taken first.
+
+    The rest may be far smaller than either. Added to one of them, it would round differently at each edge, and the
+    segments' chances would not sum to 1.
+    """
+    ends = (segment.lower, segment.lower_slope), (segment.upper, segment.upper_slope)
+    found = list(edges(best, segment))
+    for side, (knot, rate) in enumerate(ends):
+        gap = best.field(knot, sp.S.Zero) - best.envelope.mean
+        if not found[side].is_infinite and gap.is_Add:
+            found[side] = (steps.let(f"gap_{number + side - 1}", gap) + best.g_weight * rate) / best.deviation
+    return found
+
+
 def averager(best: Optimum, graph: Graph, steps: Steps) -> Averager:
     """The function from an integrand to its mean. What the means share is added to `steps`."""
     parts = [
@@ -88,7 +103,7 @@ def segment_slopes(best: Optimum, graph: Graph, steps: Steps) -> list[tuple[sp.E
 
     return [
         (
-            log_mass(*edges(best, segment), _width(best, segment)),
+            log_mass(*_edges_from_knots(best, segment, steps, number), _width(best, segment)),
             mean_slope(segment, number),
             segment.is_straight and line(best, segment).g_response == 0,
         )
@@ -115,7 +130,7 @@ def observe(observable: sp.Expr, best: Optimum, graph: Graph, mean: Averager) ->
 
 def _truncated(best: Optimum, segment: Segment, steps: Steps, number: int) -> tuple[sp.Expr, ...]:
     """The chance of the segment, and the mean, shift and variance of ξ on it."""
-    lower, upper = edges(best, segment)
+    lower, upper = _edges_from_knots(best, segment, steps, number)
     names = f"mass_{number} xi_{number} shift_{number} spread_{number}"
     if lower.is_infinite and upper.is_infinite:
         return sp.S.One, sp.S.Zero, sp.S.Zero, sp.S.One
@@ -188,7 +203,8 @@ def _rule_arguments(best: Optimum, segment: Segment, steps: Steps, number: int) 
     rate = slope(segment.value)
     (slopes,) = steps.unpack(f"slopes_{number}", Slopes(rate, slope(rate)))
     setting = slopes, best.x_weight, best.g_weight, best.envelope.mean - best.offset, best.deviation
-    span = [sp.Tuple(segment.lower, segment.upper), sp.Tuple(*edges(best, segment))] * (not _is_whole(segment))
+    ends = sp.Tuple(segment.lower, segment.upper), sp.Tuple(*_edges_from_knots(best, segment, steps, number))
+    span = ends * (not _is_whole(segment))
     return *setting, *span, sp.Tuple(*(sp.Tuple(*bend) for bend in bends(segment.value))), level
 
 

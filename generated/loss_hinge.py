@@ -31,9 +31,10 @@ def equations(given: Given, params: Given, level: int) -> Linearised:
     sd = sqrt(q)
 
     # The segments of the function's graph
-    edge_1 = (-M - v + 1)/sd
+    gap_1 = 1 - M
+    edge_1 = (gap_1 - v)/sd
     mass_1 = normal_tail(-edge_1)
-    edge_2 = (1 - M)/sd
+    edge_2 = gap_1/sd
     mass_2, xi_2, shift_2, spread_2 = between(edge_1, edge_2, v/sd)
     dg_2 = 1/v
     g_2 = dg_2*sd*shift_2 + minimum(maximum((M - 1)/v, -1), 0)
@@ -87,10 +88,11 @@ def observables(given: Given, params: Given, level: int) -> Given:
     sd = sqrt(q)
 
     # The segments of the function's graph
-    edge_1 = (-M - v + 1)/sd
+    gap_1 = 1 - M
+    edge_1 = (gap_1 - v)/sd
     mass_1, _, shift_1, _ = above(-edge_1)
     x_1 = -sd*shift_1 + minimum(M + v, 1)
-    edge_2 = (1 - M)/sd
+    edge_2 = gap_1/sd
     mass_2, _, shift_2, spread_2 = between(edge_1, edge_2, v/sd)
     dg_2 = 1/v
     g_2 = dg_2*sd*shift_2 + minimum(maximum((M - 1)/v, -1), 0)
@@ -149,8 +151,9 @@ def tails(given: Given, params: Given, level: int) -> Tails:
     sd = sqrt(q)
 
     # The segments of the function's graph
-    edge_1 = (-M - v + 1)/sd
-    edge_2 = (1 - M)/sd
+    gap_1 = 1 - M
+    edge_1 = (gap_1 - v)/sd
+    edge_2 = gap_1/sd
     _, _, shift_2, _ = between(edge_1, edge_2, v/sd)
     dg_2 = 1/v
     g_2 = dg_2*sd*shift_2 + minimum(maximum((M - 1)/v, -1), 0)
@@ -160,7 +163,7 @@ def tails(given: Given, params: Given, level: int) -> Tails:
 
     return Tails(
         weight,
-        log_masses=(log_mass(-inf, (-M - v + 1)/sd, inf), log_mass((-M - v + 1)/sd, (1 - M)/sd, v/sd), log_mass((1 - M)/sd, inf, inf)),
+        log_masses=(log_mass(-inf, (gap_1 - v)/sd, inf), log_mass((gap_1 - v)/sd, gap_1/sd, v/sd), log_mass(gap_1/sd, inf, inf)),
         slopes=(-1, g_2, 0),
         linear=(True, False, True),
     )

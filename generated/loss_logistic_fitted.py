@@ -30,7 +30,8 @@ def equations(given: Given, params: Given, level: int) -> Linearised:
     sd = sqrt(q)
 
     # The segments of the function's graph
-    edge_1 = (1 - M)/sd
+    gap_1 = 1 - M
+    edge_1 = gap_1/sd
     mass_1, xi_1, shift_1, spread_1 = above(-edge_1)
     dg_1 = 1/v
     g_1 = -dg_1*sd*shift_1 + minimum((M - 1)/v, 0)
@@ -84,7 +85,8 @@ def observables(given: Given, params: Given, level: int) -> Given:
     sd = sqrt(q)
 
     # The segments of the function's graph
-    edge_1 = (1 - M)/sd
+    gap_1 = 1 - M
+    edge_1 = gap_1/sd
     mass_1, _, shift_1, spread_1 = above(-edge_1)
     dg_1 = 1/v
     g_1 = -dg_1*sd*shift_1 + minimum((M - 1)/v, 0)

@@ -27,7 +27,7 @@ Section = tuple[str, list[str]]
 
 def is_reserved(name: str) -> bool:
     """Whether printed code may use this name for something of its own."""
-    numbered = r"(mass|xi|shift|spread|edge|d?x|d?g|weight|slopes|trust|factor|shared)_\d+"
+    numbered = r"(mass|xi|shift|spread|gap|edge|d?x|d?g|weight|slopes|trust|factor|shared)_\d+"
     own = rf"x|sd|level|given|params|itemgetter|Any|s\d+|(Psi|param|identity)_.*|{numbered}"
     return bool(re.fullmatch(own, name)) or any(name in names.split() for names in _IMPORTS.values())
 

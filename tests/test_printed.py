@@ -296,7 +296,7 @@ def at_sites(node, index):
     return Name(node.name, (index,)) if is_local else node
 
 
-@pytest.mark.parametrize(("loss", "penalty"), zip(CATALOGUE["loss"], [*CATALOGUE["penalty"]] * 2, strict=False))
+@pytest.mark.parametrize(("loss", "penalty"), [*zip(CATALOGUE["loss"], [*CATALOGUE["penalty"]] * 2, strict=False)])
 def test_the_catalogue_holds_at_the_root(loss, penalty):
     blocks, model = catalogue_blocks(), sm.Model(DIAGONAL, loss, penalty, class_weight={1: 2})
     lines = [line for half in blocks["Two classes"] for line in half]
