@@ -22,6 +22,7 @@ from saddlemix.problem import Problem
 from saddlemix.saddle import Side
 from saddlemix.solution import OBSERVABLES, Solution
 from saddlemix.specialise.derivation import source
+from saddlemix.units import centring, shrunk
 
 MAX_DIGITS = 500
 _MOST_GUARD_DIGITS = 1000
@@ -63,7 +64,9 @@ class _Polisher:
     """Newton's method on one point, with an order parameter for each cluster, so that no basis is rounded."""
 
     def __init__(self, problem: Problem, rough: Solution, digits: int) -> None:
-        self.problem, self.rough, self.digits = problem, rough, digits
+        self.problem, self.digits, self.factor = problem, digits, centring(problem).factor
+        root = rough.roots[0]  # on the centred means, if they differ from the user's
+        self.rough = rough if root is None else root.solution.taken(np.array([root.point]))
         self.mp = mpmath.mp.clone()
         count = len(problem.mixture.weights)
         self.conjugates = Layout.of(dict.fromkeys(("m_hat", "Q_hat", "V_hat"), count))
@@ -110,7 +113,7 @@ class _Polisher:
     def _prepare(self, guard: int) -> None:
         if guard > _MOST_GUARD_DIGITS:
             raise self._failure("its bias is too flat")
-        self.mp.dps = self.digits + guard
+        self.mp.dps = self.digits + guard - int(np.log10(self.factor))
         problem, mixture, samples = self.problem, self.problem.mixture, self.problem.training
         assert isinstance(mixture.moments, BlockMoments)
         sides = [Side(self._module(formula), {}) for formula in problem.losses]
@@ -132,6 +135,11 @@ class _Polisher:
             "b": 0.0,
         }
         self.data = {name: self._exact(np.asarray(value)[..., None]) for name, value in constants.items()}
+        # The means are centred afresh from the exact inputs.
+        grams, offsets = (self.data[name][..., 0] for name in ("Theta", "mu"))
+        centred = shrunk(replace(mixture.moments, grams=grams, offsets=offsets), self.mp.mpf(self.factor))
+        assert isinstance(centred, BlockMoments)
+        self.data |= {"Theta": centred.grams[..., None], "mu": np.asarray(centred.offsets)[..., None]}
         self.params = {
             name: self._exact(value) for f in (*problem.losses, problem.penalty) for name, value in f.params.items()
         }
@@ -141,7 +149,9 @@ class _Polisher:
 
         def meant(value: float) -> Any:
             simple = Fraction(value).limit_denominator(10**6)
-            ratio = simple if abs(simple - value) <= 5e-16 * abs(value) else Fraction(repr(float(value)))
+            # A large decimal has fractions that are closer to its double than it is.
+            is_fraction = abs(simple - value) <= 5e-16 * abs(value) and float(f"{value:.14g}") != value
+            ratio = simple if is_fraction else Fraction(repr(float(value)))
             return self.mp.mpf(ratio.numerator) / ratio.denominator
 
         return np.frompyfunc(meant, 1, 1)(values)
@@ -199,4 +209,5 @@ class _Polisher:
         errors = self.loss.site_observables(given, self.params, level)["error"].reshape(-1, len(scales), 1)
         shares = {name: self._exact(value) for name, value in self.problem.test_shares.items()}
         found["test_error"], found["class_errors"] = self.problem.test_errors(errors, shares)
-        return found | {"m": given["m"], "Q": given["Q"], "V": given["V"], "bias": given["b"]}
+        shift = (1 / self.mp.mpf(self.factor) - 1) * given["m"].sum() / len(members)
+        return found | {"m": given["m"] + shift, "Q": given["Q"], "V": given["V"], "bias": given["b"] - shift}

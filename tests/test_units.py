@@ -265,6 +265,16 @@ def test_a_feature_that_is_only_an_offset(c, loss, solver):
     assert_same(found, sm.Model(sm.Mixture.opposite(1), loss).solve(2, 0.1), 1e-6)
 
 
+@pytest.mark.parametrize(("loss", "penalty"), [("square", "ridge"), ("hinge", "lasso")])
+def test_an_offset_changes_no_digit(loss, penalty):
+    found, expected = (
+        sm.Model(sm.Mixture.blocks([sm.Block(1, [1, 2], entries=[row])]), loss, penalty).solve(2, 0.1, digits=30)
+        for row in ([1000000001.1, 999999999.7], [1.1, -0.3])
+    )
+    assert abs(found.test_error - expected.test_error) < 1e-29
+    assert abs(outputs(found) - outputs(expected)).max() < 1e-20
+
+
 def test_a_time_stamp_among_real_features_agrees_with_fits():
     X, y = load_breast_cancer(return_X_y=True)
     rng, X = np.random.default_rng(0), (X - X.mean(axis=0)) / X.std(axis=0)
