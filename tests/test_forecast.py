@@ -106,6 +106,13 @@ def test_many_classes_are_forecast():
     assert (np.abs(found.test_error - found.fit_error) < 2 * found.fit_stderr).all()
 
 
+def test_the_multiprocessing_backend_gives_the_same_forecast(few_probes):
+    arguments = {"samples": [10, 30], "fits": 2}
+    with parallel_config("multiprocessing"):
+        spread = sm.forecast(FEATURES, KINDS, n_jobs=2, **arguments)
+    pd.testing.assert_frame_equal(spread.to_frame(), sm.forecast(FEATURES, KINDS, **arguments).to_frame())
+
+
 def test_a_dask_cluster_gives_the_same_forecast(few_probes):
     distributed = pytest.importorskip("dask.distributed")
     arguments = {"samples": [10, 30], "fits": 2}

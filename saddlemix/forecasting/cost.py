@@ -2,12 +2,12 @@
 
 import logging
 
-import psutil  # type: ignore[import-untyped]
 from joblib import cpu_count
 
 from saddlemix.data.dataset import Dataset
 from saddlemix.data.estimation import MOST_CLUSTERS
 from saddlemix.dense.backend import bytes_needed
+from saddlemix.memory import memory_limit
 
 _LEAST_SHARED = 300  # features × classes, below which starting workers takes longer than the work
 _TRIALS = 8  # of the ridge, in a search
@@ -18,7 +18,7 @@ _ONE_OUTPUT, _MANY_OUTPUTS, _QUADRATURE = 3e-9, 2.4e-10, 0.1
 
 def useful_workers(d: int, classes: int) -> int:
     """One for short work, and otherwise as many as have a core and fit in memory."""
-    room = psutil.virtual_memory().total // bytes_needed(max(MOST_CLUSTERS, classes), d, classes - 1)
+    room = memory_limit() // bytes_needed(max(MOST_CLUSTERS, classes), d, classes - 1)
     return 1 if d * classes < _LEAST_SHARED else int(max(min(cpu_count(), room), 1))
 
 

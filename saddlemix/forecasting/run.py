@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from joblib import Parallel, delayed
+from joblib import delayed
 from numpy.typing import ArrayLike
 
 from saddlemix.arrays import Indices, check_workers, real_array, real_number, whole_number
@@ -19,7 +19,7 @@ from saddlemix.forecasting.search import best_lam, error_at, warn_of_units
 from saddlemix.forecasting.small_sizes import PROBING_FITS, corrected, probing_size
 from saddlemix.limits import Solver
 from saddlemix.model import Model
-from saddlemix.progress import progress
+from saddlemix.workers import run_jobs
 
 MAX_SIZES = 1000
 MAX_SAMPLES = 10**12
@@ -61,8 +61,7 @@ def forecast(
     mixture = estimated(data, clusters)
     solver = solver_for(Model(mixture, "logistic" if len(data.classes) == 2 else "cross_entropy").problem, _ACCURACY)
     jobs = (delayed(_at_size)(solver, data, size, fixed, count) for size, count in tasks)
-    results = progress(Parallel(n_jobs, return_as="generator")(jobs), "Forecasting", len(tasks))
-    table = np.array(list(results))
+    table = np.array(run_jobs(jobs, n_jobs, "Forecasting", len(tasks)))
     lams, theory, fit_errors, fit_stderrs = table[: len(sizes)].T
     errors = corrected(data, sizes, theory, *table[-1, 1:3]) if len(tasks) > len(sizes) else theory
     return Forecast(sizes, lams, errors, theory, fit_errors, fit_stderrs, mixture, rows, d)
