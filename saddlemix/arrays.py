@@ -80,13 +80,19 @@ def positive_semidefinite(name: str, value: ArrayLike) -> Array:
     matrix = real_array(name, value)
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.size:
         raise InputError(f"{name} must be a square matrix, but has shape {matrix.shape}.")
-    rounding = max(1e-10, 4 * precision_of(value)) * len(matrix) * np.abs(matrix).max()
-    if np.abs(matrix - matrix.T).max() > rounding:
+    # Each row is judged in its own unit, or in the typical one if that is larger: a huge one must not excuse the rest.
+    squares = np.sort(np.diag(matrix)[np.diag(matrix) > 0])
+    units = np.sqrt(np.maximum(np.diag(matrix), squares[(len(squares) - 1) // 2] if len(squares) else 1e-100))
+    standard, rounding = matrix / np.outer(units, units), max(1e-10, 4 * precision_of(value)) * len(matrix)
+    if np.abs(standard - standard.T).max() > rounding:
         raise InputError(f"{name} must be symmetric.")
     try:  # many times faster than the eigenvalues
-        np.linalg.cholesky(matrix + np.eye(len(matrix)) * (rounding + 1e-300))
+        np.linalg.cholesky(standard + rounding * np.eye(len(matrix)))
     except np.linalg.LinAlgError:
-        lowest = np.linalg.eigvalsh(matrix)[0]
-        raise InputError(f"{name} must be positive semi-definite, but has the eigenvalue {lowest:.3g}.") from None
+        direction = np.linalg.eigh(standard)[1][:, 0] / units
+        lowest = direction @ matrix @ direction / (direction @ direction)
+        raise InputError(
+            f"{name} must be positive semi-definite, but has an eigenvalue {lowest:.3g} or less."
+        ) from None
     symmetric: Array = (matrix + matrix.T) / 2
     return symmetric

@@ -275,6 +275,14 @@ def test_an_offset_changes_no_digit(loss, penalty):
     assert abs(outputs(found) - outputs(expected)).max() < 1e-20
 
 
+@pytest.mark.parametrize("factor", [1, 1e5, 1e10])
+@pytest.mark.parametrize(("block", "cause"), [([[1, 2], [2, 1]], "eigenvalue -1"), ([[1, 0.5], [0, 1]], "symmetric")])
+def test_a_huge_feature_does_not_excuse_a_wrong_covariance(factor, block, cause):
+    covariance = np.pad(np.array(block, float), (0, 1)) + np.diag([0, 0, factor**2])
+    with pytest.raises(sm.InputError, match=cause):
+        sm.Mixture.dense(np.eye(2, 3), [covariance, covariance])
+
+
 def test_a_time_stamp_among_real_features_agrees_with_fits():
     X, y = load_breast_cancer(return_X_y=True)
     rng, X = np.random.default_rng(0), (X - X.mean(axis=0)) / X.std(axis=0)
