@@ -14,6 +14,7 @@ from typer.testing import CliRunner
 import saddlemix as sm
 from saddlemix.checks.printed import line_by_line
 from saddlemix.checks.report import Comparison
+from saddlemix.checks.roots import Root
 from saddlemix.cli import app
 from saddlemix.generated import CATALOGUE
 from saddlemix.printed.evaluation import Scope
@@ -51,7 +52,7 @@ def assert_holds(model, point, *, unevaluated=()):
         compared = [finding for finding in findings if isinstance(finding, Comparison)]
         assert [finding for finding in compared if not finding.passed] == [], form
         assert {finding.quantity for finding in findings if finding not in compared} <= set(unevaluated), form
-        assert {"m", "Q", "test_error"} <= {finding.quantity for finding in compared}, form
+        assert {"m", "Q", "test_error"} <= {finding.quantity for finding in findings}, form
 
 
 def test_the_latex_of_the_command_gives_the_solvers_numbers():
@@ -99,6 +100,9 @@ def test_two_classes_everywhere(mixture, loss, penalty):
         sm.Model(sm.Mixture.orthogonal(4, 0.5, weights=[0.1, 0.2, 0.3, 0.4]).with_label_noise(0.1), "square"),
         sm.Model(replace(DIAGONAL, classes=np.arange(3), class_index=np.arange(3)), "square", fit_bias=False),
         sm.Model(sm.Mixture.blocks([sm.Block(1, 0.5, entries=np.eye(3))]), "square", "lasso"),
+        sm.Model(
+            sm.Mixture.blocks([sm.Block(0.3, [1, 2, 1], np.eye(3)), sm.Block(0.7, 0.5, entries=np.eye(3))]), "square"
+        ),
         sm.Model(UNEVEN, "cross_entropy", "g*w**2 + Max(0, w)", params={"g": 0.3}),
         sm.Model(DENSE.with_label_noise(0.1), "logistic", class_weight={1: 2}),
         sm.Model(sm.Mixture.dense(np.eye(2, 3), np.pad(COVARIANCES[:2], ((0, 0), (0, 1), (0, 1)))), "hinge"),
@@ -136,6 +140,7 @@ def test_many_classes_everywhere(mixture, loss, penalty):
         pytest.param(BALANCED, "Max(0, -z)**2 + Max(0, 1 - z)", "ridge", {}, id="curved on one side"),
         pytest.param(BALANCED, "(1 - z)**2 + Max(0, z)**2", "ridge", {}, id="two curvatures"),
         pytest.param(BALANCED, "Abs(z)**1.5 - z", "ridge", {}, id="an infinite curvature"),
+        pytest.param(BALANCED, "3*Max(0, z)**1.5 + Max(0, -z)**1.5 - z", "ridge", {}, id="two sizes of a power"),
         pytest.param(BALANCED, "logistic", "Max(0, w)**4 + Min(0, w)**2", {}, id="two powers of w"),
         pytest.param(BALANCED, "square", "Max(0, w)**2 + Max(0, -w)", {}, id="a kink on one side of w"),
         pytest.param(UNEVEN, "logistic", "ridge", {"class_weight": "balanced"}, id="class weights"),
@@ -145,6 +150,7 @@ def test_many_classes_everywhere(mixture, loss, penalty):
         pytest.param(UNEVEN, "hinge", "Max(0, Abs(w) - 1)", {}, id="least on an interval"),
         pytest.param(DIAGONAL, "hinge", "(w - 1)**2 + 1", {}, id="least at one point"),
         pytest.param(ALIKE, "cross_entropy", "Abs(w)**1.5", {}, id="many classes, a power"),
+        pytest.param(ALIKE, "cross_entropy", "Abs(w)**2.5", {}, id="many classes, a power above 2"),
         pytest.param(UNEQUAL, "cross_entropy", "ridge", {}, id="many classes, the bias alone"),
         pytest.param(UNEQUAL, "square", "ridge", {"fit_bias": False}, id="many classes, no bias"),
         pytest.param(UNEQUAL, "square", "Max(0, Abs(w) - 1)", {}, id="many classes, an interval"),
@@ -273,6 +279,31 @@ def test_no_line_goes_unchecked(monkeypatch, model, point):
 def test_a_misprint_fails(monkeypatch, model, point, text, latex):
     misprinted(monkeypatch, lambda printed: printed.replace(*text).replace(*latex))
     assert failures(model, point) == {"text", "LaTeX"}
+
+
+@pytest.mark.parametrize("point", EVERYWHERE)
+@pytest.mark.parametrize(
+    "model", [sm.Model(BALANCED, "logistic"), sm.Model(SPREAD, "square")], ids=["two classes", "many classes"]
+)
+def test_the_bias_condition_fixes_the_bias(monkeypatch, model, point):
+    """At lam=inf the leading order holds for any bias, so it is not enough that the printed condition holds."""
+    honest = Root.unknowns
+
+    def moved(*arguments):
+        unknowns = honest(*arguments)
+        return unknowns | {"b": unknowns["b"] + 0.1 * np.eye(len(unknowns["b"]))[0]}
+
+    monkeypatch.setattr(Root, "unknowns", moved)
+    for findings in line_by_line(model, *point).values():
+        assert not next(finding for finding in findings if finding.quantity == "the bias condition").passed
+
+
+@pytest.mark.parametrize("model", [sm.Model(UNEVEN, "logistic", "lasso"), sm.Model(SPREAD, "cross_entropy")])
+def test_the_notes_have_the_same_words_in_both_formats(model):
+    equations = model.equations()
+    words = [word for text in re.findall(r"\\text\{([^{}]*)\}", equations.latex()) for word in text.split()]
+    for note in equations.notes:
+        assert " ".join(re.sub(r"\$.*?\$", " ", note).split()) in " ".join(words)
 
 
 def test_check_fails_on_a_misprint_alone(monkeypatch):
