@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from saddlemix.arrays import Array, Indices, Mask
-from saddlemix.errors import unknown_name
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -216,10 +215,3 @@ class Solution:
     def __repr__(self) -> str:
         errors = np.array2string(np.asarray(self.test_error), precision=5, threshold=6, edgeitems=2)
         return f"<Solution of shape {self.alpha.shape}, test_error={errors}>"
-
-
-def observable_of(solution: Solution, name: str) -> Array:
-    if name not in SCALARS:
-        raise unknown_name("observable", name, SCALARS)
-    values: Array = getattr(solution, name)
-    return values
