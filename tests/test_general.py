@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 import sympy
 from cases import assert_meets, each, load, model_of
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from scipy.integrate import quad
 from scipy.optimize import minimize_scalar
 from scipy.stats import norm
+from strategies import examples
 
 import saddlemix as sm
 from saddlemix.general.convex import Convex
@@ -71,7 +72,7 @@ def piecewise(variable, shapes, places):
     return st.lists(term, min_size=1, max_size=2).map(" + ".join)
 
 
-@settings(max_examples=20, deadline=None, derandomize=True, database=None)
+@examples(0.8)
 @given(
     loss=piecewise("z", ["Max(0, {})", "Max(0, {})**2", "Abs({})"], st.integers(1, 6)),
     penalty=piecewise("w", ["Abs({})", "{}**2", "Abs({})**2"], st.integers(-2, 2)),

@@ -65,7 +65,6 @@ def test_a_linear_programme_leaves_no_weights_under_two_kinked_functions():
     assert found.fun == pytest.approx(np.sum(y > 0))
 
 
-@FLOOR
 def test_the_free_energy_of_no_weights_is_that_of_the_best_constant():
     mixture = sm.Mixture.opposite([9, 9.35], weights=[RARE, 1 - RARE])
     found = sm.Model(mixture, "Max(0, (1 - z)/2, -z)", "Max(w, -3*w)").solve(ALPHA, np.geomspace(0.5, 15, 6))
