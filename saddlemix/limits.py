@@ -132,7 +132,12 @@ class Solver:
         )
 
     def _unregularised(self, alpha: Array) -> Solution:
-        return self._at(None, "free", alpha)
+        found = self._at(None, "free", alpha)
+        if self.problem.loss.name != "cross_entropy":
+            return found
+        from saddlemix.many_class.shift import with_shifted_zeros
+
+        return with_shifted_zeros(self.centring.problem, found)
 
     def _endless(self, alpha: Array) -> Solution:
         """Every such point is the same problem. A backend gives α·V there, and the measures need a finite α."""

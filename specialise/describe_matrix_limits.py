@@ -15,6 +15,7 @@ from saddlemix.errors import InputError
 from saddlemix.formula import Variant
 from saddlemix.lookup import shape
 from saddlemix.many_class.modules import quadratic_name, simplest_penalty
+from saddlemix.many_class.shift import shift_makes_zeros
 from saddlemix.problem import Problem
 from saddlemix.specialise.describe_limits import FITTED_NOTES, MARGIN_NOTE, POPULATION_NOTE
 from saddlemix.specialise.describe_matrices import assembled, setting_of
@@ -94,7 +95,11 @@ def _rescaled(
     if varied.penalty.name not in (None, problem.penalty.name) and penalty == "far":
         notes += (f"At large weights the penalty is a {varied.penalty.name}.",)
     setting = replace(setting, notes=(*setting.notes, *notes), title=f"{setting.title}, {regime}")
-    return assembled(problem.varied(loss, None), setting, halves, _fixed_by(scaling))
+    shown = assembled(problem.varied(loss, None), setting, halves, _fixed_by(scaling))
+    if penalty == "free" and shift_makes_zeros(problem):
+        note = "The penalty still picks a shift of each feature's weights, and so which of them are 0."
+        return replace(_without(shown, "nonzero_fraction"), notes=(*shown.notes, note))
+    return shown
 
 
 def _fixed_by(scaling: limits.Scaling) -> Mapping[str, int]:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from direct import THREE, TWO, observed, ridge_regression
 from numpy import inf
+from scipy.optimize import minimize_scalar
 
 import saddlemix as sm
 
@@ -60,18 +61,46 @@ def test_tied_classes_have_a_bias_of_exactly_0_under_an_endless_ridge():
     assert TWO.balanced().model("logistic").solve(1.7, inf).bias.tolist() == [0]
 
 
-NOT_UNIQUE = pytest.mark.xfail(
-    strict=True,
-    reason="lam=0 keeps only the penalty's constraint, so nothing fixes a shift that cross-entropy ignores",
-    raises=AssertionError,
-)
-
-
-@pytest.mark.parametrize("lam", [1e-6, pytest.param(0, marks=NOT_UNIQUE)])
+@pytest.mark.parametrize("lam", [1e-6, 0])
 def test_of_two_non_negative_outputs_one_weight_is_zero(lam):
     """The loss sees only their difference, so any ridge lowers both until one of them is 0."""
     model = sm.Model(sm.Mixture.opposite(2), "cross_entropy", "Piecewise((w**2/2, w >= 0), (oo, True))")
     assert model.solve(8, lam).nonzero_fraction == pytest.approx(0.5, abs=1e-3)
+
+
+@pytest.mark.parametrize("point", [(20, 0), (inf, 0.1)])
+@pytest.mark.parametrize(
+    "mixture",
+    [
+        sm.Mixture.orthogonal(3, 1),
+        sm.Mixture.orthogonal(4, 1),
+        sm.Mixture.dense([[1, 0.3], [-0.4, 1], [0, -1]], [[[2, 1], [1, 1]]] * 3),
+    ],
+    ids=repr,
+)
+def test_a_vanishing_lasso_shifts_a_median_weight_to_zero(mixture, point):
+    found = sm.Model(mixture, "cross_entropy", "lasso").solve(*point)
+    assert found.nonzero_fraction == pytest.approx(1 - 1 / len(mixture.classes), abs=1e-6)
+
+
+def test_a_vanishing_elastic_net_leaves_the_zeros_of_the_best_shift():
+    """On endless samples the weights are the means over the variance, up to a shift. Here that is found by search."""
+    means = np.random.default_rng(0).normal(size=(3, 40)) / np.sqrt(40)
+    found = sm.Model(sm.Mixture.diagonal(means, 0.7), "cross_entropy", "elastic_net").solve(inf, 0.1)
+    zeros = 0
+    for w in np.sqrt(40) * means.T / 0.7:
+        shift = minimize_scalar(lambda s, w=w: np.sum(np.abs(w + s) + (w + s) ** 2 / 2), tol=1e-12).x
+        zeros += np.sum(np.abs(w + shift) < 1e-7)
+    assert 0 < zeros < 40
+    assert found.nonzero_fraction == pytest.approx(1 - zeros / 120, abs=1e-4)
+
+
+@pytest.mark.parametrize("allowed", ["w >= 0", "(w >= 0) & (w <= 1)"])
+def test_the_zeros_of_a_constraint_on_endless_samples_are_those_on_many(allowed):
+    mixture = sm.Mixture.diagonal([[1, 0.3, 0], [-0.4, 1, 0], [0, -1, 0]], [[1, 3, 0]] * 3)
+    found = sm.Model(mixture, "cross_entropy", f"Piecewise((w**2/2, {allowed}), (oo, True))").solve([1e7, inf], 0.1)
+    assert found.nonzero_fraction[1] == pytest.approx(found.nonzero_fraction[0], abs=1e-4)
+    assert found.test_error[1] == pytest.approx(found.test_error[0], abs=1e-4)
 
 
 def test_five_classes_past_their_threshold_are_the_limit_of_a_small_lam():

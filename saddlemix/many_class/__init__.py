@@ -8,6 +8,7 @@
 | `one_output` | sends two classes there too, where rounding allows                          |
 | `critical`   | the α up to which the data can be fitted                                    |
 | `groups`     | λ = 0 where only some of the classes can be separated                       |
+| `shift`      | the zeros that a vanishing penalty leaves under cross-entropy               |
 | `setups`     | picks the two halves: exchangeable classes if it can, and matrices if not   |
 | `saddle`     | joins any two halves for Newton's method                                    |
 | `refinement` | refines the quadrature, and estimates the error that is left                |

@@ -15,6 +15,7 @@ from saddlemix.many_class.groups import partly_separated
 from saddlemix.many_class.modules import simplest_penalty
 from saddlemix.many_class.saddle import MatrixSaddle
 from saddlemix.many_class.setups import Setup, setup_of
+from saddlemix.many_class.shift import without_idle_constraint
 from saddlemix.many_class.solver import solve, solve_setup, values_per_point
 from saddlemix.mixture import Mixture
 from saddlemix.moments import DenseMoments
@@ -36,6 +37,7 @@ class ManyClassBackend:
     _thresholds: dict[Mixture, Threshold] = field(default_factory=dict)
 
     def solve(self, problem: Problem, alpha: Array, lam: Array, near: Solution | None = None) -> Solution:
+        problem = without_idle_constraint(problem)
         if np.isinf(alpha).any():
             return from_many_samples(partial(self.solve, problem, lam=lam))
         ridge: Variant = "ridge_on_cone" if problem.loss.name == "cross_entropy" else "ridge_on_domain"

@@ -205,7 +205,7 @@ class Penalty(Sampler):
             # Where a common shift costs nothing the minimiser is not unique. Count the sparsest one.
             local = self.function.near(w)
             count -= (local.free & (local.curvature == 0)).all(axis=1, keepdims=True)
-        return {"height": self.function.value(w), "nonzero": count / w.shape[1]}
+        return {"w": w, "height": self.function.value(w), "nonzero": count / w.shape[1]}
 
 
 def _positive(curvature: Array) -> Array:

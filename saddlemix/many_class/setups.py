@@ -19,6 +19,7 @@ from saddlemix.numerics.stacks import mixed
 from saddlemix.orthant import MAX_EXACT_RIVALS
 from saddlemix.problem import Problem
 from saddlemix.reduction import LEAST_VARIANCE, Reduction, positive_variances, reduced, without_idle
+from saddlemix.solution import Solution
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Setup:
     layout: Layout
     errors: Callable[[Given], tuple[Array, Array]]  # the test error and the class errors
     overlaps: Callable[[Given], Given]  # m, Q, V and bias, as a `Solution` has them
+    unknowns: Callable[[Solution], Given]  # the inverse of `overlaps`
     least_error: float = 0.0  # in `errors`, which no quadrature of the halves can lower
     sharp_loss: Half | None = None  # for fields so wide that a smooth loss's bend looks like a kink
 
@@ -144,12 +146,19 @@ def general_setup(
         matrices = {name: mixed(reduction.C, basis @ at[name] @ basis.T) for name in "QV"}
         return matrices | {"m": reduction.U @ (basis @ at["m"][:, 0]).mT, "bias": (basis @ at["b"])[:, 0, :, 0]}
 
+    def unknowns(found: Solution) -> Given:
+        shares = np.asarray(np.linalg.pinv(reduction.C), dtype=float)
+        matrices = {name: mixed(shares, basis.T @ getattr(found, name) @ basis) for name in "QV"}
+        m = (np.linalg.pinv(reduction.U) @ found.m @ basis).mT
+        return matrices | {"m": m[:, None], "b": (found.bias @ basis)[:, None, :, None]}
+
     return Setup(
         loss := GeneratedHalf(module, data, len(labels), sampler),
         _penalty(problem.penalty, reduction.structure, coordinate_data(reduction), samplers.Penalty, basis),
         Layout(basis.shape[1], reduction.U.shape[1], reduction.C.shape[1], problem.fit_bias),
         errors,
         overlaps,
+        unknowns,
         samplers.PICK_ERROR * (problem.outputs - 1 > exact_rivals),
         _sharpened(loss, reduction.structure),
     )
@@ -203,12 +212,17 @@ def exchangeable_setup(problem: Problem, moments: Any) -> Setup:
             "bias": np.full((len(at["m"]), size), common),
         }
 
+    def unknowns(found: Solution) -> Given:
+        matrices = {"m": (problem.targets.T @ found.m)[:, None], "Q": found.Q[:, :1], "V": found.V[:, :1]}
+        return {name: value[..., :1, :1] - value[..., :1, 1:2] for name, value in matrices.items()}
+
     return Setup(
         loss := GeneratedHalf(module, data | {"wrong": samplers.wrong_pick(labels, identity)}, len(labels), sampler),
         _penalty(problem.penalty, "exchangeable", coordinates, samplers.ExchangeablePenalty, sum_zero_basis(size)),
         Layout(1, 1, 1, bias=False),
         errors,
         overlaps,
+        unknowns,
         sharp_loss=_sharpened(loss, "exchangeable"),
     )
 

@@ -57,6 +57,17 @@ class Separable:
                 np.copyto(array, value, where=inside)
         return local
 
+    def slope(self, x: Array, side: int) -> Array:
+        """From the left (−1) or the right (+1) of each entry. Outside the domain it is infinite."""
+        lowest = self.segments[0].lower
+        result = np.where(x < lowest if side > 0 else x <= lowest, -np.inf, np.inf)
+        for lower, upper, lower_slope, upper_slope, _, slopes, _ in self.segments:
+            result = np.where((x > lower) & (x < upper), slopes(x)[0], result)
+            result = (
+                np.where(x == lower, lower_slope, result) if side > 0 else np.where(x == upper, upper_slope, result)
+            )
+        return result
+
     def scalar(self, field: Array, a: Array, lam: Array) -> Array:
         """The x that minimises a·x²/2 − field·x + λ·r(x), entry by entry."""
         result = np.full_like(field, self.segments[0].lower)
