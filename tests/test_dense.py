@@ -3,10 +3,8 @@
 import subprocess
 import sys
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
-import psutil
 import pytest
 from cases import assert_meets, each, load, model_of
 from scipy.linalg import block_diag
@@ -304,9 +302,9 @@ def test_a_sampled_penalty_on_many_classes_agrees_with_the_diagonal_solver():
 
 
 def test_a_problem_too_large_for_memory_is_refused_with_its_size(monkeypatch):
-    model = sm.Model(mixture(3, 100, classes=3), "cross_entropy")
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=1e6))
-    with pytest.raises(sm.InputError, match=r"need 0\.004\d* GB.*fewer features"):
+    model = sm.Model(mixture(3, 1000, classes=3), "cross_entropy")
+    monkeypatch.setattr("distributed.system.memory_limit", lambda: 2e8)
+    with pytest.raises(sm.InputError, match=r"need 0\.4\d* GB.*has 0\.2 GB.*fewer features"):
         model.solve(1, 1)
 
 

@@ -240,6 +240,7 @@ def test_memory_is_counted_for_each_worker_against_the_limit_of_a_container(monk
         return simulate(UNEVEN, "square", seeds=8, **options).test_error
 
     expected = call()
+    monkeypatch.setattr("saddlemix.memory._ALWAYS_THERE", 0)  # so that small fits can stand for large ones
     limit(1)
     with pytest.raises(sm.InputError, match="on 1 worker") as refusal:
         call()

@@ -1,7 +1,7 @@
 """Other ways to state the same problem, which must give the same observables."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
@@ -66,7 +66,7 @@ def _picked(mixture: Mixture, clusters: Indices, shares: Array) -> Mixture:
         grams = moments.grams[:, clusters][:, :, clusters]
         moments = replace(moments, variances=moments.variances[clusters], grams=grams, offsets=offsets)
     else:
-        moments = replace(moments, **{name: array[clusters] for name, array in vars(moments).items()})
+        moments = replace(moments, **{field.name: getattr(moments, field.name)[clusters] for field in fields(moments)})
     return replace(
         mixture,
         moments=moments,
