@@ -6,7 +6,7 @@ import numpy as np
 from convergence import LOSSES, PENALTIES, sample
 
 import saddlemix as sm
-from saddlemix.solution import OBSERVABLES
+from saddlemix.results.results import OBSERVABLES
 
 if __name__ == "__main__":
     worst, polished, refused = 0.0, 0, 0

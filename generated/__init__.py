@@ -3,7 +3,7 @@
 
 from math import inf
 
-from saddlemix.formula import Entry, Setting, Shape
+from saddlemix.problem.formula import Entry, Setting, Shape
 
 CATALOGUE: dict[str, dict[str, Entry]] = {
     'loss': {

@@ -7,13 +7,14 @@ from saddlemix.errors import ConvergenceError, InputError
 from saddlemix.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from saddlemix.bayes import bayes_error
     from saddlemix.forecasting import Forecast, forecast
-    from saddlemix.mixture import Block, Mixture
+    from saddlemix.mixture import Mixture
     from saddlemix.model import Model
-    from saddlemix.own import solve_modules
-    from saddlemix.separability import separability_threshold
+    from saddlemix.problem.mixture import Block
     from saddlemix.solution import Solution
+    from saddlemix.solve.own import solve_modules
+    from saddlemix.studies.separability import separability_threshold
+    from saddlemix.witnesses.bayes import bayes_error
 
 __all__ = [
     "Block",
@@ -35,15 +36,15 @@ if not path.isdir(path.join(__path__[0], "generated")):
 
 # Loaded on first use, so that `saddlemix --help` imports no numerical library.
 _HOMES = {
-    "Block": "mixture",
+    "Block": "problem.mixture",
     "Forecast": "forecasting",
     "Mixture": "mixture",
     "Model": "model",
     "Solution": "solution",
-    "bayes_error": "bayes",
+    "bayes_error": "witnesses.bayes",
     "forecast": "forecasting",
-    "separability_threshold": "separability",
-    "solve_modules": "own",
+    "separability_threshold": "studies.separability",
+    "solve_modules": "solve.own",
 }
 
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 from saddlemix.arrays import Array, Indices
-from saddlemix.formula import Formula
 
 # Arrays by name. Each has an axis for each of its indices, and a last one (maybe of length 1) for the points.
 Given = Mapping[str, Any]
@@ -46,9 +45,3 @@ class HalfModule(Protocol):
 
 def at_points(given: Given, points: Indices) -> dict[str, Any]:
     return {name: value if value.shape[-1] == 1 else value[..., points] for name, value in given.items()}
-
-
-def module_name(formula: Formula, structure: str) -> str:
-    return "_".join(
-        filter(None, [formula.role, formula.name, formula.variant, structure * (formula.role == "penalty")])
-    )

@@ -9,20 +9,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from saddlemix.arrays import Array, non_negative, real_array
-from saddlemix.backends import checked_accuracy, solver_for
 from saddlemix.errors import ConvergenceError, InputError, unknown_name
-from saddlemix.limits import Solver
-from saddlemix.mixture import Mixture
-from saddlemix.naming import formulas, losses_by_class
-from saddlemix.problem import ClassWeight, Problem, class_weights
+from saddlemix.problem.mixture import GaussianMixture
+from saddlemix.problem.problem import ClassWeight, Problem
+from saddlemix.results.results import Results
 from saddlemix.solution import Solution
+from saddlemix.solve.backends import checked_accuracy, solver_for
+from saddlemix.solve.limits import Solver
+from saddlemix.solve.naming import problem_of
 
 if TYPE_CHECKING:
     from sympy import Expr
 
     from saddlemix.checks import Report
-    from saddlemix.fits import Simulation
     from saddlemix.specialise.equations import Equations
+    from saddlemix.witnesses.fits import Simulation
 
 MAX_RESULT_BYTES = 4e9
 OnFailure = Literal["raise", "nan"]
@@ -38,7 +39,7 @@ class Model:
 
     def __init__(
         self,
-        mixture: Mixture,
+        mixture: GaussianMixture,
         loss: "str | Expr | Mapping[Any, str | Expr]",
         penalty: "str | Expr" = "ridge",
         *,
@@ -46,23 +47,10 @@ class Model:
         fit_bias: bool = True,
         class_weight: ClassWeight = None,
     ) -> None:
-        if not isinstance(mixture, Mixture):
-            raise InputError("mixture must be a Mixture, such as Mixture.opposite(variance=0.5).")
-        if not isinstance(fit_bias, bool | np.bool_):
-            raise InputError(f"fit_bias must be True or False, not {fit_bias!r}.")
-        *losses, penalty_formula = formulas(losses_by_class(mixture, loss), penalty, params)
-        if len(mixture.classes) > 2 and losses[0].name not in ("square", "cross_entropy"):
-            raise InputError(
-                f"The loss is a function of the margin, which needs two classes, but the mixture has "
-                f'{len(mixture.classes)}. Use "square" or "cross_entropy", or give the clusters two labels.'
-            )
-        weights, positive_loss = class_weights(mixture, class_weight), losses[1] if len(losses) > 1 else None
-        self.problem = Problem(
-            mixture, losses[0], penalty_formula, bool(fit_bias), weights, positive_loss, class_weight == "balanced"
-        )
+        self.problem = problem_of(mixture, loss, penalty, params, fit_bias, class_weight)
 
     @property
-    def mixture(self) -> Mixture:
+    def mixture(self) -> GaussianMixture:
         return self.problem.mixture
 
     def solve(
@@ -85,12 +73,12 @@ class Model:
         _check_choice("on_failure", on_failure, ("raise", "nan"))
         alphas, lams = self._points(alpha, lam)
         if digits is not None:
-            from saddlemix import polish
+            from saddlemix.solve import polish
 
             _refuse_limits("digits", alphas, lams)
             polish.check_request(self.problem, digits)
         if solver == "general":
-            from saddlemix import general
+            from saddlemix.witnesses import general
 
             _refuse_limits('solver="general"', alphas, lams)
             flat = general.solve(self.problem, alphas.flatten(), lams.flatten())
@@ -100,7 +88,7 @@ class Model:
         _raise_on_failure(flat, on_failure)
         if digits is not None:
             flat = polish.polished(self.problem, flat, digits, strict=on_failure == "raise")
-        return flat.reshaped(alphas.shape)
+        return Solution(**vars(flat)).reshaped(alphas.shape)
 
     def sweep(
         self, values: Mapping[str, ArrayLike], alpha: ArrayLike, lam: ArrayLike, *, on_failure: OnFailure = "raise"
@@ -110,7 +98,7 @@ class Model:
         A name is that of a parameter, or `variance`, `variance[k]`, `variance_factor`, `signal`, `weights[k]`,
         `blocks[j].variance`, `blocks[j].fraction`, `label_noise` or `class_weight[label]`.
         """
-        from saddlemix.sweeps import sweep
+        from saddlemix.studies.sweeps import sweep
 
         _check_choice("on_failure", on_failure, ("raise", "nan"))
         if not isinstance(values, Mapping):
@@ -120,11 +108,11 @@ class Model:
         columns = {name: np.broadcast_to(value, alphas.shape).flatten() for name, value in swept.items()}
         flat = sweep(self.problem, columns, alphas.flatten(), lams.flatten())
         _raise_on_failure(flat, on_failure)
-        return flat.reshaped(alphas.shape)
+        return Solution(**vars(flat)).reshaped(alphas.shape)
 
     def optimal_lam(self, alpha: ArrayLike, *, on_failure: OnFailure = "raise") -> Solution:
         """The solution at the λ with the least test error, for each `alpha`. That λ may be 0 or inf."""
-        from saddlemix.optimum import optimal_solution
+        from saddlemix.studies.optimum import optimal_solution
 
         _check_choice("on_failure", on_failure, ("raise", "nan"))
         alphas, _ = self._points(alpha, 1.0)
@@ -132,14 +120,14 @@ class Model:
             raise InputError("At alpha=inf every finite lam gives the same classifier. Use solve(inf, 0).")
         flat = optimal_solution(self._solver, alphas.flatten())
         _raise_on_failure(flat, on_failure)
-        return flat.reshaped(alphas.shape)
+        return Solution(**vars(flat)).reshaped(alphas.shape)
 
     def equations(self, *, alpha: float | None = None, lam: float | None = None) -> "Equations":
         """The specialised free energy and its saddle-point equations, as SymPy objects.
 
         They hold for all α and λ. `lam=0`, `lam=inf` or `alpha=inf` gives those of that limit instead.
         """
-        from saddlemix.specialise.describe_any import equations_for
+        from saddlemix.describe.dispatch import equations_for
 
         return equations_for(self.problem, alpha, lam)
 
@@ -157,7 +145,7 @@ class Model:
 
         `seed` picks other data sets. The fits run through joblib, with `n_jobs` workers.
         """
-        from saddlemix.fits import simulate
+        from saddlemix.witnesses.fits import simulate
 
         return simulate(self.problem, *self._points(alpha, lam), d=d, seeds=seeds, seed=seed, n_jobs=n_jobs)
 
@@ -166,6 +154,11 @@ class Model:
         from saddlemix.checks import Case, run
 
         return run(Case.of(self, alpha, lam, d=d, seeds=seeds))
+
+    def _with_problem(self, problem: Problem) -> "Model":
+        model = Model.__new__(Model)  # a copy would keep what this one has cached
+        model.problem = problem
+        return model
 
     @cached_property
     def _solver(self) -> Solver:
@@ -211,7 +204,7 @@ class Model:
         return f"Model({self.mixture!r}, {', '.join(f'{name}={value!r}' for name, value in shown.items())})"
 
 
-def _raise_on_failure(flat: Solution, on_failure: OnFailure) -> None:
+def _raise_on_failure(flat: Results, on_failure: OnFailure) -> None:
     if on_failure == "raise" and not flat.converged.all():
         failed = np.flatnonzero(~flat.converged)
         others = f" and at {len(failed) - 1} other points" if len(failed) > 1 else ""

@@ -12,7 +12,7 @@
 A built-in case and a user's expression take the same path. `regenerate` commits the built-in output.
 
 The `matrix_*` and `dense_*` modules are the same stages for many outputs and for dense covariances. `limit_cases` gives
-what a function turns into in a limit. `describe_any` picks the `describe*` module that shows a model's equations.
+what a function turns into in a limit. `saddlemix.describe` puts a model's equations together from these stages.
 """
 
 from typing import TYPE_CHECKING
@@ -20,11 +20,13 @@ from typing import TYPE_CHECKING
 from saddlemix.lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from saddlemix.on_mixture import on_mixture
     from saddlemix.specialise.equations import Equations
-    from saddlemix.specialise.mixtures import on_mixture
-    from saddlemix.specialise.theory import Theory
+    from saddlemix.theory import Theory
 
 __all__ = ["Equations", "Theory", "on_mixture"]
 
-# Loaded on first use, so that `regenerate` runs whatever state generated/ is in.
-__getattr__ = lazy_exports(__name__, {"Equations": "equations", "Theory": "theory", "on_mixture": "mixtures"})
+# Users import the last two from here, but they solve, and so belong to the front. They are loaded on first use.
+__getattr__ = lazy_exports(
+    __name__, {"Equations": "specialise.equations", "Theory": "theory", "on_mixture": "on_mixture"}
+)

@@ -1,6 +1,6 @@
 """The built-in losses and penalties. Add a line, and run `saddlemix regenerate`."""
 
-from saddlemix.formula import Entry, Setting
+from saddlemix.problem.formula import Entry, Setting
 
 LOSSES = {
     "square": Entry("(1 - z)**2/2"),

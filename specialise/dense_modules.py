@@ -1,4 +1,4 @@
-"""Write the penalty halves for dense covariances, as calls to `saddlemix.dense.operations`."""
+"""Write the penalty halves for dense covariances, as calls to `saddlemix.solve.dense.operations`."""
 
 import sympy as sp
 

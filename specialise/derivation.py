@@ -11,8 +11,8 @@ from saddlemix.derive.free_energy import FREE_ENERGY
 from saddlemix.derive.pieces import Graph
 from saddlemix.derive.stationarity import loss_half, penalty_half
 from saddlemix.derive.terms import FreeEnergy
-from saddlemix.formula import VARIABLES, Formula, Role
 from saddlemix.halves import HalfModule
+from saddlemix.problem.formula import VARIABLES, Formula, Role
 from saddlemix.specialise.modules import BANNER, module_source
 from saddlemix.specialise.printer import python
 from saddlemix.specialise.reading import read

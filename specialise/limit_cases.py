@@ -8,7 +8,7 @@ from saddlemix.derive import limits
 from saddlemix.derive.free_energy import FREE_ENERGY
 from saddlemix.derive.functions import evaluate
 from saddlemix.derive.pieces import Graph, Values, x
-from saddlemix.formula import Role, Shape, Variant
+from saddlemix.problem.formula import Role, Shape, Variant
 from saddlemix.specialise.structures import STRUCTURES
 
 VARIANTS: dict[Role, tuple[Variant, ...]] = {
@@ -18,7 +18,7 @@ VARIANTS: dict[Role, tuple[Variant, ...]] = {
 
 
 def variant_graph(function: Graph, variant: Variant, values: Values) -> Graph | None:
-    """The graph of a variant (see `saddlemix.formula.Variant`), or None if the function has none."""
+    """The graph of a variant (see `saddlemix.problem.formula.Variant`), or None if the function has none."""
     lower, upper = limits.domain(function)
     match variant:
         case "fitted":

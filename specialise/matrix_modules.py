@@ -18,8 +18,9 @@ from saddlemix.derive.outright import outright
 from saddlemix.derive.pieces import Graph, slope
 from saddlemix.derive.terms import FreeEnergy
 from saddlemix.errors import InputError
-from saddlemix.formula import Formula, Role
-from saddlemix.many_class.modules import GraphModule, graph_name, half_name, outright_name
+from saddlemix.numerics.proximal import GraphModule
+from saddlemix.problem.formula import Formula, Role
+from saddlemix.problem.module_names import graph_name, half_name, outright_name
 from saddlemix.specialise.catalogue import PENALTIES
 from saddlemix.specialise.derivation import load
 from saddlemix.specialise.limit_cases import function_order
@@ -71,7 +72,7 @@ def half_of(energy: FreeEnergy, role: Role, function: str | None) -> MatrixHalf:
 
 
 def half_source(energy: FreeEnergy, role: Role, function: str | None, structure: str) -> str:
-    """A module that meets `saddlemix.many_class.modules.MatrixModule`."""
+    """A module that meets `saddlemix.solve.many_class.modules.MatrixModule`."""
     half = half_of(energy, role, function)
     whole, at_sites = _by_site(half.observables)
     results, setting = list(half.equations), half.means.setting
@@ -100,7 +101,7 @@ def solved_outright(energy: FreeEnergy, fit_bias: bool) -> tuple[MatrixHalf, Mat
 
 
 def outright_source(energy: FreeEnergy, fit_bias: bool) -> str:
-    """A module that meets `saddlemix.many_class.modules.OutrightModule`."""
+    """A module that meets `saddlemix.solve.many_class.modules.OutrightModule`."""
     loss, penalty, solution, steps = solved_outright(energy, fit_bias)
     whole, at_sites = _by_site(loss.observables | penalty.observables)
     functions = [
@@ -112,7 +113,7 @@ def outright_source(energy: FreeEnergy, fit_bias: bool) -> str:
 
 
 def graph_source(graph: Graph) -> str:
-    """A module that meets `saddlemix.many_class.modules.GraphModule`."""
+    """A module that meets `saddlemix.numerics.proximal.GraphModule`."""
     pieces = [segment for segment in graph.segments if not segment.is_kink]
     if not pieces:
         raise InputError(

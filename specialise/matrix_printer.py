@@ -7,16 +7,7 @@ from textwrap import indent
 import sympy as sp
 
 from saddlemix.derive.indices import Total, indices_of, name_of
-from saddlemix.derive.matrices import (
-    Matrix,
-    SymmetricMatrix,
-    Tr,
-    Transposed,
-    is_symbol,
-    split,
-    symmetrised,
-    transposed,
-)
+from saddlemix.derive.matrices import Matrix, SymmetricMatrix, Tr, Transposed, is_symbol, split, symmetrised, transposed
 from saddlemix.derive.matrix_envelope import RANDOM, Average, Expect, Steps, mentions
 from saddlemix.specialise.printer import Code, python, quoted
 

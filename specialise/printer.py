@@ -12,7 +12,7 @@ from sympy.printing.str import StrPrinter
 
 from saddlemix.derive.functions import Parameter
 from saddlemix.derive.indices import Index, Kronecker, Total, entry, indices_of, name_of
-from saddlemix.stored import alias
+from saddlemix.problem.formula import alias
 
 
 def parameter_name(parameter: Parameter) -> str:

@@ -11,11 +11,10 @@ from saddlemix.arrays import Array, Mask
 from saddlemix.derive.functions import Parameter
 from saddlemix.derive.pieces import Graph, Values, split, x
 from saddlemix.errors import InputError
-from saddlemix.formula import VARIABLES, Formula, Role, Shape, Variant
+from saddlemix.problem.formula import VARIABLES, Formula, Role, Shape, Variant, alias
 from saddlemix.specialise.convexity import convex_graph, is_graph_of
 from saddlemix.specialise.limit_cases import shape_of, variant_graph
 from saddlemix.specialise.parser import exact, parse
-from saddlemix.stored import alias
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +64,7 @@ def aliased_text(formula: Formula) -> str:
 
 
 def numeric_expression(formula: Formula) -> sp.Expr:
+    """The function of the real symbol z (a loss) or w (a penalty), with the parameters put in."""
     variable = VARIABLES[formula.role]
     meanings = {variable: sp.Symbol(variable, real=True), **_exact(formula.params)}
     with _blaming(formula):

@@ -5,9 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from saddlemix.derive.pieces import Graph
-from saddlemix.files import replacing
-from saddlemix.formula import Entry, Formula, Role, Shape
-from saddlemix.halves import module_name
+from saddlemix.problem.formula import Entry, Formula, Role, Shape
+from saddlemix.problem.module_names import module_name
 from saddlemix.specialise.catalogue import LOSSES, PENALTIES
 from saddlemix.specialise.dense_modules import dense_files
 from saddlemix.specialise.derivation import source
@@ -15,6 +14,7 @@ from saddlemix.specialise.matrix_modules import matrix_files
 from saddlemix.specialise.modules import BANNER
 from saddlemix.specialise.reading import read, shape
 from saddlemix.specialise.structures import STRUCTURES
+from saddlemix.system.files import replacing
 
 CATALOGUE: dict[Role, Mapping[str, Entry]] = {"loss": LOSSES, "penalty": PENALTIES}
 
@@ -76,7 +76,7 @@ def _index(shapes: Mapping[Formula, Shape], shared: Mapping[str, str]) -> str:
             BANNER,
             '"""The generated modules, and the catalogue that they came from."""\n',
             "from math import inf\n",
-            "from saddlemix.formula import Entry, Setting, Shape\n",
+            "from saddlemix.problem.formula import Entry, Setting, Shape\n",
             *by_role("CATALOGUE", "Entry", lambda formula: CATALOGUE[formula.role][str(formula.name)]),
             *by_role("SHAPES", "Shape", shapes.get),
             "# Limits that turned out the same as another case, with the module that serves both.",

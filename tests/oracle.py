@@ -9,7 +9,7 @@ import sympy as sp
 from mpmath.calculus.quadrature import GaussLegendre
 from sympy.core.function import AppliedUndef
 
-from saddlemix.general.pieces import smooth_pieces
+from saddlemix.witnesses.general.pieces import smooth_pieces
 
 DIGITS = 30
 DROPS = (0, 3, 16, 55)  # of the log density from its peak on a segment, at the edges of panels

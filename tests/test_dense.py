@@ -10,13 +10,13 @@ from cases import assert_meets, each, load, model_of
 from scipy.linalg import block_diag
 
 import saddlemix as sm
-from saddlemix.dense.bases import dense_reduction
-from saddlemix.dense.half import DenseHalf
-from saddlemix.dense.operations import congruent, single_congruent
-from saddlemix.dense.penalties import Ridge
 from saddlemix.derive.free_energy import FREE_ENERGY
-from saddlemix.moments import DenseMoments
-from saddlemix.solution import OBSERVABLES
+from saddlemix.problem.moments import DenseMoments
+from saddlemix.results.results import OBSERVABLES
+from saddlemix.solve.dense.bases import dense_reduction
+from saddlemix.solve.dense.half import DenseHalf
+from saddlemix.solve.dense.operations import congruent, single_congruent
+from saddlemix.solve.dense.penalties import Ridge
 from saddlemix.specialise.dense_modules import dense_files
 
 DENSE = [case for case in load("cases") if case["mixture"]["kind"] == "dense"]
@@ -216,7 +216,7 @@ def test_the_diagonals_stand_in_for_rare_weights_as_well_as_they_state(monkeypat
     model = sm.Model(mixture(2, 5), "logistic", "lasso")
     sampled = model.solve(2, 3.8, accuracy=5e-3)
     monkeypatch.setattr(
-        "saddlemix.dense.one_output.solve_sampled",
+        "saddlemix.solve.dense.one_output.solve_sampled",
         lambda problem, _, __, alpha, lam, near: sm.Solution.blank(problem, alpha, lam),
     )
     found = model.solve(2, 3.8)

@@ -14,10 +14,10 @@ from sklearn.linear_model import Lasso
 from threadpoolctl import threadpool_info
 
 import saddlemix as sm
-from saddlemix.fits.population import Population, draw_scales
-from saddlemix.fits.risk import Fit, Risk
-from saddlemix.fits.solvers import minimise
-from saddlemix.solution import OBSERVABLES
+from saddlemix.results.results import OBSERVABLES
+from saddlemix.witnesses.fits.population import Population, draw_scales
+from saddlemix.witnesses.fits.risk import Fit, Risk
+from saddlemix.witnesses.fits.solvers import minimise
 
 UNEVEN = sm.Mixture.opposite([1, 0.5], weights=[0.6, 0.4])
 MIXTURES = {case["name"]: mixture_of(case["mixture"]) for case in load("cases")}
@@ -240,7 +240,7 @@ def test_memory_is_counted_for_each_worker_against_the_limit_of_a_container(monk
         return simulate(UNEVEN, "square", seeds=8, **options).test_error
 
     expected = call()
-    monkeypatch.setattr("saddlemix.memory._ALWAYS_THERE", 0)  # so that small fits can stand for large ones
+    monkeypatch.setattr("saddlemix.system.memory._ALWAYS_THERE", 0)  # so that small fits can stand for large ones
     limit(1)
     with pytest.raises(sm.InputError, match="on 1 worker") as refusal:
         call()

@@ -10,8 +10,8 @@ from scipy.stats import norm
 from strategies import examples
 
 import saddlemix as sm
-from saddlemix.general.convex import Convex
-from saddlemix.solution import OBSERVABLES
+from saddlemix.results.results import OBSERVABLES
+from saddlemix.witnesses.general.convex import Convex
 
 UNEVEN = sm.Mixture.opposite([1, 0.5], weights=[0.6, 0.4])
 W = sympy.Symbol("w", real=True)

@@ -12,7 +12,7 @@ import pytest
 
 import saddlemix as sm
 from saddlemix.derive.free_energy import FREE_ENERGY
-from saddlemix.formula import Entry
+from saddlemix.problem.formula import Entry
 from saddlemix.specialise import catalogue, regenerate
 from saddlemix.specialise.derivation import source
 
@@ -72,7 +72,7 @@ def test_one_line_adds_a_loss_to_the_catalogue(monkeypatch):
 
 
 def test_a_derivation_is_cached_across_values_of_its_parameters():
-    from saddlemix.lookup import half_module
+    from saddlemix.solve.lookup import half_module
 
     one, other = (sm.Model(MODEL.mixture, "Max(0, t - z)**2", params={"t": t}).problem.loss for t in (1, 2.5))
     assert half_module(one, "blocks") is half_module(other, "blocks")

@@ -10,7 +10,7 @@ from convergence import LOSSES, PENALTIES, sample
 import saddlemix as sm
 from saddlemix.numerics.special import above
 from saddlemix.numerics.unrolling import unrolled
-from saddlemix.solution import OBSERVABLES
+from saddlemix.results.results import OBSERVABLES
 
 
 @pytest.mark.parametrize(("seed", "loss"), list(enumerate(LOSSES, start=80)))

@@ -8,7 +8,7 @@ import pytest
 import saddlemix as sm
 from saddlemix.derive import free_energy as spec
 from saddlemix.derive.matrices import Matrix, SymmetricMatrix
-from saddlemix.many_class.setups import setup_of
+from saddlemix.solve.many_class.setups import setup_of
 from saddlemix.specialise.matrix_modules import matrix_files
 
 RNG = np.random.default_rng(0)

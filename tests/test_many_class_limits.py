@@ -10,7 +10,7 @@ import sympy as sp
 from scipy import optimize
 
 import saddlemix as sm
-from saddlemix.many_class.margins import _multipliers
+from saddlemix.solve.many_class.margins import _multipliers
 
 inf = np.inf
 EQUAL = sm.Mixture.orthogonal(3, 0.5)

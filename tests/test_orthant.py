@@ -3,7 +3,7 @@ import pytest
 from scipy.special import ndtr
 from scipy.stats import multivariate_normal
 
-from saddlemix.orthant import pick_probability
+from saddlemix.numerics.orthant import pick_probability
 
 
 def random_scores(size, rank, seed=0):

@@ -17,10 +17,10 @@ from saddlemix.checks.report import Comparison
 from saddlemix.checks.roots import Root
 from saddlemix.cli import app
 from saddlemix.generated import CATALOGUE
-from saddlemix.printed.evaluation import Scope
-from saddlemix.printed.latex import read_latex
-from saddlemix.printed.tree import Call, Line, Name
 from saddlemix.specialise import Equations
+from saddlemix.witnesses.printed.evaluation import Scope
+from saddlemix.witnesses.printed.latex import read_latex
+from saddlemix.witnesses.printed.tree import Call, Line, Name
 
 pytestmark = pytest.mark.filterwarnings(r"ignore::RuntimeWarning:saddlemix\.printed")  # far nodes overflow, and weigh 0
 

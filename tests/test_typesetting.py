@@ -7,11 +7,11 @@ from hypothesis import assume, given
 from strategies import examples, generators, pick
 
 from saddlemix.derive import Index, entry
-from saddlemix.printed.evaluation import Scope
-from saddlemix.printed.latex import read_latex
-from saddlemix.printed.text import read_text
-from saddlemix.printed.tree import Name, Unreadable
 from saddlemix.specialise import Equations
+from saddlemix.witnesses.printed.evaluation import Scope
+from saddlemix.witnesses.printed.latex import read_latex
+from saddlemix.witnesses.printed.text import read_text
+from saddlemix.witnesses.printed.tree import Name, Unreadable
 
 k = Index("k")
 VALUES = {"Q": 0.7, "V_hat": 1.3, "lam": 0.4, "Delta": 2.1, "Psi_1": 0.9, "rho": np.array([0.3, 1.1])}

@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from strategies import examples, generators, log_uniform, pick
 
 import saddlemix as sm
-from saddlemix.solution import OBSERVABLES
+from saddlemix.results.results import OBSERVABLES
 
 INF = np.inf
 UNMOVED = (*OBSERVABLES, "class_errors", "Q", "V", "auc")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,9 +10,11 @@ from numpy.typing import ArrayLike
 from saddlemix.arrays import real_number, whole_number
 from saddlemix.checks.report import Comparison, Finding, Skipped
 from saddlemix.errors import InputError
-from saddlemix.model import Model
-from saddlemix.problem import Problem
-from saddlemix.solution import OBSERVABLES, Solution
+from saddlemix.problem.problem import Problem
+from saddlemix.results.results import OBSERVABLES, Results
+
+if TYPE_CHECKING:
+    from saddlemix.model import Model
 
 AGREEMENT = 1e-6
 SAFETY = 10  # on a solution's own estimate of its error
@@ -20,15 +22,15 @@ SAFETY = 10  # on a solution's own estimate of its error
 
 @dataclass(frozen=True)
 class Case:
-    model: Model
+    model: "Model"
     alpha: float
     lam: float
     d: int  # of real fits
     seeds: int
-    solution: Solution
+    solution: Results
 
     @classmethod
-    def of(cls, model: Model, alpha: float, lam: float, *, d: int, seeds: int) -> Self:
+    def of(cls, model: "Model", alpha: float, lam: float, *, d: int, seeds: int) -> Self:
         point = {"alpha": real_number("alpha", alpha), "lam": real_number("lam", lam)}
         for name, value in point.items():
             if not 0 < value < np.inf:
@@ -42,10 +44,9 @@ class Case:
     def problem(self) -> Problem:
         return self.model.problem
 
-    def varied(self, alpha: ArrayLike | None = None, lam: ArrayLike | None = None, **changes: Any) -> Solution:
+    def varied(self, alpha: ArrayLike | None = None, lam: ArrayLike | None = None, **changes: Any) -> Results:
         """The solution at other points, or with `changes` to the fields of the problem."""
-        model = Model.__new__(Model)  # a copy would keep what the model has cached
-        model.problem = replace(self.problem, **changes)
+        model = self.model._with_problem(replace(self.problem, **changes))
         return model.solve(self.alpha if alpha is None else alpha, self.lam if lam is None else lam)
 
     def undetermined(self) -> dict[str, str]:
@@ -55,7 +56,7 @@ class Case:
             return {"nonzero_fraction": "With cross-entropy and an even number of classes, it need not be unique."}
         return {}
 
-    def agreement(self, other: Solution, names: tuple[str, ...] = OBSERVABLES) -> Iterator[Finding]:
+    def agreement(self, other: Results, names: tuple[str, ...] = OBSERVABLES) -> Iterator[Finding]:
         """Comparisons with a solution that should have the same observables."""
         undetermined = self.undetermined()
         for name in names:
@@ -66,6 +67,6 @@ class Case:
                 yield Comparison(name, value, float(getattr(other, name)), tolerance(value, self.solution, other))
 
 
-def tolerance(value: float, *solutions: Solution, exact: float = AGREEMENT) -> float:
+def tolerance(value: float, *solutions: Results, exact: float = AGREEMENT) -> float:
     """How far a number of the size of `value` may be off, if it comes from these solutions."""
     return (exact + SAFETY * sum(float(np.max(solution.accuracy)) for solution in solutions)) * max(1, abs(value))

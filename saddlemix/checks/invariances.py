@@ -9,9 +9,9 @@ import numpy as np
 from saddlemix.arrays import Array, Indices
 from saddlemix.checks.case import Case
 from saddlemix.checks.report import Finding, Skipped
-from saddlemix.general.convex import convex
-from saddlemix.mixture import Mixture
-from saddlemix.moments import BlockMoments, DiagonalMoments, Moments
+from saddlemix.problem.mixture import GaussianMixture
+from saddlemix.problem.moments import BlockMoments, DiagonalMoments, Moments
+from saddlemix.witnesses.general.convex import convex_of
 
 COMPARED = ("test_error", "free_energy")
 STRETCH = 1.7
@@ -46,7 +46,7 @@ def swapped_labels(case: Case) -> Iterator[Finding]:
 
 def rescaled_data(case: Case) -> Iterator[Finding]:
     """If r(sw) = g·r(w), then data that are s times as large need g times the λ."""
-    penalty, probes = convex(case.problem.penalty.expression()), np.outer([-1, 1], np.geomspace(1e-6, 1e6, 99))
+    penalty, probes = convex_of(case.problem.penalty), np.outer([-1, 1], np.geomspace(1e-6, 1e6, 99))
     before, after = penalty.evaluate(probes)[0], penalty.evaluate(STRETCH * probes)[0]
     telling = np.isfinite(before) & (before != 0)
     gain = np.median(after[telling] / before[telling]) if telling.any() else 1.0
@@ -58,7 +58,7 @@ def rescaled_data(case: Case) -> Iterator[Finding]:
     yield from case.agreement(case.varied(lam=gain * case.lam, mixture=larger), COMPARED)
 
 
-def _picked(mixture: Mixture, clusters: Indices, shares: Array) -> Mixture:
+def _picked(mixture: GaussianMixture, clusters: Indices, shares: Array) -> GaussianMixture:
     """The mixture of these clusters, each with a share of its weight."""
     moments = mixture.moments
     if isinstance(moments, BlockMoments):

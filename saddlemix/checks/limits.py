@@ -7,7 +7,7 @@ import numpy as np
 from saddlemix.arrays import Array
 from saddlemix.checks.case import Case, tolerance
 from saddlemix.checks.report import Comparison, Finding
-from saddlemix.lookup import shape
+from saddlemix.solve.lookup import shape
 
 
 def vanishing_lam(case: Case) -> Iterator[Finding]:

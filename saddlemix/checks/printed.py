@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from math import inf
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
@@ -12,14 +12,16 @@ from saddlemix.checks.case import AGREEMENT, Case, tolerance
 from saddlemix.checks.report import Comparison, Finding, Skipped
 from saddlemix.checks.roots import Root, root_at
 from saddlemix.errors import ConvergenceError, InputError
-from saddlemix.model import Model
-from saddlemix.printed.algebra import add
-from saddlemix.printed.evaluation import Scope
-from saddlemix.printed.latex import read_latex
-from saddlemix.printed.text import read_text
-from saddlemix.printed.tree import Call, Line, Name, Unreadable
-from saddlemix.solution import OBSERVABLES
+from saddlemix.results.results import OBSERVABLES
 from saddlemix.specialise.equations import Equations
+from saddlemix.witnesses.printed.algebra import add
+from saddlemix.witnesses.printed.evaluation import Scope
+from saddlemix.witnesses.printed.latex import read_latex
+from saddlemix.witnesses.printed.text import read_text
+from saddlemix.witnesses.printed.tree import Call, Line, Name, Unreadable
+
+if TYPE_CHECKING:
+    from saddlemix.model import Model
 
 Format = Literal["text", "LaTeX"]
 SAMPLED = 2e-3  # the error of a sampled mean that the scatter of its copies does not show
@@ -45,7 +47,7 @@ def printed_equations(case: Case) -> Iterator[Finding]:
                 yield Skipped(skipped[0].reason, f"{form}{place}: {', '.join(one.quantity for one in skipped)}")
 
 
-def line_by_line(model: Model, alpha: float, lam: float) -> dict[Format, list[Finding]]:
+def line_by_line(model: "Model", alpha: float, lam: float) -> dict[Format, list[Finding]]:
     """A finding for each saddle-point equation, observable and parameter, and for the free energy."""
     limit = {"alpha": alpha} if alpha == inf else {"lam": lam} if lam in (0, inf) else {}
     equations, root = model.equations(**limit), root_at(model, alpha, lam)
@@ -65,7 +67,7 @@ def line_by_line(model: Model, alpha: float, lam: float) -> dict[Format, list[Fi
 
 @dataclass
 class _System:
-    model: Model
+    model: "Model"
     equations: Equations
     lines: list[Line]
     root: Root

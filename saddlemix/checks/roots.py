@@ -2,17 +2,20 @@
 
 from dataclasses import dataclass
 from math import inf
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from saddlemix.arrays import Array
-from saddlemix.backends import solver_for
+from saddlemix.describe.samples import shown
 from saddlemix.errors import InputError
-from saddlemix.lookup import shape
-from saddlemix.model import Model
-from saddlemix.solution import Solution
+from saddlemix.results.results import Results
+from saddlemix.solve.backends import solver_for
+from saddlemix.solve.lookup import shape
 from saddlemix.specialise.equations import Equations
-from saddlemix.specialise.shown_samples import shown
+
+if TYPE_CHECKING:
+    from saddlemix.model import Model
 
 _FLOOR = 1e-50  # a V or a spread below this is the solver's stand-in for 0
 _SMALL_UNIT = 1e-6  # of W, at which the free energy still shows its rise
@@ -22,9 +25,9 @@ _SMALL_UNIT = 1e-6  # of W, at which the free energy still shows its rise
 class Root:
     """`solution` is what users get. At a limit, `finite` holds its order parameters before they vanish or diverge."""
 
-    model: Model
-    solution: Solution
-    finite: Solution
+    model: "Model"
+    solution: Results
+    finite: Results
 
     @property
     def point(self) -> dict[str, Array]:
@@ -82,7 +85,7 @@ class Root:
         return centring @ value @ centring if value.shape[-1] == outputs else centring @ value
 
 
-def root_at(model: Model, alpha: float, lam: float) -> Root:
+def root_at(model: "Model", alpha: float, lam: float) -> Root:
     solution = model.solve(alpha, lam)
     if 0 < lam < inf and alpha < inf:
         return Root(model, solution, solution)

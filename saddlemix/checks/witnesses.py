@@ -5,14 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.stats import t as student
 
-from saddlemix.bayes import bayes_error
 from saddlemix.checks.case import Case, tolerance
 from saddlemix.checks.report import Comparison, Finding, Skipped
 from saddlemix.errors import ConvergenceError
-from saddlemix.fits import Simulation
-from saddlemix.fits.population import tiled_dimension
-from saddlemix.moments import BlockMoments
-from saddlemix.solution import OBSERVABLES
+from saddlemix.problem.moments import BlockMoments
+from saddlemix.results.results import OBSERVABLES
+from saddlemix.witnesses.bayes import bayes_error
+from saddlemix.witnesses.fits import Simulation
+from saddlemix.witnesses.fits.population import tiled_dimension
 
 # Past these sizes, the general solver takes minutes.
 MAX_OUTPUTS = 5

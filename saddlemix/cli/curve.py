@@ -18,9 +18,9 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
     from saddlemix.arrays import Array
-    from saddlemix.fits import Simulation
     from saddlemix.model import Model
     from saddlemix.solution import Solution
+    from saddlemix.witnesses.fits import Simulation
 
 _FITTED_POINTS = 8
 
@@ -53,8 +53,8 @@ def curve(
     import numpy as np
     from pandas import DataFrame
 
-    from saddlemix.columns import columns_of
-    from saddlemix.solution import OBSERVABLES
+    from saddlemix.results.columns import columns_of
+    from saddlemix.results.results import OBSERVABLES
 
     out.check_destination("--output", output, out.TABLES)
     out.check_destination("--plot", plot, out.PICTURES)
@@ -125,15 +125,16 @@ def _check_requests(
     """Refuse what could not be shown before the work, by asking it of a made-up solution with W = 0."""
     import numpy as np
 
-    from saddlemix.columns import ORDER_PARAMETERS, columns_of
-    from saddlemix.solution import OBSERVABLES, Solution
+    from saddlemix.results.columns import ORDER_PARAMETERS, columns_of
+    from saddlemix.results.results import OBSERVABLES
+    from saddlemix.solution import Solution
 
     one_point = Solution.blank(model.problem, np.ones(1), np.ones(1))
     one_point.fill(np.arange(1), dict.fromkeys((*OBSERVABLES, *ORDER_PARAMETERS), np.zeros(())))
     for name in show:
         columns_of(one_point, name)
     if curves or colours:
-        from saddlemix import plots
+        from saddlemix.results import plots
 
         alpha, lam, *others = np.broadcast_arrays(alpha, lam, *swept.values())
         layout = replace(one_point, alpha=alpha, lam=lam, swept=dict(zip(swept, others, strict=True)))
@@ -145,9 +146,9 @@ def _check_requests(
 
 
 def _curves(solution: "Solution", show: list[str], simulation: "Simulation | None", frame: "DataFrame") -> "Axes":
-    from saddlemix.plot_scales import show_limits
-    from saddlemix.plots import curve_axes
-    from saddlemix.solution import OBSERVABLES
+    from saddlemix.results.plot_scales import show_limits
+    from saddlemix.results.plots import curve_axes
+    from saddlemix.results.results import OBSERVABLES
 
     axes = solution.plot(*show, ax=out.new_axes())
     if simulation is not None and all(name in OBSERVABLES for name in show):

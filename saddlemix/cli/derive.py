@@ -7,7 +7,7 @@ from typer import Exit, Option
 
 from saddlemix.cli.options import ModelOptions, takes_model
 from saddlemix.errors import InputError
-from saddlemix.files import replacing
+from saddlemix.system.files import replacing
 
 
 @takes_model
@@ -41,7 +41,7 @@ def regenerate(
     if check and changed:
         _stop(changed)
 
-    from saddlemix.specialise.catalogue_page import catalogue_page  # it imports what was just written
+    from saddlemix.describe.catalogue_page import catalogue_page  # it imports what was just written
 
     page, text = checkout / "docs" / "catalogue.md", catalogue_page()
     if not page.is_file() or page.read_text(encoding="utf-8") != text:

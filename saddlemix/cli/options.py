@@ -67,8 +67,8 @@ class ModelOptions:
                 raise InputError(f"Give --{first} or --{other}, not both.".replace("_", "-"))
 
     def _clusters(self) -> "Mixture":
+        from saddlemix.cli.mixture_file import read_mixture
         from saddlemix.mixture import Mixture
-        from saddlemix.mixture_file import read_mixture
 
         self._refuse_both("mixture", "variance", "weights", "labels", "clusters", "gram")
         self._refuse_both("clusters", "gram")

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from saddlemix.errors import InputError
-from saddlemix.files import replacing
+from saddlemix.system.files import replacing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -13,14 +13,14 @@ import numpy as np
 from scipy.special import ndtri
 
 from saddlemix.arrays import Array, Indices
-from saddlemix.backends import solver_for
 from saddlemix.data.corrections import Corrections
 from saddlemix.data.dataset import Dataset
 from saddlemix.data.held_out import MOST_PROBED, held_out_error, probing_ridges
-from saddlemix.limits import Solver
-from saddlemix.mixture import Mixture
-from saddlemix.model import Model
-from saddlemix.moments import DenseMoments
+from saddlemix.problem.mixture import GaussianMixture
+from saddlemix.problem.moments import DenseMoments
+from saddlemix.solve.backends import solver_for
+from saddlemix.solve.limits import Solver
+from saddlemix.solve.naming import problem_of
 
 _FOLDS = 5
 _SLACK = 1.02  # the rise in its error that a strong ridge always allows
@@ -30,7 +30,9 @@ _FEW_CLASSES = 3
 _SWELLING = 4.0  # so that the largest overlap about doubles the covariances
 
 
-def widening(mixture: Mixture, moments: DenseMoments, data: Dataset, chance: Corrections) -> tuple[float, float]:
+def widening(
+    mixture: GaussianMixture, moments: DenseMoments, data: Dataset, chance: Corrections
+) -> tuple[float, float]:
     """The multiples of `overlapping` and of the blur to add, for forecasts to meet fits.
 
     The first costs every classifier. It goes as far as a weak ridge asks and a strong one
@@ -50,7 +52,7 @@ def widening(mixture: Mixture, moments: DenseMoments, data: Dataset, chance: Cor
             moments.covariances
             + (overlap * overlapping(moments.covariances, gap, len(data.classes)) + blur * chance.blur),
         )
-        return solver_for(Model(replace(mixture, moments=wider), "logistic").problem)
+        return solver_for(problem_of(replace(mixture, moments=wider), "logistic"))
 
     @cache
     def error(C: float, overlap: float, blur: float = 0.0) -> float:
@@ -76,15 +78,15 @@ def overlapping(covariances: Array, gap: Array, classes: int) -> Array:
 
 
 def _two_classes(
-    data: Dataset, mixture: Mixture, moments: DenseMoments, classes: Indices
-) -> tuple[Dataset, Mixture, DenseMoments]:
+    data: Dataset, mixture: GaussianMixture, moments: DenseMoments, classes: Indices
+) -> tuple[Dataset, GaussianMixture, DenseMoments]:
     """The rows and the clusters of these two classes, centred."""
     rows, clusters, sides = np.isin(data.class_index, classes), np.isin(mixture.class_index, classes), np.arange(2)
     centre, weights = data.features[rows].mean(axis=0), mixture.weights[clusters] / mixture.weights[clusters].sum()
     own = DenseMoments(moments.means[clusters] - centre, moments.covariances[clusters])
     return (
         Dataset(data.features[rows] - centre, sides, np.searchsorted(classes, data.class_index[rows])),
-        Mixture(own, weights, sides, np.searchsorted(classes, mixture.class_index[clusters]), weights),
+        GaussianMixture(own, weights, sides, np.searchsorted(classes, mixture.class_index[clusters]), weights),
         own,
     )
 

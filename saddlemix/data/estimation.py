@@ -16,15 +16,15 @@ from saddlemix.data.corrections import corrections
 from saddlemix.data.dataset import Dataset
 from saddlemix.data.pooling import gaussian_classes, pool_scatter, score_axes
 from saddlemix.errors import InputError
-from saddlemix.memory import require_memory
-from saddlemix.mixture import MAX_CLUSTERS, Mixture
-from saddlemix.moments import DenseMoments
+from saddlemix.problem.mixture import MAX_CLUSTERS, GaussianMixture
+from saddlemix.problem.moments import DenseMoments
+from saddlemix.system.memory import require_memory
 
 _ROWS_PER_CLUSTER = 15
 MOST_CLUSTERS = 32
 
 
-def estimated(data: Dataset, clusters: Any) -> Mixture:
+def estimated(data: Dataset, clusters: Any) -> GaussianMixture:
     """Clusters and corrections are decided on standardised features, so they do not depend on origins or units."""
     origin = np.median(data.features, axis=0)
     units = _units(data.features - origin)
@@ -46,7 +46,7 @@ def _units(centred: Array) -> Array:
     return np.sqrt(squares)
 
 
-def _corrected(data: Dataset) -> tuple[Mixture, DenseMoments]:
+def _corrected(data: Dataset) -> tuple[GaussianMixture, DenseMoments]:
     sizes = np.bincount(data.class_index)
     counts = np.clip(sizes // _ROWS_PER_CLUSTER, 1, max(MOST_CLUSTERS // len(sizes), 1))
     _check_size(int(counts.sum()), data)
@@ -67,12 +67,12 @@ def _corrected(data: Dataset) -> tuple[Mixture, DenseMoments]:
     return mixture, moments
 
 
-def _sample_mixture(data: Dataset, index: Indices) -> tuple[Mixture, DenseMoments]:
+def _sample_mixture(data: Dataset, index: Indices) -> tuple[GaussianMixture, DenseMoments]:
     weights, class_index = np.bincount(index) / len(index), data.class_index[np.unique(index, return_index=True)[1]]
     moments = _sample_moments(data.features, index)
     if not moments.covariances.any():
         raise InputError("The features do not vary within any cluster. Give some that do, or use fewer clusters.")
-    return Mixture(moments, weights, data.classes, class_index, weights), moments
+    return GaussianMixture(moments, weights, data.classes, class_index, weights), moments
 
 
 def _cluster_index(data: Dataset, clusters: Any) -> Indices:

@@ -12,8 +12,8 @@ from scipy.stats import normaltest
 from saddlemix.arrays import Array, Indices, Mask
 from saddlemix.data.dataset import Dataset
 from saddlemix.data.held_out import probing_ridges, real_weights
-from saddlemix.mixture import Mixture
-from saddlemix.moments import DenseMoments
+from saddlemix.problem.mixture import GaussianMixture
+from saddlemix.problem.moments import DenseMoments
 
 _LEAST_TESTED = 400
 _LEVEL = 1e-3
@@ -41,7 +41,7 @@ def gaussian_classes(data: Dataset, axes: Array) -> Mask:
         )
 
 
-def pool_scatter(mixture: Mixture, moments: DenseMoments, axes: Array) -> None:
+def pool_scatter(mixture: GaussianMixture, moments: DenseMoments, axes: Array) -> None:
     """Turn the scatter between a class's clusters into covariance, in place, as far as their scores do not explain it.
 
     Each class keeps its mean and covariance, and each cluster its mean scores.

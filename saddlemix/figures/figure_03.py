@@ -5,7 +5,7 @@ import numpy as np
 import saddlemix as sm
 from saddlemix.figures.settings import Settings
 from saddlemix.figures.sheet import COLOURS, Panel, Sheet
-from saddlemix.progress import progress
+from saddlemix.system.progress import progress
 
 VARIANCE, LAM = 0.5, 1e-4
 

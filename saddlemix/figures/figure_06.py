@@ -10,7 +10,7 @@ from saddlemix.figures.images import MNIST, read_images
 from saddlemix.figures.settings import Settings
 from saddlemix.figures.sheet import COLOURS, Sheet
 from saddlemix.figures.tasks import LAMS, Task, compare, learning_panels
-from saddlemix.progress import progress
+from saddlemix.system.progress import progress
 
 GAMMAS = (0.25, 0.5, 1.5)
 

@@ -10,7 +10,7 @@ from saddlemix.figures.images import MNIST, read_images
 from saddlemix.figures.settings import Settings
 from saddlemix.figures.sheet import COLOURS, Sheet
 from saddlemix.figures.tasks import Task, compare, learning_panels
-from saddlemix.progress import progress
+from saddlemix.system.progress import progress
 
 LAM, BATCH = 0.05, 200
 STAGES = (1, 30, 300)  # steps of Adam on the square loss

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from saddlemix.arrays import whole_number
 from saddlemix.errors import InputError
 from saddlemix.figures.images import Images
-from saddlemix.fits import Simulation
 from saddlemix.model import Model
+from saddlemix.witnesses.fits import Simulation
 
 MAX_POINTS = 10_000
 

@@ -12,10 +12,10 @@ from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike
 
 from saddlemix.errors import InputError
-from saddlemix.files import replacing
-from saddlemix.fits import Simulation
-from saddlemix.plot_scales import show_limits
-from saddlemix.plots import AXIS_LABELS
+from saddlemix.results.plot_scales import show_limits
+from saddlemix.results.plots import AXIS_LABELS
+from saddlemix.system.files import replacing
+from saddlemix.witnesses.fits import Simulation
 
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00")  # Okabe and Ito's, for colour-blind readers
 CLASS_NAMES = {1: "y = +1", -1: "y = −1"}

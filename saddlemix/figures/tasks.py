@@ -14,7 +14,7 @@ from saddlemix.arrays import Array, Indices
 from saddlemix.figures.images import FASHION, MNIST, Images
 from saddlemix.figures.settings import Settings
 from saddlemix.figures.sheet import Panel, Sheet
-from saddlemix.progress import progress
+from saddlemix.system.progress import progress
 
 # The kinds with the label +1, and the name of the task.
 SPLITS = {MNIST: ((0, 2, 4, 6, 8), "even against odd"), FASHION: ((0, 1, 2, 3, 4, 6), "clothes against accessories")}

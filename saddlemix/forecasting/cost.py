@@ -6,8 +6,8 @@ from joblib import cpu_count
 
 from saddlemix.data.dataset import Dataset
 from saddlemix.data.estimation import MOST_CLUSTERS
-from saddlemix.dense.backend import bytes_needed
-from saddlemix.memory import memory_limit
+from saddlemix.solve.dense.backend import bytes_needed
+from saddlemix.system.memory import memory_limit
 
 _LEAST_SHARED = 300  # features × classes, below which starting workers takes longer than the work
 _TRIALS = 8  # of the ridge, in a search

@@ -47,7 +47,7 @@ class Forecast:
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the forecast and the real fits, and shade the sizes beyond the data. Returns the axes."""
-        from saddlemix.plots import pyplot_axes
+        from saddlemix.results.plots import pyplot_axes
 
         axes = pyplot_axes() if ax is None else ax
         within = np.count_nonzero(~self.extrapolated)

@@ -8,7 +8,6 @@ from joblib import delayed
 from numpy.typing import ArrayLike
 
 from saddlemix.arrays import Indices, check_workers, real_array, real_number, whole_number
-from saddlemix.backends import solver_for
 from saddlemix.data.dataset import Dataset, dataset
 from saddlemix.data.estimation import estimated
 from saddlemix.data.held_out import held_out_error
@@ -17,9 +16,11 @@ from saddlemix.forecasting.cost import announce
 from saddlemix.forecasting.result import Forecast
 from saddlemix.forecasting.search import best_lam, error_at, warn_of_units
 from saddlemix.forecasting.small_sizes import PROBING_FITS, corrected, probing_size
-from saddlemix.limits import Solver
-from saddlemix.model import Model
-from saddlemix.workers import run_jobs
+from saddlemix.mixture import Mixture
+from saddlemix.solve.backends import solver_for
+from saddlemix.solve.limits import Solver
+from saddlemix.solve.naming import problem_of
+from saddlemix.system.workers import run_jobs
 
 MAX_SIZES = 1000
 MAX_SAMPLES = 10**12
@@ -59,12 +60,12 @@ def forecast(
     if fixed is None:
         warn_of_units(data.features)
     mixture = estimated(data, clusters)
-    solver = solver_for(Model(mixture, "logistic" if len(data.classes) == 2 else "cross_entropy").problem, _ACCURACY)
+    solver = solver_for(problem_of(mixture, "logistic" if len(data.classes) == 2 else "cross_entropy"), _ACCURACY)
     jobs = (delayed(_at_size)(solver, data, size, fixed, count) for size, count in tasks)
     table = np.array(run_jobs(jobs, n_jobs, "Forecasting", len(tasks)))
     lams, theory, fit_errors, fit_stderrs = table[: len(sizes)].T
     errors = corrected(data, sizes, theory, *table[-1, 1:3]) if len(tasks) > len(sizes) else theory
-    return Forecast(sizes, lams, errors, theory, fit_errors, fit_stderrs, mixture, rows, d)
+    return Forecast(sizes, lams, errors, theory, fit_errors, fit_stderrs, Mixture(**vars(mixture)), rows, d)
 
 
 def _at_size(solver: Solver, data: Dataset, size: int, lam: float | None, fits: int) -> tuple[float, ...]:

@@ -6,8 +6,8 @@ import numpy as np
 
 from saddlemix.arrays import Array
 from saddlemix.errors import ConvergenceError
-from saddlemix.limits import Solver
-from saddlemix.solution import Solution
+from saddlemix.results.results import Results
+from saddlemix.solve.limits import Solver
 
 _MOST_DECADES = 16
 _WIDEST = 1e12  # the ratio of the total variance to the least, beyond which those decades may be too few
@@ -22,7 +22,7 @@ def error_at(solver: Solver, size: int, d: int, lam: float) -> float:
 
 def best_lam(solver: Solver, size: int, features: Array) -> tuple[float, float]:
     """λ and its test error. C runs through the powers of 10 from the features' scale, and then tries 3 times them."""
-    d, variances, found = features.shape[1], features.var(axis=0), dict[float, Solution]()
+    d, variances, found = features.shape[1], features.var(axis=0), dict[float, Results]()
 
     def error(C: float) -> float:
         if C not in found:
@@ -71,7 +71,7 @@ def _least_variance(features: Array, variances: Array) -> float:
     return float(variances[lower < upper].min(initial=np.quantile(variances[variances > 0], 0.1)))
 
 
-def _solved(solver: Solver, size: int, d: int, lam: float, near: Solution | None) -> Solution:
+def _solved(solver: Solver, size: int, d: int, lam: float, near: Results | None) -> Results:
     solution = solver.solve(np.array([size / d]), np.array([lam]), near)
     if not solution.converged[0]:
         raise ConvergenceError(

@@ -9,7 +9,7 @@ import numpy as np
 
 from saddlemix.arrays import Array, Indices
 from saddlemix.halves import Linearised
-from saddlemix.layout import Layout
+from saddlemix.numerics.layout import Layout
 
 _SMALL_PRODUCT = 1000  # multiplications a point, up to which a loop over the points beats a BLAS call for each
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from saddlemix.arrays import Array, Mask
+from saddlemix.halves import Given
 from saddlemix.numerics.quadrature import Field
 from saddlemix.numerics.stacks import solve_at_nodes
 
@@ -154,3 +155,9 @@ class Separable:
                     break
                 step = np.where(worse, step / 4, step)
         return np.clip(x + step, local.lower, local.upper)
+
+
+class GraphModule(Protocol):
+    """A generated module that gives a penalty's pieces."""
+
+    def segments(self, params: Given) -> tuple[Segment, ...]: ...

@@ -1,0 +1,1 @@
+"""What is to be solved: mixtures, the loss and penalty as formulas, and the quantities that can vary."""

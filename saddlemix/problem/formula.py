@@ -1,0 +1,70 @@
+"""A loss or a penalty, as a model holds it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from sympy import Expr
+
+Role = Literal["loss", "penalty"]
+VARIABLES: dict[Role, str] = {"loss": "z", "penalty": "w"}
+
+
+# What a function becomes in a limit:
+#   fitted   a loss, as λ → 0: the constraint that it be least, or that the margin be 1 if it has an exponential tail
+#   free     a penalty, as λ → 0: only its constraint
+#   far      a penalty, as the weights grow: its leading power
+#   stiff    a penalty, as λ → ∞: the constraint that it be least, unless that is only at 0
+#   ridge_on_domain, ridge_on_cone   a ridge under the constraint of the penalty, or of its far form
+Variant = Literal["fitted", "free", "far", "stiff", "ridge_on_domain", "ridge_on_cone"]
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What the limits need to know of a function."""
+
+    minimisers: tuple[float, float] | None  # None if it only tends to its least value
+    least: float
+    degree_at_zero: float  # of a penalty that is least at 0 alone
+    variants: tuple[Variant, ...]
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether it is least at 0 alone, with a kink there that can hold weights at 0."""
+        return (self.minimisers, self.degree_at_zero) == ((0, 0), 1)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A parameter of a built-in function, with the range in which that function keeps its shape."""
+
+    default: float
+    lowest: float
+    highest: float
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A built-in function, written as a user would write it."""
+
+    definition: str
+    settings: Mapping[str, Setting] = field(default_factory=dict)
+
+    @property
+    def defaults(self) -> dict[str, float]:
+        return {name: setting.default for name, setting in self.settings.items()}
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    role: Role
+    name: str | None  # in the catalogue, or None for a user's expression
+    definition: "str | Expr"
+    params: Mapping[str, float]
+    variant: Variant | None = None
+
+
+def alias(name: str) -> str:
+    """A parameter's name in printed code."""
+    return f"param_{name}" if name.isascii() and name.isidentifier() else f"param{name.encode().hex()}"

@@ -1,0 +1,24 @@
+"""The names under which generated modules are written and found."""
+
+from saddlemix.problem.formula import Formula, Role
+
+
+def module_name(formula: Formula, structure: str) -> str:
+    return "_".join(
+        filter(None, [formula.role, formula.name, formula.variant, structure * (formula.role == "penalty")])
+    )
+
+
+def half_name(role: Role, function: str | None, structure: str) -> str:
+    """`function` names a quadratic, or is None for any convex function, or "kinked" for one that may have kinks."""
+    if structure == "exchangeable":
+        return f"exchangeable_{role}_{function or 'convex'}"
+    return f"matrix_{role}_{function or 'convex'}" + (f"_{structure}" if role == "penalty" else "")
+
+
+def outright_name(fit_bias: bool) -> str:
+    return "outright_with_bias" if fit_bias else "outright_without_bias"
+
+
+def graph_name(penalty: str) -> str:
+    return f"graph_{penalty}"

@@ -1,0 +1,1 @@
+"""The arrays that every solver fills in, and their tables and plots."""

@@ -1,0 +1,177 @@
+"""Send a dense mixture down the cheapest path that is valid for its penalty."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+
+from saddlemix.arrays import Array
+from saddlemix.errors import InputError
+from saddlemix.problem.moments import DenseMoments, DiagonalMoments, as_diagonal, diagonal_part
+from saddlemix.problem.problem import Problem
+from saddlemix.results.results import OBSERVABLES, Results
+from saddlemix.solve.dense import many_outputs, one_output
+from saddlemix.solve.dense.bases import dense_reduction, principal, used_share, whitened
+from saddlemix.solve.dense.penalties import Ridge, Sampled, ridge_strength
+from saddlemix.solve.dense.sparse import can_be_sparse, solve_sparse
+from saddlemix.solve.limits import Backend
+from saddlemix.solve.lookup import shape
+from saddlemix.solve.many_class.setups import output_basis
+from saddlemix.solve.scalar.population import from_many_samples
+from saddlemix.system.memory import keep_freed_memory, require_memory
+
+_REPLICATES = 4
+_ENTRIES = 2**14  # of the field, over the samples of one replicate
+_MOST_ENTRIES = 2**22
+_ROUGHEST = 2e-2  # the accuracy of a poor sample, which a stand-in for one must reach
+_STUDENT = 3.2  # standard errors in a 95% interval, from so few replicates
+_AVERAGED = (*OBSERVABLES, "m", "Q", "V", "bias", "class_errors")
+
+
+@dataclass(frozen=True, eq=False)
+class DenseBackend:
+    """For `saddlemix.solve.limits.Solver`. `diagonal` serves the mixtures that turn out to be so."""
+
+    diagonal: Backend
+    accuracy: float | None = None
+    _rotated: dict[tuple[DenseMoments, bool], DenseMoments | DiagonalMoments] = field(default_factory=dict)
+
+    def solve(self, problem: Problem, alpha: Array, lam: Array, near: Results | None = None) -> Results:
+        keep_freed_memory()
+        strength = ridge_strength(problem.penalty)
+        if strength is None:
+            if isinstance(plain := as_diagonal(_moments(problem)), DiagonalMoments):
+                return self.diagonal.solve(problem.on(plain), alpha, lam, near)
+            with np.errstate(all="ignore"):  # trial steps may overflow, and are then rejected
+                return self._sampled(problem, alpha, lam, near)
+        moments, ratio = self._principal(problem, whiten=not strength)
+        inner, points = problem.on(moments), (alpha * ratio, lam * ratio)
+        if isinstance(moments, DiagonalMoments):
+            if problem.outputs > 1 and problem.unscaled is not None:  # some classes may be separated under the ridge
+                own = replace(problem, mixture=problem.unscaled)
+                inner = replace(inner, unscaled=own.on(self._principal(own, whiten=False)[0]).mixture)
+            found = self.diagonal.solve(inner, *points, near)
+        else:
+            _refuse_limits(problem)
+            reduction = dense_reduction(moments)
+            with np.errstate(all="ignore"):
+                if problem.outputs > 1:
+                    penalty = many_outputs.ridge(inner, reduction, strength, self.accuracy)
+                    found = many_outputs.solve(inner, reduction, penalty, *points, near, self.accuracy)
+                else:
+                    found = one_output.solve(inner, reduction, Ridge(reduction, strength), *points, near)
+        nonzero = found.nonzero_fraction * used_share(_moments(problem), problem.fit_bias)
+        energy = found.free_energy / ratio
+        return replace(found, problem=problem, alpha=alpha, lam=lam, free_energy=energy, nonzero_fraction=nonzero)
+
+    def threshold(self, problem: Problem) -> float:
+        if ridge_strength(problem.penalty) is None:
+            if isinstance(plain := as_diagonal(_moments(problem)), DiagonalMoments):
+                return self.diagonal.threshold(problem.on(plain))
+            raise InputError("lam=0 with dense covariances needs a penalty without constraints. Use a small lam.")
+        moments, ratio = self._principal(problem, whiten=True)
+        if problem.outputs == 1 and _fitted_without_noise(problem, moments):
+            return np.inf
+        moments = replace(moments, means=moments.means - problem.fit_bias * moments.means.mean(axis=0))
+        if isinstance(moments, DiagonalMoments):
+            return self.diagonal.threshold(problem.on(moments)) / ratio
+        _refuse_limits(problem)
+        reduction = dense_reduction(moments)
+        with np.errstate(all="ignore"):
+            return one_output.threshold(problem.on(moments), reduction, Ridge(reduction, 1.0)) / ratio
+
+    def _principal(self, problem: Problem, whiten: bool) -> tuple[DenseMoments | DiagonalMoments, float]:
+        """Moments in fewer dimensions, and the ratio by which α, λ and the free energy grow in them."""
+        given = _moments(problem)
+        if (given, whiten) not in self._rotated:
+            _check_memory(problem, given)
+            if whiten:
+                units = (problem.unscaled or problem.mixture).moments.features.deviations
+                self._rotated[given, whiten] = whitened(given, problem.fit_bias, units)
+            else:
+                self._rotated[given, whiten] = principal(given, problem.fit_bias, always=problem.outputs > 1)
+        moments = self._rotated[given, whiten]
+        return moments, given.means.shape[1] / moments.means.shape[1]
+
+    def _sampled(self, problem: Problem, alpha: Array, lam: Array, near: Results | None) -> Results:
+        _refuse_limits(problem)
+        _check_memory(problem, _moments(problem))
+        if np.isinf(alpha).any():
+            return from_many_samples(lambda many: self._sampled(problem, many, lam, near))
+        solution, points, entries = Results.blank(problem, alpha, lam), np.arange(len(alpha)), _ENTRIES
+        while points.size and entries <= _MOST_ENTRIES:  # larger samples, wherever they miss the accuracy asked for
+            found = self._replicated(problem, alpha[points], lam[points], near, entries)
+            if entries == _ENTRIES and (failed := np.flatnonzero(~found.converged)).size and can_be_sparse(problem):
+                with suppress(InputError):  # many classes may be too many for the diagonal solver
+                    found.absorb(failed, self._sparse(problem, alpha[failed], lam[failed]))
+            solution.absorb(points, found)
+            missed = np.flatnonzero(found.accuracy > (self.accuracy or np.inf))
+            points, near, entries = points[missed], found.taken(missed), 4 * entries
+        solution.blank_out(points)
+        return solution
+
+    def _sparse(self, problem: Problem, alpha: Array, lam: Array) -> Results:
+        """The diagonals' solution, or where that is too rough, a larger sample that starts from it."""
+        plain = problem.on(diagonal_part(_moments(problem)))
+        found = solve_sparse(_moments(problem), partial(self.diagonal.solve, plain, alpha), lam)
+        if (rough := np.flatnonzero(found.accuracy > _ROUGHEST)).size:
+            found.absorb(rough, self._replicated(problem, alpha[rough], lam[rough], found.taken(rough), 4 * _ENTRIES))
+        return found
+
+    def _replicated(self, problem: Problem, alpha: Array, lam: Array, near: Results | None, entries: int) -> Results:
+        reduction, solution = dense_reduction(_moments(problem)), Results.blank(problem, alpha, lam)
+        points, replicates = np.arange(len(alpha)), list[Results]()
+        for seed in range(_REPLICATES):
+            penalty = Sampled(reduction, problem.penalty, output_basis(problem), entries, seed)
+            if problem.outputs > 1:
+                found = many_outputs.solve(problem, reduction, penalty, alpha, lam, near, self.accuracy or 1e-3)
+            else:
+                found = one_output.solve_sampled(problem, reduction, penalty, alpha, lam, near)
+            if not (kept := np.flatnonzero(found.converged)).size:
+                return solution
+            replicates = [each.taken(kept) for each in (*replicates, found)]
+            points, alpha, lam, near = points[kept], alpha[kept], lam[kept], replicates[-1]
+        values = {name: np.array([getattr(each, name) for each in replicates]) for name in _AVERAGED}
+        scatter = _STUDENT * np.max([values[name].std(axis=0, ddof=1) for name in OBSERVABLES], axis=0)
+        accuracy = np.maximum(scatter / np.sqrt(_REPLICATES), np.mean([each.accuracy for each in replicates], axis=0))
+        solution.fill(points, {name: value.mean(axis=0) for name, value in values.items()} | {"accuracy": accuracy})
+        return solution
+
+
+def _refuse_limits(problem: Problem) -> None:
+    if problem.outputs > 1 and (problem.loss.variant or problem.penalty.variant):
+        raise InputError("With dense covariances, this limit needs one output. Use a positive, finite alpha and lam.")
+
+
+def _fitted_without_noise(problem: Problem, moments: DenseMoments | DiagonalMoments) -> bool:
+    """Whether directions in which no cluster varies can give every sample a margin at which its loss is least."""
+    variances = moments.variances if isinstance(moments, DiagonalMoments) else moments.covariances.diagonal(0, 1, 2)
+    means, samples = moments.means[:, variances.max(axis=0) < 1e-12], problem.training
+    if not means.size:
+        return False
+    from scipy.optimize import Bounds, LinearConstraint, milp
+
+    rows = np.column_stack([means / np.abs(means).max(), np.full(len(means), problem.fit_bias)])[samples.cluster]
+    ranges = np.resize([shape(loss).minimisers or (1, np.inf) for loss in problem.losses], (2, 2))
+    margins = LinearConstraint(problem.encoded(samples.class_index) * rows, *ranges[samples.class_index].T)
+    return bool(milp(np.zeros(rows.shape[1]), constraints=margins, bounds=Bounds()).success)
+
+
+def _moments(problem: Problem) -> DenseMoments:
+    assert isinstance(problem.mixture.moments, DenseMoments)
+    return problem.mixture.moments
+
+
+def bytes_needed(clusters: int, d: int, outputs: int) -> int:
+    """For the covariances, their rotated copy and the probes' images, and the large matrices of one evaluation."""
+    return 8 * (4 * clusters * d**2 + 10 * (outputs * d) ** 2)
+
+
+def _check_memory(problem: Problem, moments: DenseMoments) -> None:
+    clusters, d = moments.means.shape
+    needed = bytes_needed(clusters, d, output_basis(problem).shape[1])
+    what = f"{clusters} dense covariances in {d:,} dimensions, with {problem.outputs} output(s),"
+    require_memory(
+        needed, what, "Use fewer features, for instance the leading principal components, or fewer clusters."
+    )

@@ -1,0 +1,198 @@
+"""Dense covariances with many outputs.
+
+A Jacobian would cost several products of large matrices for each of hundreds of unknowns. So only the means and the
+bias, which are stiff, take Newton steps. Q and V take fixed-point steps, with Anderson's acceleration.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+
+from saddlemix.arrays import Array
+from saddlemix.halves import Given
+from saddlemix.numerics.anderson import Anderson, Proposal, followed
+from saddlemix.numerics.stacks import inverse, mixed
+from saddlemix.problem.problem import Problem
+from saddlemix.results.results import OBSERVABLES, Results
+from saddlemix.solve.dense.anchored import Anchored
+from saddlemix.solve.dense.bias import with_sharp_bias
+from saddlemix.solve.dense.penalties import Penalty, Ridge, free_energy
+from saddlemix.solve.dense.walk import Walk
+from saddlemix.solve.many_class.refinement import DEFAULT_ACCURACY
+from saddlemix.solve.many_class.saddle import Chart, Layout
+from saddlemix.solve.many_class.setups import Setup, general_setup, output_basis, outweighs_rounding
+from saddlemix.solve.reduction import Reduction
+
+_ROUGH = 1e-2  # the tolerance on the coarsest quadrature, whose root is only a start
+_EXACT = 1e-9
+_CHEAP = 100_000  # the cost of a level up to which every observable is held to the accuracy, not just the test error
+_LEAST_ANCHORED = 1200  # the size of the large matrices from which a stand-in pays
+_MOST_ANCHORS = 12
+
+
+def ridge(problem: Problem, reduction: Reduction, strength: float, accuracy: float | None) -> Penalty:
+    """For moments along their principal axes. Without a quadrature, the root is wanted to more digits than pay."""
+    outputs, d = output_basis(problem).shape[1], reduction.coordinates["Sigma"].shape[-1]
+    if problem.loss.name == "cross_entropy" and outputs * d >= _LEAST_ANCHORED and d >= 48:
+        return Anchored(reduction, strength, accuracy or DEFAULT_ACCURACY)
+    return Ridge(reduction, strength)
+
+
+def solve(
+    problem: Problem,
+    reduction: Reduction,
+    penalty: Penalty,
+    alpha: Array,
+    lam: Array,
+    near: Results | None,
+    accuracy: float | None,
+) -> Results:
+    setup = general_setup(problem, replace(reduction, structure="diagonal", coordinates={"p": np.ones(1)}))
+    solution, walk = Results.blank(problem, alpha, lam), Walk(alpha, lam)
+    cold, strong = setup.layout.cold_start(1), problem.mixture.typical_variance
+    for number in walk:
+        point = _Point(setup, penalty, alpha[number], lam[number], strong)
+        start = walk.nearest(number)
+        if near is not None and near.converged[number]:
+            start = _unknowns(near.taken(np.array([number])), setup.layout, output_basis(problem), reduction)
+        if found := point.solved(cold if start is None else start, cold, accuracy or DEFAULT_ACCURACY):
+            walk.roots[number], values = found
+            if not setup.layout.bias or outweighs_rounding(values).all():
+                solution.fill(np.array([number]), values)
+    return solution
+
+
+def _unknowns(near: Results, layout: Layout, basis: Array, reduction: Reduction) -> Array:
+    shared = np.asarray(np.linalg.pinv(reduction.C), dtype=float)
+    matrices = {name: mixed(shared, basis.T @ getattr(near, name) @ basis) for name in "QV"}
+    return layout.joined(matrices | {"m": (basis.T @ near.m.mT @ reduction.U)[:, None], "b": near.bias @ basis})
+
+
+@dataclass
+class _Point:
+    setup: Setup  # all but its penalty half
+    penalty: Penalty
+    alpha: float
+    lam: float
+    strong: float  # a λ at which the equations are easy
+    observables: dict[str, Array] = field(default_factory=dict)  # at the last proposal
+    conjugates: dict[str, Array] = field(default_factory=dict)  # likewise
+    level: int = 0  # likewise
+    anderson: Anderson = field(default_factory=Anderson)
+
+    def solved(self, start: Array, cold: Array, accuracy: float) -> tuple[Array, Given] | None:
+        if not isinstance(penalty := self.penalty, Anchored):
+            return self._refined(start, cold, accuracy)
+        found = self._anchored(penalty, start, cold, accuracy)
+        return found or replace(self, penalty=penalty.exact).solved(start, cold, accuracy)
+
+    def _anchored(self, penalty: Anchored, start: Array, cold: Array, accuracy: float) -> tuple[Array, Given] | None:
+        """Anchor the stand-in at its own root, until that root stays put and so solves the exact equations."""
+        penalty.anchor(None)
+        root, before = self._root(0, start, _ROUGH, cold), None
+        for _ in range(_MOST_ANCHORS):
+            if root is None:
+                break
+            penalty.anchor(self.conjugates)
+            if before is None:
+                found = self._refined(root, cold, accuracy)
+                if found is None:
+                    break
+                root, before = found
+                doubt = before["accuracy"]
+            elif (root := self._root(self.level, root, accuracy)) is not None:
+                values = self._values(root)
+                if (change := _changes(values, before).max()) < accuracy:
+                    return root, {**values, "accuracy": max(doubt, change)}
+                before = values
+        return None
+
+    def _refined(self, start: Array, cold: Array, accuracy: float) -> tuple[Array, Given] | None:
+        """Follow the root through finer quadratures until the observables stay put."""
+        finest, before = self.setup.loss.finest_level, None
+        for level in range(finest + 1):
+            tolerance = (accuracy if level else _ROUGH) if finest else _EXACT
+            root = self._root(level, start, tolerance, cold if before is None else None)
+            if root is None:
+                if level >= 2:
+                    break
+                continue  # a quadrature can be too coarse to have a root at all
+            values = self._values(root)
+            change = _changes(values, before) if before is not None else np.array([np.inf if finest else 0])
+            costly = level == finest or self.setup.loss.cost(level + 1) > _CHEAP
+            if (change[0] if costly else change.max()) < accuracy:
+                return root, {**values, "accuracy": change.max()}
+            start, before = root, values
+        return None
+
+    def _root(self, level: int, start: Array, tolerance: float, cold: Array | None = None) -> Array | None:
+        """With `cold`, a failure is followed by a path from there."""
+        self.level = level
+        root = self.anderson.root(self._proposal(level, 1.0), start, tolerance)
+        if root is None and cold is not None:
+            root = followed(partial(self._proposal, level), cold, tolerance)
+        if root is None or not (layout := self.setup.layout).bias:
+            return root
+        spread = Chart(layout, root).spread.item()
+        return with_sharp_bias(self._proposal(level, 1.0), root, slice(layout.ends[2], None), spread, tolerance)
+
+    def _values(self, root: Array) -> Given:
+        at = self.setup.layout.split(root)
+        test_error, class_errors = self.setup.errors(at)
+        return {**self.observables, **self.setup.overlaps(at), "test_error": test_error, "class_errors": class_errors}
+
+    def _proposal(self, level: int, progress: float) -> Proposal:
+        lam = self.lam**progress * max(self.strong, self.lam) ** (1 - progress)
+        problem = {"alpha": np.full((1, 1, 1, 1), self.alpha), "lam": np.full((1, 1, 1, 1), lam)}
+        layout, loss = self.setup.layout, self.setup.loss
+
+        def propose(unknowns: Array) -> tuple[Array, Callable[[Array], Array]]:
+            chart = Chart(layout, unknowns)
+            given = problem | chart.at
+            forces = loss.equations(given, level)
+            conjugates = {name: forces[f"new_{name}"] for name in ("Q_hat", "V_hat")}
+            conjugates |= {"m_hat": _as_sites(forces["new_m_hat"]), "lam": problem["lam"]}
+            answer = self.penalty.equations(conjugates)
+            energy = free_energy(self.penalty, {**answer, **conjugates, **chart.at, "m": _as_sites(chart.at["m"])})
+            found = {**forces, **answer, "free_energy": forces["free_energy"] + energy}
+            self.observables = {name: np.ravel(found[name]) for name in OBSERVABLES if name != "test_error"}
+
+            step, change = self._mean_step(chart, given, forces, answer, min(level, 1))
+            self.conjugates = conjugates | {"m_hat": conjugates["m_hat"] + change}
+            answer = self.penalty.equations(self.conjugates, answer)
+            towards = chart.towards({"m": chart.at["m"], "Q": answer["Q"], "V": answer["V"]})[0]
+            return layout.joined(towards | {name: step[name] for name in "mb"}), chart.moved
+
+        return propose
+
+    def _mean_step(self, chart: Chart, given: Given, forces: Given, answer: Given, level: int) -> tuple[Given, Array]:
+        """Newton's step in m and b at fixed Q and V, and the change in m̂ that it makes."""
+        layout = self.setup.layout
+        places = np.r_[: layout.ends[0], layout.ends[2] : layout.ends[3]]  # of m and b
+        directions = np.zeros((len(places), 1, layout.ends[-1]))
+        directions[np.arange(len(places)), 0, places] = 1
+        changes = chart.changes(directions)
+        moved = self.setup.loss.linearised({**given, **changes}, level)
+        pushes = _as_sites(moved["dm_hat"][:, 0])
+        responses = self.penalty.mean_response(answer, pushes)
+        rows = [(changes["dm"][:, 0] - _as_sites(responses)) / chart.units["m"]]
+        residuals = [(_as_sites(answer["m"]) - chart.at["m"]) / chart.units["m"]]
+        if layout.bias:
+            # Its own force in the stiffness keeps the bias's step within one unit.
+            force = forces["new_b_condition"]
+            rows.append(moved["db_condition"] + np.abs(force).max() * layout.split(directions)["b"])
+            residuals.append(-force)
+        matrix = np.hstack([row.reshape(len(places), -1) for row in rows]).T
+        amounts = inverse(matrix) @ np.hstack([residual.ravel() for residual in residuals])
+        return layout.split(np.tensordot(amounts, directions, 1)), np.tensordot(amounts, pushes, 1)[None]
+
+
+def _changes(values: Given, before: Given) -> Array:
+    return np.array([abs(values[name].item() - before[name].item()) for name in OBSERVABLES])
+
+
+def _as_sites(means: Array) -> Array:
+    """A matrix with a column for each mean as a stack of those columns, or back."""
+    return means.swapaxes(-3, -1)

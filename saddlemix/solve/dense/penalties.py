@@ -1,0 +1,159 @@
+"""The penalty half on dense covariances, for any number of outputs: exact for a ridge, and sampled otherwise."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Protocol
+
+import numpy as np
+
+from saddlemix.arrays import Array
+from saddlemix.generated import dense_penalty_convex, dense_penalty_ridge
+from saddlemix.halves import Given
+from saddlemix.numerics.stacks import inverse, spectral, symmetric
+from saddlemix.problem.formula import Formula
+from saddlemix.problem.moments import DenseMoments
+from saddlemix.solve.dense.operations import OPERATIONS, resolvent
+from saddlemix.solve.many_class import samplers
+from saddlemix.solve.many_class.modules import pieces, simplest_penalty
+from saddlemix.solve.reduction import Reduction
+
+_LEAST_PAIRS = 16
+_MOST_SWEEPS = 5000
+_SWEEP_TOLERANCE = 1e-7
+_RELAXATION = 1.7
+
+
+class Penalty(Protocol):
+    data: Given  # the moments and the operations
+
+    def equations(self, given: Given, before: Given | None = None) -> Given:
+        """The order parameters and observables, and the weights' response, mean and spread, for a Jacobian.
+
+        `before` is a result from which only m̂ has changed since.
+        """
+
+    def mean_response(self, answer: Given, pushes: Array) -> Array:
+        """The change in m for each of these changes in m̂, at a result of `equations`."""
+        change: Array = dense_penalty_ridge.mean_response({**answer, **self.data, "dm_hat": pushes})["dm"]
+        return change
+
+
+def free_energy(penalty: Penalty, given: Given) -> Array:
+    """The penalty term's share, from the order parameters, their conjugates and `Psi_penalty`."""
+    energy: Array = dense_penalty_convex.energy({**given, **penalty.data})["free_energy"]
+    return energy
+
+
+def ridge_strength(formula: Formula) -> float | None:
+    """c if the penalty is c·w²/2, which it may be with c = 0 in a limit."""
+    formula = simplest_penalty(formula)
+    if formula.name == "ridge":
+        return float(formula.variant != "free")
+    first, *others = pieces(formula).segments
+    if others or not first.straight or np.isfinite([first.lower, first.upper]).any():
+        return None
+    slope, curvature = first.slopes(0.0)
+    return None if slope or first.value(0.0) else float(curvature)
+
+
+def _data(reduction: Reduction) -> Given:
+    return {**OPERATIONS, **reduction.coordinates, "d": reduction.coordinates["Sigma"].shape[-1]}
+
+
+class Ridge(Penalty):
+    def __init__(self, reduction: Reduction, strength: float) -> None:
+        self.data, self.strength = _data(reduction), strength
+
+    def equations(self, given: Given, before: Given | None = None) -> Given:
+        inputs = {**given, **self.data, "lam": self.strength * given["lam"]}
+        large = before or dense_penalty_ridge.response(inputs)
+        return {**large, **dense_penalty_ridge.equations({**large, **inputs})}
+
+
+class Sampled(Penalty):
+    """Any penalty at one point, on a fixed sample of the field. The loss sees the outputs in `basis` alone.
+
+    The field's square root needs standardised features, so the weights are held times each one's deviation.
+    """
+
+    def __init__(self, reduction: Reduction, formula: Formula, basis: Array, entries: int, seed: int) -> None:
+        mu, Sigma = (reduction.coordinates[name] for name in ("mu", "Sigma"))
+        units = DenseMoments(mu[..., 0], Sigma).features.deviations[:, None]
+        self.data = _data(replace(reduction, coordinates={"mu": mu / units, "Sigma": Sigma / (units * units.T)}))
+        self.penalty = samplers.Penalty(pieces(simplest_penalty(formula)), basis)
+        self.units = np.tile(units, (len(basis), 1))
+        self.basis, d = basis, self.data["d"]
+        size = basis.shape[1] * d
+        # Opposite pairs, and an exact covariance where there are enough of them, take out most of the noise.
+        pairs = max(entries // (2 * size), _LEAST_PAIRS)
+        left, _, right = np.linalg.svd(np.random.default_rng(seed).normal(size=(size, pairs)), full_matrices=False)
+        half = left @ right * np.sqrt(max(size, pairs))
+        self.xi = np.hstack([half, -half])
+        # Each call starts from the weights and slopes of the last. `own` has the weights in the penalty's units.
+        self.weights, self.own, self.slopes = np.zeros((3, len(basis) * d, 2 * pairs))
+        self.tension, self.stiffness = 0.3, np.zeros((size, 1))
+
+    def equations(self, given: Given, before: Given | None = None) -> Given:
+        inputs = {**given, **self.data, "average": self._average}
+        found = dense_penalty_convex.equations(inputs)
+        # For the Jacobian, a ridge stands in under which each weight alone is as stiff as it is on average.
+        stand_in = dense_penalty_ridge.response(inputs | {"lam": self.stiffness})
+        mean = self._seen(self.weights).mean(axis=1)[None, None, :, None]
+        return {**found, **stand_in, "penalty_optimum": mean, "V": _without_negative_part(found["V"])}
+
+    def _average(self, mean: Array, root: Array, a: Array, lam: Array, requests: Sequence[str]) -> list[Array]:
+        field, count = mean[0, 0] + root[0, 0] @ self.xi, self.xi.shape[1]
+        weights = self._minimisers(field, a[0, 0], lam.item())
+        x, observed = self._seen(weights), self.penalty.observed(self.own.reshape(len(self.basis), -1)[None])
+        means = {
+            "x": x.mean(axis=1, keepdims=True),
+            # By Stein's lemma, since a sample's own response jumps whenever a weight leaves a kink.
+            "x_response": symmetric(x @ (inverse(root[0, 0]) @ self.xi).T) / count,
+            "x x'": x @ x.T / count,
+            "tr x' g": np.vdot(x, field - a[0, 0] @ x) / (lam.item() * count),
+            "height": observed["height"].sum() / count,
+            "nonzero": observed["nonzero"].mean(),
+        }
+        return [np.atleast_2d(means[request])[None, None] for request in requests]
+
+    def _minimisers(self, field: Array, a: Array, lam: float) -> Array:
+        """The weights that minimise xᵀax/2 − field·x + λ·r, by ADMM: all samples then share one inverse."""
+        function, d, units = self.penalty.function, self.data["d"], self.units
+        field, matrix = self._spread(field), self._spread(self._spread(a).T)
+        scale = np.maximum(matrix.diagonal(), 1e-12 * matrix.diagonal().max())[:, None]
+        weights, force, tension = self.weights, lam * self.slopes, 0.0
+        for sweep in range(_MOST_SWEEPS):
+            if tension != self.tension:
+                tension, step = self.tension, self.tension * scale
+                solver = resolvent(matrix[None, None], step)[0, 0]
+            free, before = solver @ (field - force + step * weights), weights
+            pull = step * (_RELAXATION * free + (1 - _RELAXATION) * weights) + force
+            own = function.scalar(pull * units, step * units**2, np.asarray(lam))
+            weights = own * units
+            force = pull - step * weights
+            if sweep % 10 != 9:
+                continue
+            size, gap, drift = (np.linalg.norm(np.sqrt(scale) * v) for v in (weights, free - weights, weights - before))
+            if not np.isfinite(size):
+                break
+            if max(gap, drift) <= _SWEEP_TOLERANCE * size + 1e-14 * np.linalg.norm(field / np.sqrt(scale)):
+                self.weights, self.own, self.slopes = weights, own, force / lam
+                share = function.stiffness(own, scale * units**2, np.asarray(lam)).reshape(len(self.basis), d, -1)
+                held = np.tile(share.mean(axis=(0, 2)), self.basis.shape[1]).clip(1e-6)
+                self.stiffness = (np.maximum(a.diagonal(), scale.min()) * held / (1 - held + 1e-100))[:, None]
+                return weights
+            if sweep % 50 == 49 and not 0.2 * drift < gap < 5 * drift:
+                self.tension = float(np.clip(tension * (2 if gap > drift else 0.5), 1e-6, 1e3))
+        return np.full_like(field, np.nan)
+
+    def _spread(self, columns: Array) -> Array:
+        """From the outputs that the loss sees to all of them."""
+        return (self.basis @ columns.reshape(self.basis.shape[1], -1)).reshape(-1, columns.shape[1])
+
+    def _seen(self, columns: Array) -> Array:
+        return (self.basis.T @ columns.reshape(len(self.basis), -1)).reshape(-1, columns.shape[1])
+
+
+def _without_negative_part(V: Array) -> Array:
+    """Noise can push a small response below 0."""
+    return spectral(lambda values: np.maximum(values, 0), V)

@@ -1,0 +1,123 @@
+"""Ordinary points and the branches of the limits, for many outputs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+
+from saddlemix.arrays import Array, Mask
+from saddlemix.errors import InputError
+from saddlemix.numerics.newton import find_roots
+from saddlemix.problem.formula import Variant
+from saddlemix.problem.mixture import GaussianMixture
+from saddlemix.problem.moments import DenseMoments
+from saddlemix.problem.problem import Problem
+from saddlemix.results.results import Results
+from saddlemix.solve.lookup import shape
+from saddlemix.solve.many_class.critical import Threshold
+from saddlemix.solve.many_class.groups import partly_separated
+from saddlemix.solve.many_class.modules import simplest_penalty
+from saddlemix.solve.many_class.saddle import MatrixSaddle
+from saddlemix.solve.many_class.setups import Setup, setup_of
+from saddlemix.solve.many_class.shift import without_idle_constraint
+from saddlemix.solve.many_class.solver import solve, solve_setup, values_per_point
+from saddlemix.solve.scalar.population import from_many_samples
+from saddlemix.solve.units import standardised
+
+_BEYOND_THRESHOLDS = 1e20  # an α
+_UNIQUE_FIT, _UNEVEN = 2e-3, 1e-2  # relative distances from the threshold
+
+
+@dataclass(frozen=True, eq=False)
+class ManyClassBackend:
+    """For `saddlemix.solve.limits.Solver`. It serves one problem and its variants."""
+
+    accuracy: float | None = None
+    _thresholds: dict[GaussianMixture, Threshold] = field(default_factory=dict)
+
+    def solve(self, problem: Problem, alpha: Array, lam: Array, near: Results | None = None) -> Results:
+        problem = without_idle_constraint(problem)
+        if np.isinf(alpha).any():
+            return from_many_samples(partial(self.solve, problem, lam=lam))
+        ridge: Variant = "ridge_on_cone" if problem.loss.name == "cross_entropy" else "ridge_on_domain"
+        if problem.penalty.variant == "free" and alpha.min() > _BEYOND_THRESHOLDS:
+            # Beside so many samples a unit ridge is lost in rounding, and it gives Newton's method a path.
+            problem = problem.varied(None, "ridge_on_domain")
+        at_zero = problem.loss.variant or problem.penalty.variant == "free"
+        if not at_zero or ridge not in shape(problem.penalty).variants:
+            return solve(problem, alpha, lam, accuracy=self.accuracy)
+        threshold = self._threshold(critical := problem.varied("fitted", ridge))
+        solution, rest = Results.blank(problem, alpha, lam), np.ones(len(alpha), dtype=bool)
+
+        def take(chosen: Mask, method: Callable[[Array, Array], Results]) -> None:
+            if (points := np.flatnonzero(chosen & rest)).size:
+                solution.absorb(points, method(alpha[points], lam[points]))
+                rest[points] = False
+
+        if problem.loss.variant and problem.loss.name == "square" and problem.penalty.name != "ridge":
+            # At the threshold only one W interpolates. So near it, the penalty's part is below its nodes' noise.
+            gap = np.abs(alpha / threshold.value - 1)
+            take(beside := gap < min(_UNIQUE_FIT, self.accuracy or 1), partial(self._solved, critical, threshold))
+            solution.accuracy[beside] += gap[beside]
+        if problem.loss.variant and (close := alpha > (1 - _UNEVEN) * threshold.value).any() and threshold.next:
+            take(close, partial(self._extrapolated, problem, threshold))
+        while not problem.loss.variant and rest.any() and (after := threshold.next) is not None:
+            take(~(alpha >= after.value), partial(self._partly_separated, problem, threshold, after))
+            threshold = after
+        take(rest, partial(self._solved, problem, threshold))
+        return solution
+
+    def _solved(self, problem: Problem, threshold: Threshold, alpha: Array, lam: Array) -> Results:
+        aligned = threshold.aligned if threshold.groups is None else None  # groups have nodes of their own
+        return solve_setup(problem, setup_of(problem), alpha, lam, self.accuracy, aligned)
+
+    def _extrapolated(self, problem: Problem, threshold: Threshold, alpha: Array, lam: Array) -> Results:
+        """Where only some classes near their threshold, nodes lose the others' forces. The errors are smooth in α."""
+        steps, solution = np.arange(1.0, 4), Results.blank(problem, alpha, lam)
+        known = self._solved(problem, threshold, threshold.value * (1 - _UNEVEN * steps), np.ones(3))
+        weights = np.vander((1 - alpha / threshold.value) / _UNEVEN, 3) @ np.linalg.inv(np.vander(steps))
+        if known.converged.all():
+            solution.absorb(np.arange(len(alpha)), known.taken(np.zeros(len(alpha), dtype=np.intp)))
+            for name in ("test_error", "class_errors", "nonzero_fraction"):
+                getattr(solution, name)[...] = weights @ getattr(known, name)
+            solution.accuracy[...] = np.abs(weights) @ known.accuracy
+        return solution
+
+    def _partly_separated(
+        self, problem: Problem, before: Threshold, after: Threshold, alpha: Array, lam: Array
+    ) -> Results:
+        # The penalty picks the direction in which W diverges, so its units matter here.
+        far = replace(problem, mixture=problem.unscaled or problem.mixture, unscaled=None).varied("fitted", "far")
+        ridge = simplest_penalty(far.penalty) if "far" in shape(problem.penalty).variants else None
+        if ridge is None or ridge.name != "ridge" or isinstance(far.mixture.moments, DenseMoments):
+            raise InputError(
+                f"From alpha={before.value:.4g} to {after.value:.4g}, only some of the classes can be separated. "
+                "lam=0 then needs a penalty that grows as w**2, and covariances that commute. Use a small positive lam."
+            )
+        assert after.groups is not None
+        found, far, groups = Results.blank(problem, alpha, lam), replace(far, penalty=ridge), after.groups
+
+        def setup_at(here: float) -> Setup:
+            return partly_separated(far, groups, float(np.fmin(1 - here / after.value, 1)))
+
+        # In these units the root hardly moves with α, so that of the middle is a start for all.
+        middle = np.array([np.sqrt(before.value * np.fmin(after.value, 4 * before.value))])
+        setup, easy = setup_at(middle[0]), {"alpha": middle, "lam": lam[:1]}
+        with np.errstate(all="ignore"):
+            system = MatrixSaddle(setup.loss, setup.penalty, setup.layout, middle, lam[:1], easy, base=1)
+            origin = find_roots(system, np.arange(1)).unknowns
+        for point in np.arange(len(alpha))[:, None]:
+            at = alpha[point], lam[point]
+            found.absorb(point, solve_setup(problem, setup_at(at[0][0]), *at, self.accuracy, None, (easy, origin)))
+        found.V[...] = np.where(np.abs(found.V) > 0, np.copysign(np.inf, found.V), found.V)
+        return replace(found, free_energy=alpha * found.train_loss)
+
+    def threshold(self, problem: Problem) -> float:
+        return self._threshold(problem).value
+
+    def _threshold(self, problem: Problem) -> Threshold:
+        if (mixture := problem.unscaled or problem.mixture) not in self._thresholds:
+            values_per_point(problem := standardised(problem), setup_of(problem))
+            self._thresholds[mixture] = Threshold(problem)
+        return self._thresholds[mixture]

@@ -1,0 +1,168 @@
+"""The α up to which the data can be fitted, from the equations of the fitted branch.
+
+As in `saddlemix.solve.scalar.critical`, the size of V is held at 1 while λ vanishes, and α is the unknown in its place.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from saddlemix.arrays import Array, Indices
+from saddlemix.halves import Given
+from saddlemix.numerics.newton import find_roots
+from saddlemix.numerics.stacks import inverse, trace
+from saddlemix.problem.problem import Problem
+from saddlemix.solve.many_class.groups import between_groups
+from saddlemix.solve.many_class.modules import simplest_penalty
+from saddlemix.solve.many_class.saddle import Half, MatrixSaddle
+from saddlemix.solve.many_class.setups import reduction_of, setup_of
+from saddlemix.solve.units import least_variance
+
+_WEAK, _EASY = 1e-4, 0.2  # ridges, in units of the least variance. At 1, no samples are needed to bring V down to 1.
+# By level. If only some classes reach the threshold, the others' forces are of order λ, which must beat the noise.
+_WEAK_ON_NODES = (2e-2, 6e-3, 1.8e-3, 5e-4, 1.4e-4)
+# The relative change allowed between levels: while nodes are cheap, after that, and at the finest level.
+_GOAL, _ENOUGH, _AT_WORST = 1e-5, 2e-4, 1e-2
+_CHEAP = 100_000
+_REACH = 0.05  # the relative distance from the threshold over which `aligned` fades
+
+
+class Threshold:
+    """Each quadrature has a threshold of its own. They are found as they are needed."""
+
+    def __init__(self, problem: Problem, groups: Indices | None = None) -> None:
+        """With `groups`, a number for each class, it is they that are to be separated."""
+        self.problem, self.groups = replace(problem, penalty=simplest_penalty(problem.penalty)), groups
+        setup = self._setup = setup_of(problem) if groups is None else between_groups(self.problem, groups)
+        profiles = reduction_of(self.problem).coordinates["Delta"]
+        least = min(least_variance(problem.mixture.moments), profiles.max(axis=0).min())
+        # α is smooth in λ, so a few weak ridges extrapolate to λ = 0.
+        sampled = setup.loss.finest_level or setup.penalty.finest_level
+        self._weights = np.array([3, -3, 1] if sampled else [4, -6, 4, -1])
+        self._ridges = _WEAK_ON_NODES if sampled and setup.layout.outputs > 1 else (_WEAK,)
+        steps = np.arange(1.0, len(self._weights) + 1)
+        halves = _LossForAlpha(setup.loss), _PenaltyForAlpha(setup.penalty)
+        easy = {"alpha": steps, "lam": np.full(len(steps), _EASY * least)}
+        self._system = MatrixSaddle(*halves, setup.layout, steps, least * steps, easy)
+        self._by_level: list[float] = []
+        self._unknowns: Array | None = None
+
+    @cached_property
+    def value(self) -> float:
+        """NaN if it was not found."""
+        system, last_change = self._system, np.inf
+        if not system.levels:
+            return self.at(0)
+        for level in range(1, system.levels + 1):
+            change = abs(self.at(level) / self.at(level - 1) - 1)
+            cheap = level < system.levels and system.cost(level + 1) <= _CHEAP
+            allowed = _GOAL if cheap else _ENOUGH if level < system.levels else _AT_WORST
+            # Two levels can agree by luck, so the change before theirs counts too.
+            if max(change, last_change / 8) < allowed:
+                return self.at(level)
+            last_change = np.nan_to_num(change, nan=np.inf)
+        return np.nan
+
+    @cached_property
+    def next(self) -> "Threshold | None":
+        """That of the groups of classes which can still be separated just past this one, if there are any."""
+        if self.problem.loss.name != "cross_entropy" or np.isnan(self.value) or self._unknowns is None:
+            return None
+        from scipy.sparse.csgraph import connected_components  # slow to import
+
+        V = self._setup.overlaps(self._setup.layout.split(self._unknowns))["V"].mean(axis=1)
+        own = np.einsum("naa->na", V)
+        pairs = own[:, None] + own[..., None] - 2 * V
+        # Along the difference of two classes that stay separable, V grows as 1/λ.
+        count, groups = connected_components(pairs[0] <= 1.7 * pairs[2] + 1e-9 * pairs.max())
+        return (
+            Threshold(self.problem, groups.astype(np.intp))
+            if 1 < count < len(groups if self.groups is None else set(self.groups))
+            else None
+        )
+
+    def at(self, level: int) -> float:
+        points = np.arange(len(self._weights))
+        while len(self._by_level) <= min(level, self._system.levels):
+            base = len(self._by_level)
+            before, ridge = (self._ridges[min(each, len(self._ridges) - 1)] for each in (max(base - 1, 0), base))
+            if self._unknowns is not None:  # W grows as 1/λ
+                at, growth = self._system.layout.split(self._unknowns), before / ridge
+                grown = {"m": growth * at["m"], "b": growth * at["b"], "Q": growth**2 * at["Q"]}
+                self._unknowns = self._system.layout.joined(at | grown)
+            system = replace(self._system, base=base, lam=ridge * self._system.lam)
+            if self._unknowns is None and system.base > 2:
+                return np.nan
+            with np.errstate(all="ignore"):  # trial steps may overflow; Newton's method rejects them
+                roots = find_roots(system, points, self._unknowns)
+                if roots.converged.all() and system.cost(system.base) <= _CHEAP:  # one more step, for the last digits
+                    roots = find_roots(system, points, roots.unknowns)
+            self._unknowns = roots.unknowns if roots.converged.all() else None
+            alphas = _size(system.layout.split(roots.unknowns)["V"]).ravel()
+            self._by_level.append(float(alphas @ self._weights) if roots.converged.all() else np.nan)
+        return self._by_level[min(level, self._system.levels)]
+
+    def aligned(self, alpha: Array, level: int) -> Array:
+        """The α that is as far from this level's threshold as `alpha` is from the true one.
+
+        Beside the threshold everything hangs on that distance, and a coarse level would put it on the wrong side.
+        """
+        share = np.maximum(1 - (np.log(alpha / self.value) / _REACH) ** 2, 0) ** 2
+        if not (share > 0).any():
+            return alpha
+        return np.asarray(alpha * np.nan_to_num(self.at(level) / self.value, nan=1) ** share)
+
+
+@dataclass(frozen=True)
+class _Wrapped:
+    half: Half
+
+    @property
+    def sites(self) -> int:
+        return self.half.sites
+
+    @property
+    def finest_level(self) -> int:
+        return self.half.finest_level
+
+    def cost(self, level: int) -> int:
+        return self.half.cost(level)
+
+
+class _LossForAlpha(_Wrapped):
+    """It reads the size of V as α, and passes that on."""
+
+    def equations(self, given: Given, level: int) -> Given:
+        alpha = _size(given["V"])
+        return {**self.half.equations({**given, "alpha": alpha, "V": given["V"] / alpha}, level), "new_alpha": alpha}
+
+    def linearised(self, given: Given, level: int) -> Given:
+        alpha = _size(given["V"])
+        V, stiffness = given["V"] / alpha, inverse(given["V"])
+        growth = alpha * _mean_eigenvalue(stiffness @ given["dV"] @ stiffness)
+        found = self.half.linearised({**given, "alpha": alpha, "V": V, "dV": given["dV"] / alpha - V * growth}, level)
+        # Every force is proportional to α.
+        changes = {f"d{name}": found[f"d{name}"] + found[name] * growth for name in found if f"d{name}" in found}
+        return {**found, **changes, "alpha": alpha, "growth": growth}
+
+
+class _PenaltyForAlpha(_Wrapped):
+    """It gives V back in the unit in which its size is α."""
+
+    def equations(self, given: Given, level: int) -> Given:
+        found = self.half.equations(given, level)
+        return {**found, "new_V": given["alpha"] * found["new_V"]}
+
+    def linearised(self, given: Given, level: int) -> Given:
+        found, alpha = self.half.linearised(given, level), given["alpha"]
+        return {**found, "V": alpha * found["V"], "dV": alpha * (found["dV"] + found["V"] * given["growth"])}
+
+
+def _size(V: Array) -> Array:
+    """The harmonic mean, since V may vanish along only some outputs."""
+    return 1 / _mean_eigenvalue(inverse(V))
+
+
+def _mean_eigenvalue(stack: Array) -> Array:
+    return np.asarray(trace(stack).mean(axis=-3, keepdims=True) / stack.shape[-1])

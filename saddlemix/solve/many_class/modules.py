@@ -1,0 +1,73 @@
+"""What the generated modules for many outputs offer, and where to find them.
+
+Their arrays are the stacks of `saddlemix.numerics.stacks`. Two of their inputs are functions: `average` takes
+Gaussian means that have no closed form, and `wrong(mean, covariance)` is the chance of picking a wrong class.
+"""
+
+from dataclasses import replace
+from importlib import import_module
+from math import inf
+from typing import Any, Protocol
+
+from saddlemix.generated import CATALOGUE, SHARED
+from saddlemix.halves import Given
+from saddlemix.numerics.proximal import GraphModule, Separable
+from saddlemix.problem.formula import Formula
+from saddlemix.problem.module_names import graph_name, module_name
+from saddlemix.solve.lookup import has_usual_shape
+
+
+class MatrixModule(Protocol):
+    """Half of the saddle-point equations: those of the loss term, or those of the penalty term."""
+
+    def equations(self, given: Given) -> Given:
+        """Each result X as `new_X`, and the observables."""
+
+    def linearised(self, given: Given) -> Given:
+        """Each result X and its differential `dX`, from the variables and theirs, with directions in front."""
+
+    def site_observables(self, given: Given) -> Given:
+        """The `error` of each kind of sample. Only a loss has it."""
+
+
+class OutrightModule(Protocol):
+    def solution(self, given: Given) -> Given: ...
+
+    def site_observables(self, given: Given) -> Given: ...
+
+
+def quadratic_name(formula: Formula) -> str | None:
+    """The name of a function whose Gaussian means have closed forms, with its variant."""
+    return "_".join(filter(None, [formula.name, formula.variant])) if formula.name in ("square", "ridge") else None
+
+
+def simplest_penalty(formula: Formula) -> Formula:
+    """A variant as the built-in penalty that it equals, if there is one. The only variant left then is a free ridge."""
+    if formula.variant is None:
+        return formula
+    known = [Formula("penalty", name, entry.definition, entry.defaults) for name, entry in CATALOGUE["penalty"].items()]
+    ridge = next(other for other in known if other.name == "ridge")
+    free = replace(ridge, variant="free")
+    if formula.name is not None and has_usual_shape(formula):
+        own = module_name(formula, "blocks")
+        return next(other for other in (*known, free) if module_name(other, "blocks") == SHARED.get(own, own))
+    typed = replace(formula, name=None)
+    first = pieces(typed).segments[0]
+    if (first.lower, first.upper, first.straight) != (-inf, inf, True):
+        return typed
+    return ridge if first.slopes(0.0)[1] else free
+
+
+def generated(name: str) -> Any:
+    return import_module(f"saddlemix.generated.{name}")
+
+
+def pieces(formula: Formula) -> Separable:
+    """A penalty other than the ridge, at the values of its parameters."""
+    if formula.name is not None:
+        module: GraphModule = generated(graph_name(formula.name))
+    else:
+        from saddlemix.specialise.matrix_modules import derived_graph
+
+        module = derived_graph(formula)
+    return Separable(module.segments(formula.params))

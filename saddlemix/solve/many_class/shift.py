@@ -1,0 +1,118 @@
+"""The weights that are 0 in a limit where cross-entropy alone fixes W, up to a shift of each feature's weights.
+
+However weak, the penalty picks that shift. With a kink at 0, it may pick one that makes a weight 0.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from saddlemix.arrays import Array, Indices
+from saddlemix.generated import CATALOGUE
+from saddlemix.halves import Given
+from saddlemix.numerics import cubature
+from saddlemix.numerics.proximal import Segment, Separable
+from saddlemix.problem.formula import Formula
+from saddlemix.problem.moments import DenseMoments, DiagonalMoments, as_diagonal, diagonal_part
+from saddlemix.problem.problem import Problem
+from saddlemix.results.results import Results
+from saddlemix.solve.many_class.averages import Field, Nodes, Sampler
+from saddlemix.solve.many_class.modules import pieces
+from saddlemix.solve.many_class.saddle import GeneratedHalf
+from saddlemix.solve.many_class.samplers import Penalty
+from saddlemix.solve.many_class.setups import setup_of
+
+_MOST_COST = 300_000  # of a quadrature's level
+_MANY = 1e12  # an α at which the weights' law is that of α = ∞
+
+
+def shift_makes_zeros(problem: Problem) -> bool:
+    if problem.loss.name != "cross_entropy" or problem.penalty.name == "ridge":
+        return False
+    function, zero = pieces(problem.penalty), np.zeros(1)
+    return bool(function.slope(zero, -1) < function.slope(zero, 1))
+
+
+def without_idle_constraint(problem: Problem) -> Problem:
+    """A shift can meet any bound on one side, so such a constraint alone leaves the scores free."""
+    if problem.loss.name != "cross_entropy" or problem.penalty.variant != "free" or problem.penalty.name:
+        return problem
+    segments = pieces(problem.penalty).segments
+    if np.isfinite([segments[0].lower, segments[-1].upper]).all():
+        return problem
+    return replace(problem, penalty=Formula("penalty", "ridge", CATALOGUE["penalty"]["ridge"].definition, {}, "free"))
+
+
+def with_shifted_zeros(problem: Problem, found: Results) -> Results:
+    """`found` solves `problem` under its penalty's constraint alone."""
+    points = np.flatnonzero(found.converged & np.isfinite(found.V).all(axis=(1, 2, 3)))
+    if not (shift_makes_zeros(problem) and points.size):
+        return found
+    if isinstance(moments := problem.mixture.moments, DenseMoments):
+        problem = problem.on(diagonal_part(moments))
+        if not (isinstance(as_diagonal(moments), DiagonalMoments) or _is_lasso(pieces(problem.penalty))):
+            found.nonzero_fraction[points] = np.nan  # it needs each feature's law, which was rotated away
+            return found
+    setup = setup_of(problem)
+    assert isinstance(setup.penalty, GeneratedHalf)
+    assert isinstance(setup.penalty.sampler, Penalty)
+    counting = replace(setup.penalty, sampler=_Shifted(setup.penalty.sampler))
+    here, levels = found.taken(points), range(2, min(setup.loss.finest_level, counting.finest_level) + 1)
+    finest = max((level for level in levels if setup.loss.cost(level) + counting.cost(level) < _MOST_COST), default=1)
+    alpha = np.where(np.isinf(here.alpha), _MANY, here.alpha)[:, None, None, None]
+    V = here.V / np.where(np.isinf(here.alpha), _MANY, 1)[:, None, None, None]  # a backend gives α·V at α = ∞
+    given: Given = {"alpha": alpha, "lam": 1 + 0 * alpha, **setup.unknowns(replace(here, V=V))}
+
+    def share(level: int) -> Array:
+        forces = {name.removeprefix("new_"): value for name, value in setup.loss.equations(given, level).items()}
+        return np.ravel(counting.equations({**given, **forces}, level)["nonzero_fraction"])
+
+    with np.errstate(all="ignore"):
+        rough, fine = share(finest - 1), share(finest)
+    found.nonzero_fraction[points] = fine
+    found.accuracy[points] = np.maximum(here.accuracy, np.abs(fine - rough))
+    return found
+
+
+def _is_lasso(function: Separable) -> bool:
+    """Whether it is linear on each side of 0, so that the shift is a quantile of the weights whatever their law."""
+    return all(0 in (arc.lower, arc.upper) and arc.straight and not arc.slopes(0.0)[1] for arc in function.segments)
+
+
+class _Shifted(Sampler):
+    """A penalty's sampler, under its constraint alone. It counts the zeros after the best shift."""
+
+    def __init__(self, penalty: Penalty) -> None:
+        self.function, self.dimension, segments = penalty.function, penalty.dimension, penalty.function.segments
+        flat = Segment(segments[0].lower, segments[-1].upper, 0, 0, np.zeros_like, lambda _: (0.0, 0.0), True)
+        self.free = type(penalty)(Separable((flat,)), penalty.basis)
+
+    def rule(self, level: int) -> cubature.Rule:
+        return self.free.rule(level)
+
+    def turns(self, sites: int, level: int) -> Array | None:
+        return self.free.turns(sites, level)
+
+    def optimum(self, field: Array, weights: Field, sites: Indices, blur: float) -> Nodes:
+        nodes = self.free.optimum(field, weights, sites, blur)
+        return nodes | {"nonzero": 1 - self._zeros(nodes["w"]) / nodes["w"].shape[1]}
+
+    def _zeros(self, w: Array) -> Array:
+        """Bisect for the largest weight that can be shifted to 0 without a larger shift being better."""
+
+        def pull(place: Indices, side: int) -> tuple[Array, Array]:
+            shifted = w - np.take_along_axis(w, place, axis=1)
+            slopes = self.function.slope(shifted, side)
+            rounding = 1e-12 * np.abs(np.nan_to_num(slopes, posinf=0, neginf=0)).sum(axis=1, keepdims=True)
+            return slopes.sum(axis=1, keepdims=True) + side * rounding, shifted
+
+        w = np.sort(w, axis=1)
+        low = np.zeros_like(w[:, :1], dtype=np.intp)
+        high = low + w.shape[1]
+        for _ in range(w.shape[1].bit_length()):
+            middle = (low + high) // 2
+            rises = pull(middle, 1)[0] >= 0
+            low, high = np.where(rises, middle, low), np.where(rises, high, middle)
+        (below, shifted), (above, _) = pull(low, -1), pull(low, 1)
+        zeros: Array = ((below <= 0) & (above >= 0)) * (shifted == 0).sum(axis=1, keepdims=True)
+        return zeros

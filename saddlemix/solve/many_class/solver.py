@@ -1,0 +1,87 @@
+"""From a problem with many outputs to its solution."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from saddlemix.arrays import Array
+from saddlemix.errors import InputError
+from saddlemix.halves import Given
+from saddlemix.problem.problem import Problem
+from saddlemix.results.results import OBSERVABLES, Results
+from saddlemix.solve.many_class.outright import is_outright, solve_outright
+from saddlemix.solve.many_class.refinement import refined_roots
+from saddlemix.solve.many_class.saddle import MatrixSaddle
+from saddlemix.solve.many_class.setups import Setup, outweighs_rounding, setup_of
+
+MOST_VALUES = 20_000_000  # in one point's differentials, of which a dozen are alive at once
+_CHUNK_VALUES = 500_000
+
+
+def solve(problem: Problem, alpha: Array, lam: Array, *, accuracy: float | None = None) -> Results:
+    """The solution at flat arrays of points, with NaN at any that failed or missed `accuracy`."""
+    if is_outright(problem):
+        solution = solve_outright(problem, alpha, lam)
+        _check_reach(accuracy, solution.accuracy.max())
+        return solution
+    return solve_setup(problem, setup_of(problem), alpha, lam, accuracy)
+
+
+def values_per_point(problem: Problem, setup: Setup) -> int:
+    """How many numbers a point's differentials take. Too many are refused."""
+    layout = setup.layout
+    unknowns = int(layout.ends[-1])
+    values = unknowns * max(unknowns, (setup.loss.sites + setup.penalty.sites) * layout.outputs**2)
+    if values > MOST_VALUES:
+        raise InputError(
+            f"The mixture is too large: {problem.outputs} unequal classes make {unknowns:,} unknowns, "
+            f"whose Jacobian takes {values:,} numbers. The limit is {MOST_VALUES:,}. "
+            "Use fewer classes, or fewer distinct variances."
+        )
+    return values
+
+
+def _easy(problem: Problem, alpha: Array, lam: Array) -> dict[str, Array]:
+    """Where a path to each point may start. A branch of λ = 0 exists only on its own side of the threshold."""
+    if problem.loss.variant or problem.penalty.variant == "free":
+        return {"alpha": alpha * (0.1 if problem.loss.variant else 10), "lam": lam}
+    return {"alpha": np.full(len(alpha), 0.5), "lam": np.full(len(alpha), 0.3)}
+
+
+def solve_setup(
+    problem: Problem,
+    setup: Setup,
+    alpha: Array,
+    lam: Array,
+    accuracy: float | None,
+    aligned: Callable[[Array, int], Array] | None = None,
+    start: tuple[Given, Array] | None = None,
+) -> Results:
+    """As `solve`, for any two halves. A `start` gives an easy problem for each point, and a root of it."""
+    _check_reach(accuracy, setup.least_error)
+    layout, values, solution = setup.layout, values_per_point(problem, setup), Results.blank(problem, alpha, lam)
+    easy, origin = start or (_easy(problem, alpha, lam), None)
+    system = MatrixSaddle(setup.loss, setup.penalty, layout, alpha, lam, easy, aligned, setup.sharp_loss, origin)
+    system.reports_energy = problem.loss.variant is None
+    count = min(len(alpha), 1 + len(alpha) * (values + problem.outputs**2) // _CHUNK_VALUES)
+    with np.errstate(all="ignore"):  # trial steps may overflow; Newton's method rejects them
+        for points in np.array_split(np.arange(len(alpha)), count):
+            found = refined_roots(system, points, lambda flat: setup.errors(layout.split(flat))[0], accuracy)
+            known = np.isfinite(found.accuracy)
+            if layout.bias:
+                known &= outweighs_rounding(setup.overlaps(layout.split(found.unknowns)))
+            if known.any():
+                at = layout.split(found.unknowns[known])
+                numbers = dict(zip(OBSERVABLES, found.observables[known].T, strict=True))
+                numbers["nonzero_fraction"] = numbers["nonzero_fraction"].clip(0, 1)
+                extras = {
+                    "accuracy": np.maximum(found.accuracy[known], setup.least_error),
+                    "class_errors": setup.errors(at)[1],
+                }
+                solution.fill(points[known], {**numbers, **setup.overlaps(at), **extras})
+    return solution
+
+
+def _check_reach(accuracy: float | None, least: float) -> None:
+    if accuracy is not None and accuracy < least:
+        raise InputError(f"accuracy cannot be below {least:g} for this many unequal classes. Ask for less.")

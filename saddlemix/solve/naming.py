@@ -1,0 +1,112 @@
+"""Turn what a user passes as a loss and a penalty into checked formulas, and those into a problem."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from saddlemix.arrays import Array, Mask, real_number
+from saddlemix.errors import InputError, unknown_name
+from saddlemix.generated import CATALOGUE
+from saddlemix.problem.formula import VARIABLES, Entry, Formula, Role
+from saddlemix.problem.mixture import GaussianMixture
+from saddlemix.problem.problem import ClassWeight, Problem, class_weights
+
+if TYPE_CHECKING:
+    from sympy import Expr
+
+MAX_PARAMS = 16
+# Cross-entropy is no function of a margin, so it has no line in the catalogue of those.
+_VECTOR_LOSSES = {"cross_entropy": Entry("log(1 + exp(-z))")}
+_OTHERS = {
+    "loss": 'Type any other as an expression in the margin z, such as "Max(0, 1 - z)**3".',
+    "penalty": 'Type any other as an expression in one weight w, such as "Abs(w)**1.5". For none, solve at lam=0.',
+}
+
+
+def problem_of(
+    mixture: GaussianMixture,
+    loss: "str | Expr | Mapping[Any, str | Expr]",
+    penalty: "str | Expr" = "ridge",
+    params: Mapping[str, float] | None = None,
+    fit_bias: bool = True,
+    class_weight: ClassWeight = None,
+) -> Problem:
+    """From the arguments of `saddlemix.Model`."""
+    if not isinstance(mixture, GaussianMixture):
+        raise InputError("mixture must be a Mixture, such as Mixture.opposite(variance=0.5).")
+    if not isinstance(fit_bias, bool | np.bool_):
+        raise InputError(f"fit_bias must be True or False, not {fit_bias!r}.")
+    *losses, penalty_formula = formulas(losses_by_class(mixture, loss), penalty, params)
+    if len(mixture.classes) > 2 and losses[0].name not in ("square", "cross_entropy"):
+        raise InputError(
+            f"The loss is a function of the margin, which needs two classes, but the mixture has "
+            f'{len(mixture.classes)}. Use "square" or "cross_entropy", or give the clusters two labels.'
+        )
+    weights, positive_loss = class_weights(mixture, class_weight), losses[1] if len(losses) > 1 else None
+    return Problem(
+        mixture, losses[0], penalty_formula, bool(fit_bias), weights, positive_loss, class_weight == "balanced"
+    )
+
+
+def formulas(
+    losses: "Sequence[str | Expr]", penalty: "str | Expr", params: Mapping[str, float] | None
+) -> list[Formula]:
+    """The losses and then the penalty, each with the parameters that it uses."""
+    if not isinstance(params, Mapping | None):
+        raise InputError('params must map names to numbers, as in {"t": 1.0}.')
+    values = {str(name): real_number(f"params[{str(name)!r}]", value) for name, value in (params or {}).items()}
+    if len(values) > MAX_PARAMS:
+        raise InputError(f"params has more than {MAX_PARAMS} entries, which is the limit.")
+    found = [*(_formula("loss", loss, values) for loss in losses), _formula("penalty", penalty, values)]
+    used = [name for formula in found for name in formula.params]
+    for name in values:
+        if name not in used:
+            raise unknown_name("parameter of the loss or penalty:", name, used)
+    return found
+
+
+def losses_by_class(mixture: GaussianMixture, loss: "str | Expr | Mapping[Any, str | Expr]") -> "list[str | Expr]":
+    """The one loss, or those of the classes y = −1 and y = +1."""
+    if not isinstance(loss, Mapping):
+        return [loss]
+    by_number = {mixture.class_number(label, "loss"): definition for label, definition in loss.items()}
+    if len(mixture.classes) > 2 or len(by_number) != 2 or any(one in _VECTOR_LOSSES for one in map(str, loss.values())):
+        raise InputError("A loss for each class needs two classes, and a function of the margin for each label.")
+    return [by_number[0], by_number[1]]
+
+
+def check_values(formula: Formula, varying: Mapping[str, Array]) -> Mask:
+    """Check a formula, and tell at which of these values of its parameters the same derivation holds."""
+    if formula.name is None:
+        from saddlemix.specialise.reading import holds_for
+
+        return holds_for(formula, varying)
+    for extreme in (np.min, np.max):
+        _settings(CATALOGUE[formula.role][formula.name], {n: float(extreme(v)) for n, v in varying.items()})
+    return np.ones(len(next(iter(varying.values()))), dtype=bool)
+
+
+def _formula(role: Role, definition: "str | Expr", values: Mapping[str, float]) -> Formula:
+    entries = CATALOGUE[role] | (_VECTOR_LOSSES if role == "loss" else {})
+    if isinstance(definition, str):
+        name = definition.strip()
+        if name in entries:
+            return Formula(role, name, entries[name].definition, _settings(entries[name], values))
+        if re.fullmatch(r"[A-Za-z][\w -]{0,60}|", name, re.ASCII) and not re.search(r"\b(z|w|oo)\b", name):
+            raise InputError(f"{unknown_name(role, name, entries)} {_OTHERS[role]}")
+    from saddlemix.specialise.reading import read
+
+    formula = Formula(role, None, definition, {n: v for n, v in values.items() if n != VARIABLES[role]})
+    return replace(formula, params={name: values[name] for name in sorted(read(formula).used)})
+
+
+def _settings(entry: Entry, values: Mapping[str, float]) -> dict[str, float]:
+    chosen = {name: values.get(name, setting.default) for name, setting in entry.settings.items()}
+    for name, setting in entry.settings.items():
+        if not setting.lowest <= chosen[name] <= setting.highest:
+            bounds = f"between {setting.lowest:g} and {setting.highest:g}"
+            raise InputError(f"params[{name!r}] must lie {bounds}, not at {chosen[name]:g}.")
+    return chosen

@@ -1,0 +1,1 @@
+"""Newton's method on two generated halves whose order parameters are numbers. Start at `saddle`."""

@@ -1,0 +1,200 @@
+"""The generated solver for one output: from a problem to the saddle-point equations, and back to a solution."""
+
+from functools import partial
+
+import numpy as np
+
+from saddlemix.arrays import Array, Indices, Mask
+from saddlemix.halves import Given
+from saddlemix.problem.moments import DenseMoments
+from saddlemix.problem.problem import Problem
+from saddlemix.results.results import OBSERVABLES, Results
+from saddlemix.solve.lookup import half_module, shape
+from saddlemix.solve.reduction import LEAST_VARIANCE, Reduction, reduced, without_idle
+from saddlemix.solve.scalar.batches import solved
+from saddlemix.solve.scalar.class_losses import ClassLosses
+from saddlemix.solve.scalar.critical import critical_alpha, critical_lam
+from saddlemix.solve.scalar.lone import LoneSaddle, is_lone
+from saddlemix.solve.scalar.population import PopulationSaddle
+from saddlemix.solve.scalar.saddle import Saddle, Side
+from saddlemix.solve.units import least_variance
+
+_OVERWHELMING = 1e12  # a λ at which W is all but 0
+_TIED = 1e25  # a stiffness that only a kink at 0 gives. No class is then picked.
+
+
+def solve(problem: Problem, alpha: Array, lam: Array, near: Results | None = None) -> Results:
+    """The solution at flat arrays of points, with NaN at any that failed. One at points `near` them saves time."""
+    reduction = reduction_of(problem)
+    data = inputs(problem, reduction)
+    return solve_inputs(problem, reduction, data | {"alpha": alpha, "lam": lam}, near, mirrored=is_mirrored(data))
+
+
+def solve_inputs(
+    problem: Problem, reduction: Reduction, data: Given, near: Results | None = None, *, mirrored: bool
+) -> Results:
+    """As `solve`, from the equations' inputs, any of which may differ from point to point."""
+    system = _saddle(problem, reduction, data, mirrored)
+    solution = Results.blank(problem, data["alpha"], data["lam"])
+    nodes = [max(system.unknowns.size, 3 if side.module.EXACT else 60) for side in (system.loss, system.penalty)]
+    cost = nodes[0] * len(data["rho"]) + nodes[1] * len(data["p"]) + system.unknowns.size**2
+    with np.errstate(all="ignore"):  # trial steps may overflow; Newton's method rejects them
+        guess = None if near is None else unknowns_of(near, system, reduction)
+        if guess is None and data["lam"].min() > _OVERWHELMING:
+            guess = _vanishing_start(system, data["lam"])
+        for points, found in solved(system, len(solution.alpha), cost, guess):
+            record(solution, points, found, system.loss, problem, reduction)
+    return solution
+
+
+def _vanishing_start(system: Saddle, lam: Array) -> Array:
+    points, size = np.arange(len(lam)), np.maximum(1 / lam, 1e-30)[:, None]
+    return system.start_at(points, size, size) if (rest := system.rest(points)) is None else rest
+
+
+def record(
+    solution: Results, points: Indices, found: Given, loss: Side, problem: Problem, reduction: Reduction
+) -> None:
+    """Fill in those of these roots that can be trusted, from what `Saddle.observe` found."""
+    values = _observables(found, loss, problem, reduction)
+    trusted = np.isfinite(values["free_energy"] + values["train_error"]) & _bias_is_resolved(found)
+    if np.count_nonzero(trusted) < len(points):
+        points, values = points[trusted], {name: value[trusted] for name, value in values.items()}
+    solution.fill(points, values)
+
+
+def threshold(problem: Problem) -> float:
+    """The α up to which the loss, a constraint, can be met under the constraint of the penalty, a ridge."""
+    with np.errstate(all="ignore"):
+        return critical_alpha(
+            partial(saddle_of, problem, reduction_of(problem)), least_variance(problem.mixture.moments)
+        )
+
+
+def collapse(problem: Problem, alpha: Array) -> Array:
+    """The λ from which W is exactly 0, which takes a kink in both the loss and the penalty, or inf."""
+    if shape(problem.penalty).is_sparse:
+        system = saddle_of(problem, reduction_of(problem), alpha, np.sqrt(alpha * problem.mixture.typical_variance))
+        if (bias := system.kink()) is not None:
+            with np.errstate(all="ignore"):
+                return critical_lam(system, bias)
+    return np.full(len(alpha), np.inf)
+
+
+def reduction_of(problem: Problem) -> Reduction:
+    assert not isinstance(problem.mixture.moments, DenseMoments)  # they have a backend of their own
+    return without_idle(reduced(problem.mixture.moments), problem.mixture.moments, problem)
+
+
+def unknowns_of(near: Results, system: Saddle, reduction: Reduction) -> Array:
+    shared = np.linalg.pinv(reduction.C).T
+    parts = [near.m[..., 0] @ reduction.U, near.Q[..., 0, 0] @ shared, near.V[..., 0, 0] @ shared, near.bias]
+    unknowns = np.hstack(parts)[:, : system.unknowns.size]
+    usable = np.isfinite(unknowns).all(axis=1) & (unknowns[:, system.positive] > 0).all(axis=1)
+    return np.where(usable[:, None], unknowns, system.start(np.arange(1)))
+
+
+def sample_data(problem: Problem, reduction: Reduction) -> dict[str, Array]:
+    """What the loss half knows of each kind of training sample."""
+    samples = problem.training
+    return {
+        "U": reduction.U[samples.cluster],
+        "C": reduction.C[samples.cluster] * _positive(samples.scale)[:, None],
+        "rho": samples.share,
+        "kappa": samples.weight,
+        "y": problem.encoded(samples.class_index)[:, 0],
+    }
+
+
+def _positive(scales: Array) -> Array:
+    return np.maximum(scales, LEAST_VARIANCE)
+
+
+def inputs(problem: Problem, reduction: Reduction) -> dict[str, Array]:
+    """All that the equations and the observables are given, but α and λ, each with an axis for the points."""
+    constants = sample_data(problem, reduction) | reduction.coordinates | {"cluster_C": reduction.C}
+    return {name: value[..., None] for name, value in constants.items()} | problem.test_shares
+
+
+def saddle_of(problem: Problem, reduction: Reduction, alpha: Array, lam: Array, penalty: Side | None = None) -> Saddle:
+    """`penalty` replaces the generated half."""
+    data = inputs(problem, reduction)
+    return _saddle(problem, reduction, data | {"alpha": alpha, "lam": lam}, is_mirrored(data), penalty)
+
+
+def _saddle(problem: Problem, reduction: Reduction, data: Given, mirrored: bool, penalty: Side | None = None) -> Saddle:
+    means, covariances = reduction.U.shape[1], reduction.C.shape[1]
+    sizes: dict[str, int | None] = {"m": means, "Q": covariances, "V": covariances}
+    if problem.fit_bias and not (mirrored and problem.positive_loss is None):
+        sizes["b"] = None
+    # A loss's module is the same for every structure.
+    losses = [Side(half_module(loss, "blocks"), loss.params) for loss in problem.losses]
+    penalty = penalty or Side(half_module(problem.penalty, reduction.structure), problem.penalty.params)
+    loss = losses[0] if len(losses) == 1 else Side(ClassLosses(losses), {**losses[0].params, **losses[1].params})
+    kind = LoneSaddle if is_lone(loss, penalty, data) else Saddle
+    if data["alpha"][0] == np.inf:
+        kind = PopulationSaddle
+    system = kind(loss, penalty, sizes, {**data, "b": np.zeros(1)})
+    if "b" in sizes and loss.module.tails is not None:
+        system.kink = partial(_majority_kink, problem)
+    return system
+
+
+def _majority_kink(problem: Problem) -> float | None:
+    """The least bias at which the loss of the heavier class is least, unless the classes balance."""
+    pull = problem.pull
+    ends = shape(problem.losses[-1 if pull > 0 else 0]).minimisers
+    return float(np.sign(pull) * ends[0]) if pull and ends and 0 < ends[0] < np.inf else None
+
+
+def is_mirrored(data: Given) -> bool:
+    """Whether (x, y) → (−x, −y) maps the training set's law to itself, so that the bias is 0."""
+    y, U, C, rho, kappa = (data[name].reshape(len(data["y"]), -1) for name in ("y", "U", "C", "rho", "kappa"))
+    if abs(np.vdot(y, rho)) > 1e-9:
+        return False
+    kinds = np.hstack([y * U, np.log(np.hstack([C + 1e-300, rho, kappa]))]).round(12)
+    return bool(sorted(kinds[y[:, 0] > 0].tolist()) == sorted(kinds[y[:, 0] < 0].tolist()))
+
+
+def _observables(found: Given, loss: Side, problem: Problem, reduction: Reduction) -> dict[str, Array]:
+    count, scales, C = found["Q"].shape[-1], _positive(problem.mixture.scales.values), found["cluster_C"]
+    values = {name: found[name] + np.zeros(count) for name in OBSERVABLES if name != "test_error"}
+    values["m"] = (reduction.U @ found["m"]).T[..., None]
+    values["Q"], values["V"] = (np.einsum("kgn,gn->nk", C, found[name])[..., None, None] for name in "QV")
+    values["bias"] = (found["b"] + np.zeros(count))[:, None]
+    test_samples = {
+        "U": reduction.U.repeat(len(scales), axis=0)[..., None],
+        "C": (C[:, None] * scales[:, None, None]).reshape(-1, *C.shape[1:]),
+        "y": problem.targets.repeat(len(scales), axis=0),
+    }
+    errors = loss.module.site_observables({**found, **test_samples}, loss.values(found), 0)["error"]
+    values["test_error"], values["class_errors"] = problem.test_errors(errors.reshape(-1, len(scales), count), found)
+    # Where the bias sits on a kink of the loss and the spread is lost in its rounding, W is exactly 0.
+    stiffness = _stiffness(found)
+    tied = stiffness > _TIED
+    if np.count_nonzero(vanished := tied | (stiffness * np.abs(found["b"]) > 1e5)):
+        for name in ("m", "Q", "V", "nonzero_fraction"):
+            values[name][vanished] = 0
+        for name, value in {"bias": 0, "test_error": 0.5, "train_error": 0.5, "class_errors": 0.5}.items():
+            values[name][tied] = value
+    return values
+
+
+def _stiffness(found: Given) -> Array:
+    stiffness: Array = found["floored"] * found["V_hat"].sum(axis=0) / found["force"]
+    return stiffness
+
+
+def _bias_is_resolved(found: Given) -> Mask:
+    """Whether rounding in a nearly flat bias condition is too small to change the errors."""
+    # A block of features that are too small to matter has next to no Q, so the blocks are summed for each cluster.
+    C = found["cluster_C"]
+    doubt, spread = found["doubt"], np.sqrt(((C * found["Q"]).sum(axis=1) / C.max(axis=1)).min(axis=0))
+    resolved: Mask = doubt < 1e-6 * spread
+    if resolved.all():
+        return resolved
+    signal = np.abs(found["m"]).max(axis=0)
+    one_sided = np.abs(found["b"]) > doubt + 2 * signal + 40 * np.sqrt(found["Q"].max(axis=0))
+    tied = (_stiffness(found) > _TIED) & np.isfinite(doubt)
+    resolved |= one_sided | tied | ((signal < 1e-8 * spread) & (doubt < 1e-8))
+    return resolved

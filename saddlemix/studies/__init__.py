@@ -1,0 +1,1 @@
+"""Questions that take many solves, or more than the root: sweeps, optima, thresholds and further observables."""

@@ -1,0 +1,1 @@
+"""Files, memory, progress and workers. It knows nothing of the product."""

@@ -1,0 +1,141 @@
+"""The risk, handed to scikit-learn, SciPy and CVXPY in turn until a fit is verified."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy.optimize import Bounds, minimize
+from sklearn.linear_model import LogisticRegression, Ridge
+
+from saddlemix.arrays import Array
+from saddlemix.problem.problem import Problem
+from saddlemix.witnesses.fits.margins import MarginLosses
+from saddlemix.witnesses.fits.parts import anchor, parts
+from saddlemix.witnesses.fits.programs import quadratic_programs
+from saddlemix.witnesses.fits.risk import Fit, Minimum, Risk, rms
+from saddlemix.witnesses.general.convex import Convex, convex_of
+from saddlemix.witnesses.general.pieces import Piece
+
+MAX_LAST_RESORT = 5_000_000  # entries of data, past which a smooth risk is not worth a program
+_SMALL_PROGRAM = 150_000  # and up to which a program on all samples is quicker than picking some
+Smooth = Callable[[Array], tuple[float, Array]]  # a sum over the entries, and its gradient
+
+
+@dataclass(frozen=True)
+class Term:
+    """A smooth term of the penalty: function(origin + share), with the share between low and high."""
+
+    function: Smooth
+    origin: float
+    low: float
+    high: float
+
+
+def bytes_per_entry(problem: Problem) -> int:
+    """Memory for each entry of the data. A kinked loss needs the sparse copies and factors of a program."""
+    return 40 if problem.outputs > 1 or all(convex_of(loss).is_smooth for loss in problem.losses) else 200
+
+
+def minimise(risk: Risk) -> Minimum | None:
+    """The first verified fit, from the cheapest solver that applies to the most general."""
+    # What a solver says of its own convergence is ignored, since every fit is verified.
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        return next(filter(None, map(risk.verified, _fits(risk))), None)
+
+
+def _fits(risk: Risk) -> Iterator[Fit]:
+    loss, outputs = risk.problem.loss.name if len(risk.problem.losses) == 1 else None, risk.y.shape[1]
+    fit = Fit(np.full((risk.x.shape[1], outputs), anchor(risk.penalty)), np.zeros(outputs))
+    if risk.problem.penalty.name == "ridge" and loss in ("square", "logistic", "cross_entropy"):
+        yield _scikit_learn(risk)
+    if not risk.penalty.is_piecewise_quadratic:
+        for candidate in _multipliers(risk, fit, rounds=60, steps=300):
+            yield (fit := candidate)
+    elif risk.kinked_loss is None:
+        for _ in range(20 if loss == "cross_entropy" else 2):
+            yield (fit := _quasi_newton(risk, risk.loss, _split(risk.penalty), fit, 1500))
+    elif risk.x.size > _SMALL_PROGRAM:  # just enough to show the programs which samples are near a kink
+        fit = list(_multipliers(risk, fit, rounds=5, steps=100))[-1]
+    if loss != "cross_entropy" and (risk.kinked_loss or risk.x.size <= MAX_LAST_RESORT):
+        yield from quadratic_programs(risk, fit)
+
+
+def _scikit_learn(risk: Risk) -> Fit:
+    problem, outputs = risk.problem, risk.y.shape[1]
+    if problem.loss.name == "square":
+        model = Ridge(alpha=risk.lam, fit_intercept=problem.fit_bias).fit(risk.x, risk.y, risk.kappa[:, 0])
+        return Fit(model.coef_.reshape(outputs, -1).T, model.intercept_ + np.zeros(outputs))
+    # With two outputs, scikit-learn fits their difference, which bears half the penalty.
+    spread = np.array([[-0.5, 0.5]]) if outputs == 2 else np.eye(outputs)
+    model = LogisticRegression(
+        C=(2 if outputs == 2 else 1) / risk.lam, fit_intercept=problem.fit_bias, solver="newton-cg", tol=1e-13
+    ).fit(risk.x, risk.y[:, 0] if outputs == 1 else risk.y.argmax(1), risk.kappa[:, 0])
+    return Fit(model.coef_.T @ spread, model.intercept_ @ spread)
+
+
+def _quasi_newton(risk: Risk, loss: Smooth, terms: list[Term], start: Fit, steps: int) -> Fit:
+    """L-BFGS-B on a differentiable loss, with weights that are the anchor plus one share for each term."""
+    (d, outputs), base = start.weights.shape, anchor(risk.penalty)
+    unit = risk.problem.fit_bias / np.sqrt(d)  # gives the bias the same curvature as a weight
+
+    def unpack(v: Array) -> tuple[Array, Fit]:
+        shares = v[outputs:].reshape(len(terms), d, outputs)
+        return shares, Fit(base + shares.sum(0), unit * v[:outputs])
+
+    def objective(v: Array) -> tuple[float, Array]:
+        shares, fit = unpack(v)
+        value, gradient = loss(risk.outputs(fit))
+        values, slopes = zip(*(t.function(t.origin + s) for t, s in zip(terms, shares, strict=True)), strict=True)
+        pulls = risk.x.T @ gradient + risk.lam * np.array(slopes)
+        return value + risk.lam * sum(values), np.append(unit * gradient.sum(0), pulls)
+
+    limits = np.repeat([(term.low, term.high) for term in terms], d * outputs, axis=0)
+    low, high = np.vstack([np.tile([-np.inf, np.inf], (outputs, 1)), limits]).T
+    initial = np.append(start.bias * np.sqrt(d), [start.weights - term.origin for term in terms])
+    result = minimize(
+        objective,
+        initial.clip(low, high),
+        jac=True,
+        method="L-BFGS-B",
+        bounds=Bounds(low, high),
+        options={"ftol": 0, "gtol": 0, "maxiter": steps, "maxls": 50},
+    )
+    return unpack(result.x)[1] if np.isfinite(result.x).all() else start
+
+
+def _split(function: Convex) -> list[Term]:
+    def smooth(piece: Piece, x: Array) -> tuple[float, Array]:
+        return piece.value(x).sum(), piece.slope(x)
+
+    return [Term(partial(smooth, part.piece), part.origin, part.low, part.high) for part in parts(function)]
+
+
+def _envelope(
+    function: Convex | MarginLosses, sign: Array | float, weight: Array | float, slopes: Array, width: float, x: Array
+) -> tuple[float, Array]:
+    """Σ weight·function(sign·x), smoothed over `width` in such a way that a minimum with these slopes stays put."""
+    nearest = function.prox(sign * x + width * slopes, 1, width)
+    return (weight * (nearest.value + width * nearest.slope**2 / 2)).sum(), weight * sign * nearest.slope
+
+
+def _multipliers(risk: Risk, fit: Fit, rounds: int, steps: int) -> Iterator[Fit]:
+    """The method of multipliers, which smooths a kinked loss and a penalty of unbounded curvature."""
+    kinked = risk.kinked_loss
+    slopes, weight_slopes, width = np.zeros_like(risk.y), np.zeros_like(fit.weights), 0.5
+    for _ in range(rounds):
+        loss: Smooth = partial(_envelope, kinked, risk.y, risk.kappa, slopes, width) if kinked else risk.loss
+        weight_width = width * risk.lam / (risk.x**2).sum(0).mean()
+        penalty = partial(_envelope, risk.penalty, 1.0, 1.0, weight_slopes, weight_width)
+        whole = [Term(penalty, anchor(risk.penalty), -np.inf, np.inf)]
+        fit = _quasi_newton(
+            risk, loss, _split(risk.penalty) if risk.penalty.is_piecewise_quadratic else whole, fit, steps
+        )
+
+        slopes, weights = risk.y * (gradient := loss(risk.outputs(fit))[1] / risk.kappa), fit.weights
+        if not risk.penalty.is_piecewise_quadratic:
+            nearest = risk.penalty.prox(weights + weight_width * weight_slopes, 1, weight_width)
+            weights, weight_slopes = nearest.x, nearest.slope
+        yield Fit(weights, fit.bias, slopes if kinked else None)
+        width = 0.1 * (rms(risk.outputs(fit)) + 1e-2) / (rms(gradient) + 1e-2 * risk.lam)
