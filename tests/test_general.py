@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import sympy
@@ -173,3 +175,18 @@ def test_too_many_coupled_weights_are_refused():
     mixture = sm.Mixture.dense(np.eye(2, 60), [np.eye(60)] * 2)
     with pytest.raises(sm.InputError, match="too large"):
         solve(mixture, "square", "lasso")
+
+
+@pytest.mark.parametrize("name", ["training", "test_shares"])
+def test_an_error_in_the_kinds_of_samples_or_the_test_set_is_not_shared(monkeypatch, name):
+    def model():
+        mixture = (
+            sm.Mixture.opposite([0.5, 1], weights=[0.7, 0.3]).with_label_noise(0.1).with_scale([0.5, 2], [0.8, 0.2])
+        )
+        return sm.Model(mixture, "hinge")
+
+    right = model().solve(2, 0.3).test_error
+    slipped = replace(model().problem, mixture=model().mixture.with_scale([0.5, 2], [0.2, 0.8]))
+    monkeypatch.setattr(type(slipped), name, getattr(slipped, name))
+    assert abs(model().solve(2, 0.3).test_error - right) > 1e-3
+    assert model().solve(2, 0.3, solver="general").test_error == pytest.approx(right, abs=1e-9)

@@ -17,7 +17,7 @@ from saddlemix.witnesses.fits.population import Population, apportion, draw_scal
 from saddlemix.witnesses.fits.risk import Risk
 from saddlemix.witnesses.fits.simulation import Measurements, Simulation
 from saddlemix.witnesses.fits.solvers import bytes_per_entry, minimise
-from saddlemix.witnesses.general.theorem import population_errors
+from saddlemix.witnesses.general.kinds import population_errors
 
 MAX_FITS = 1_000_000
 

@@ -47,9 +47,9 @@ class Loss(Protocol):
     def train_errors(self, cases: Cases) -> Array: ...
 
 
-def loss_of(problem: Problem) -> Loss:
+def loss_of(problem: Problem, targets: Array) -> Loss:
     if problem.outputs == 1:
-        return MarginLoss(margin_losses(problem, problem.encoded(problem.training.class_index)))
+        return MarginLoss(margin_losses(problem, targets))
     return CrossEntropy(problem.outputs) if problem.loss.name == "cross_entropy" else Square(problem.outputs)
 
 

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from saddlemix.arrays import Array
-from saddlemix.numerics.orthant import pick_probability
 from saddlemix.problem.moments import BlockMoments, DiagonalMoments, Moments
 from saddlemix.problem.problem import Problem
 from saddlemix.witnesses.general.convex import convex_of
+from saddlemix.witnesses.general.kinds import population_errors, training_kinds
 from saddlemix.witnesses.general.losses import Cases, loss_of
 from saddlemix.witnesses.general.penalties import Penalty
 
@@ -68,9 +68,9 @@ def _groups(moments: Moments) -> Groups:
 
 class Theorem:
     def __init__(self, problem: Problem) -> None:
-        self.problem, self.kinds = problem, problem.training
+        self.problem, self.kinds = problem, training_kinds(problem)
         self.members = np.arange(len(problem.mixture.weights))[:, None] == self.kinds.cluster
-        self.loss, self.groups = loss_of(problem), _groups(problem.mixture.moments)
+        self.loss, self.groups = loss_of(problem, self.kinds.target), _groups(problem.mixture.moments)
         count, _, size = self.groups.means.shape
         self.penalty = Penalty(convex_of(problem.penalty), count, problem.outputs * size)
 
@@ -146,14 +146,4 @@ class Theorem:
         kinds = self.kinds
         k, scale = kinds.cluster, np.maximum(kinds.scale, LEAST_SCALE)[:, None, None]
         V = kinds.weight[:, None, None] * scale * at.V[k]
-        return Cases(self.problem.encoded(kinds.class_index), at.m[k] + bias, scale * at.Q[k], V)
-
-
-def population_errors(problem: Problem, centre: Array, Q: Array) -> tuple[float, Array]:
-    """The chance that ω ~ N(centre_k, s·Q_k) picks a wrong class: on the test set, and for each class."""
-    mixture = problem.mixture
-    scores = np.array([[-1.0], [1.0]]) if problem.outputs == 1 else np.eye(problem.outputs)
-    covariances = (scores @ Q @ scores.T)[:, None] * mixture.scales.values[:, None, None]
-    right = pick_probability((centre @ scores.T)[:, None], covariances, mixture.class_index[:, None])
-    total, by_class = problem.test_errors(1 - right[..., None])
-    return total[0], by_class[0]
+        return Cases(kinds.target, at.m[k] + bias, scale * at.Q[k], V)
