@@ -1,10 +1,10 @@
 """The two worked examples, against fits, and the public API that they use."""
 
+import json
 import runpy
 import subprocess
 import sys
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -113,15 +113,24 @@ def test_written_modules_run_without_sympy(tmp_path):
     assert float(printed) == script["theory"].solve(alpha=1, lam=0.1, **script["inputs"])["distance"]
 
 
-def test_modules_that_were_stored_with_a_blockwise_jacobian_still_solve(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parent / "stored")
-    script = runpy.run_path(str(EXAMPLES / "adversarial.py"))
-    inputs = {"alpha": [1, 3], "lam": 0.1, "eps": 0.2, **script["inputs"]}
-    stored = sm.solve_modules(import_module("blockwise_loss"), import_module("blockwise_penalty"), inputs)
-    fresh = Theory(script["energy"], "Max(0, 1 - z)**3", "lasso").solve(**inputs)
-    assert stored.keys() == fresh.keys()
-    for name, value in fresh.items():
-        assert stored[name] == pytest.approx(value, abs=1e-10), name
+@pytest.mark.parametrize("name", ["adversarial", "teacher_student"])
+def test_modules_of_the_first_release_give_its_numbers(name):
+    folder = Path(__file__).parent / "stored"
+    modules = [SimpleNamespace(**runpy.run_path(str(folder / f"{name}_{role}.py"))) for role in ("loss", "penalty")]
+    case = json.loads((folder / "results.json").read_text(encoding="utf-8"))[name]
+    found = sm.solve_modules(*modules, case["inputs"])
+    assert found.keys() == case["results"].keys()
+    for key, value in case["results"].items():
+        assert found[key] == pytest.approx(np.array(value), abs=1e-10), key
+
+
+def test_modules_of_a_later_format_are_refused(tmp_path):
+    energy, inputs = on_mixture(OPPOSITE)
+    loss, penalty = written(Theory(energy, "square", "ridge"), tmp_path)
+    assert loss.FORMAT == penalty.FORMAT == 2
+    penalty.FORMAT = 3
+    with pytest.raises(sm.InputError, match="format 3"):
+        sm.solve_modules(loss, penalty, {"alpha": 2, "lam": 0.1, **inputs})
 
 
 def test_the_jacobian_follows_curved_arguments_and_a_weight_that_moves(tmp_path):

@@ -2,17 +2,13 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from math import prod
-from types import SimpleNamespace
-from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from saddlemix.arrays import Array, Indices, Mask, real_array
 from saddlemix.errors import ConvergenceError, InputError, unknown_name
-from saddlemix.halves import Given, HalfModule, Linearised, at_points
-from saddlemix.numerics.chain import chained
-from saddlemix.numerics.layout import Layout
+from saddlemix.halves import HalfModule, at_points
 from saddlemix.problem.formula import VARIABLES
 from saddlemix.solve.scalar.batches import solved
 from saddlemix.solve.scalar.saddle import PARAMETER, Saddle, Side
@@ -70,8 +66,7 @@ def solve_cases(
     for points, loss, penalty in cases({name: data[PARAMETER + name] for name in params}, count):
         try:
             unknowns = {name: sizes[axes[name]] if name in axes else None for name in loss.VARIABLES}
-            loss_side, penalty_side = (Side(_migrated(module, unknowns), params) for module in (loss, penalty))
-            system = Saddle(loss_side, penalty_side, unknowns, at_points(data, points))
+            system = Saddle(Side(loss, params), Side(penalty, params), unknowns, at_points(data, points))
             done[points] = _record(results, count, system, points, 60 * max(sizes.values(), default=1))
         except KeyError as missing:
             raise InputError(f"The equations need {missing}, and it is not among the inputs.") from None
@@ -109,25 +104,6 @@ def _record(results: dict[str, Array], count: int, system: Saddle, points: Indic
                 results.setdefault(name, np.full((count, *by_point.shape[1:]), np.nan))[points[places]] = by_point
             done[places] = found["doubt"] < 1e-8
     return done
-
-
-def _migrated(module: HalfModule, sizes: Mapping[str, int | None]) -> HalfModule:
-    """Stored modules that do not import `chained` return a block for each result and variable, in place of arrays."""
-    if any(value is chained for value in vars(module).values()):
-        return module
-    layout = Layout.of(dict(zip(module.VARIABLES, sizes.values(), strict=False)))
-    places, size = layout.rows.values(), layout.size
-
-    def equations(given: Given, params: Given, level: int) -> Linearised:
-        blocks, count = module.equations(given, params, level), given[module.VARIABLES[0]].shape[-1]
-        values, jacobian = np.empty((size, count)), np.empty((size, size, count))
-        for rows, value, strip in zip(places, blocks.values, blocks.jacobian, strict=True):
-            values[rows] = value
-            for columns, block in zip(places, strip, strict=True):
-                jacobian[rows, columns] = block
-        return Linearised(values, jacobian)
-
-    return cast(HalfModule, SimpleNamespace(**vars(module) | {"equations": equations}))
 
 
 def _index_sizes(arrays: Mapping[str, Array], axes: Mapping[str, str]) -> dict[str, int]:

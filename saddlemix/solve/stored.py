@@ -11,6 +11,8 @@ from saddlemix.errors import InputError
 from saddlemix.halves import Given, HalfModule
 from saddlemix.problem.formula import VARIABLES, Formula, Role, alias
 
+FORMAT = 2  # the first has no stamp, and lists neither its inputs nor its parameters
+
 
 class Needs(NamedTuple):
     inputs: frozenset[str]
@@ -19,13 +21,22 @@ class Needs(NamedTuple):
 
 
 def footer(needs: Needs) -> str:
-    return (
-        f"\n\nINPUTS = {sorted(needs.inputs)!a}\nDEFINITION = {needs.definition!a}\nPARAMS = {dict(needs.params)!a}\n"
-    )
+    lines = {
+        "FORMAT": FORMAT,
+        "INPUTS": sorted(needs.inputs),
+        "DEFINITION": needs.definition,
+        "PARAMS": dict(needs.params),
+    }
+    return "\n\n" + "".join(f"{name} = {value!a}\n" for name, value in lines.items())
 
 
 def needs_of(module: Any, role: Role) -> Needs:
-    if hasattr(module, "INPUTS"):
+    version = getattr(module, "FORMAT", 1)
+    if version > FORMAT:
+        raise InputError(
+            f"The {role} module has format {version}, and this saddlemix reads up to {FORMAT}. Upgrade it."
+        )
+    if version == FORMAT:
         return Needs(frozenset(module.INPUTS), module.DEFINITION, module.PARAMS)
     inputs, params = _names_read(module)
     pieces = re.findall(r"(?m)^ *(.+)  for x from (.+) to (.+)$", module.__doc__ or "")

@@ -11,6 +11,7 @@ from typing import Any
 from numpy import einsum, inf, sqrt
 
 from saddlemix.halves import Given, Linearised
+from saddlemix.numerics.chain import chained, linearised
 from saddlemix.numerics.quadrature import average, interval_nodes
 from saddlemix.numerics.special import normal_tail
 
@@ -48,62 +49,34 @@ def equations(given: Given, params: Given, level: int) -> Linearised:
     Psi_loss_q_v = -average(weight_1, dg_1*g_1*xi_1)/(2*sd)
     Psi_loss_v_v = average(weight_1, dg_1*g_1**2)
 
-    # Stationarity, and its Jacobian
-    factor_1 = Psi_loss_M*kappa*rho*y
-    m_hat = -einsum("kn,kin->in", factor_1, U)*alpha
-    factor_2 = Psi_loss_v*kappa**2*rho
-    Q_hat = -2*einsum("kn,kgn->gn", factor_2, C)*alpha
-    factor_3 = Psi_loss_q*kappa*rho
-    V_hat = 2*einsum("kn,kgn->gn", factor_3, C)*alpha
-    factor_4 = Psi_loss_M*kappa*rho
-    P_hat = -einsum("kn->n", factor_4)*alpha*eps/sqrt(P)
-    b_condition = einsum("kn->n", factor_1)*alpha
-    factor_5 = Psi_loss_M_M*kappa*rho*y**2
-    dm_hat_dm = -einsum("kn,kin,kIn->iIn", factor_5, U, U)*alpha
-    factor_6 = Psi_loss_M_q*kappa*rho*y
-    dm_hat_dQ = -einsum("kn,kgn,kin->ign", factor_6, C, U)*alpha
-    factor_7 = Psi_loss_M_v*kappa**2*rho*y
-    dm_hat_dV = -einsum("kn,kgn,kin->ign", factor_7, C, U)*alpha
-    factor_8 = Psi_loss_M_M*kappa*rho*y
-    dm_hat_dP = einsum("kn,kin->in", factor_8, U)*alpha*eps/(2*sqrt(P))
-    dm_hat_db = -einsum("kn,kin->in", factor_5, U)*alpha
-    dQ_hat_dm = -2*einsum("kn,kgn,kin->gin", factor_7, C, U)*alpha
-    factor_9 = Psi_loss_q_v*kappa**2*rho
-    dQ_hat_dQ = -2*einsum("kn,kgn,kGn->gGn", factor_9, C, C)*alpha
-    factor_10 = Psi_loss_v_v*kappa**3*rho
-    dQ_hat_dV = -2*einsum("kn,kgn,kGn->gGn", factor_10, C, C)*alpha
-    factor_11 = Psi_loss_M_v*kappa**2*rho
-    dQ_hat_dP = einsum("kn,kgn->gn", factor_11, C)*alpha*eps/sqrt(P)
-    dQ_hat_db = -2*einsum("kn,kgn->gn", factor_7, C)*alpha
-    dV_hat_dm = 2*einsum("kn,kgn,kin->gin", factor_6, C, U)*alpha
-    factor_12 = Psi_loss_q_q*kappa*rho
-    dV_hat_dQ = 2*einsum("kn,kgn,kGn->gGn", factor_12, C, C)*alpha
-    dV_hat_dV = 2*einsum("kn,kgn,kGn->gGn", factor_9, C, C)*alpha
-    factor_13 = Psi_loss_M_q*kappa*rho
-    dV_hat_dP = -einsum("kn,kgn->gn", factor_13, C)*alpha*eps/sqrt(P)
-    dV_hat_db = 2*einsum("kn,kgn->gn", factor_6, C)*alpha
-    dP_hat_dm = -einsum("kn,kin->in", factor_8, U)*alpha*eps/sqrt(P)
-    dP_hat_dQ = -einsum("kn,kgn->gn", factor_13, C)*alpha*eps/sqrt(P)
-    dP_hat_dV = -einsum("kn,kgn->gn", factor_11, C)*alpha*eps/sqrt(P)
-    factor_14 = Psi_loss_M_M*kappa*rho
-    dP_hat_dP = einsum("kn->n", factor_14)*alpha*eps**2/(2*P) + einsum("kn->n", factor_4)*alpha*eps/(2*P**(3/2))
-    dP_hat_db = -einsum("kn->n", factor_8)*alpha*eps/sqrt(P)
-    db_condition_dm = einsum("kn,kin->in", factor_5, U)*alpha
-    db_condition_dQ = einsum("kn,kgn->gn", factor_6, C)*alpha
-    db_condition_dV = einsum("kn,kgn->gn", factor_7, C)*alpha
-    db_condition_dP = -einsum("kn->n", factor_8)*alpha*eps/(2*sqrt(P))
-    db_condition_db = einsum("kn->n", factor_5)*alpha
-
-    return Linearised(
-        values=(m_hat, Q_hat, V_hat, P_hat, b_condition),
-        jacobian=(
-            (dm_hat_dm, dm_hat_dQ, dm_hat_dV, dm_hat_dP, dm_hat_db),
-            (dQ_hat_dm, dQ_hat_dQ, dQ_hat_dV, dQ_hat_dP, dQ_hat_db),
-            (dV_hat_dm, dV_hat_dQ, dV_hat_dV, dV_hat_dP, dV_hat_db),
-            (dP_hat_dm, dP_hat_dQ, dP_hat_dV, dP_hat_dP, dP_hat_db),
-            (db_condition_dm, db_condition_dQ, db_condition_dV, db_condition_dP, db_condition_db),
+    # The free energy's derivatives, each with its own gradient
+    factor_1 = Psi_loss_M*kappa*rho
+    df_dm, df_dQ, df_dV, df_dP, df_db = chained(
+        variables=(m, Q, V, P, b),
+        arguments=(M, q, v),
+        slopes=(
+            (U*y[:, None], None, None, -eps/(2*sqrt(P)), y),
+            (None, C, None, None, None),
+            (None, None, C*kappa[:, None], None, None),
         ),
+        weight=kappa*rho*alpha,
+        gradient=(Psi_loss_M, Psi_loss_q, Psi_loss_v),
+        hessian=(
+            (Psi_loss_M_M, Psi_loss_M_q, Psi_loss_M_v),
+            (Psi_loss_M_q, Psi_loss_q_q, Psi_loss_q_v),
+            (Psi_loss_M_v, Psi_loss_q_v, Psi_loss_v_v),
+        ),
+        direct={(3, 3): einsum("kn->n", factor_1)*alpha*eps/(4*P**(3/2))},
     )
+
+    # Stationarity
+    m_hat = -df_dm
+    Q_hat = -2*df_dV
+    V_hat = 2*df_dQ
+    P_hat = 2*df_dP
+    b_condition = df_db
+
+    return linearised(m_hat, Q_hat, V_hat, P_hat, b_condition)
 
 
 def observables(given: Given, params: Given, level: int) -> Given:
