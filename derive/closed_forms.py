@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import sympy as sp
 
-from saddlemix.derive.envelope import Optimum, g, g_response, height, x_response, xi
+from saddlemix.derive.envelope import Optimum, g, g_response, height, on_segment, x_response, xi
 from saddlemix.derive.functions import normal_tail, textbook
 from saddlemix.derive.gaussian import edges, line
 from saddlemix.derive.pieces import Graph, Segment, slope, x
@@ -75,7 +75,7 @@ def _polynomial(best: Optimum, segment: Segment, integrand: sp.Expr) -> list[sp.
         x_response: straight.x_response,
         g_response: straight.g_response,
     }
-    quadratic = integrand.xreplace({height: segment.value}).xreplace(along)
+    quadratic = on_segment(integrand, best, segment).xreplace({height: segment.value}).xreplace(along)
     return [quadratic.diff(xi, order).xreplace({xi: sp.S.Zero}) / sp.factorial(order) for order in range(3)]
 
 
@@ -87,7 +87,7 @@ def _optimiser_density(best: Optimum, segment: Segment) -> sp.Expr:
 
 
 def _integral(best: Optimum, segment: Segment, integrand: sp.Expr) -> sp.Expr:
-    rate = slope(segment.value)
+    integrand, rate = on_segment(integrand, best, segment), slope(segment.value)
     curvature = slope(rate)
     stiffness = best.x_weight + best.g_weight * curvature
     if integrand.has(x_response, g_response):  # a response is a ratio to the stiffness, which cancels

@@ -10,11 +10,15 @@ from dataclasses import dataclass
 
 import sympy as sp
 
-from saddlemix.derive.pieces import x
-from saddlemix.derive.terms import Convex, Envelope
+from saddlemix.derive.pieces import Segment, slope, x
+from saddlemix.derive.terms import AddedHeight, Convex, Envelope
 
 height, g, xi = sp.symbols("height g xi", real=True)  # the function and its slope at x; the standard normal
 x_response, g_response = sp.symbols("x_response g_response", real=True)  # dx/dfield and dg/dfield
+
+
+class AddedSlope(sp.Symbol):
+    """The slope that goes with the `AddedHeight` of this name. Nothing uses it on a kink, where x does not respond."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,9 @@ def integrand(best: Optimum, by: Sequence[sp.Symbol]) -> sp.Expr:
     """What to average for the envelope's derivative by up to two of its symbols."""
     envelope = best.envelope
     # The variance goes last: its derivative may jump at a kink, and a jump cannot be differentiated in place.
-    symbols = sorted(by, key=lambda symbol: symbol == envelope.variance)
+    # The weight of an added function goes first, so that no slope of the whole is differentiated by it.
+    weights = dict(envelope.added)
+    symbols = sorted(by, key=lambda symbol: (symbol == envelope.variance, symbol not in weights))
     if not symbols:
         return best.on_graph(envelope.objective)
     first, *rest = symbols
@@ -71,6 +77,8 @@ def integrand(best: Optimum, by: Sequence[sp.Symbol]) -> sp.Expr:
     # The objective is stationary, so the optimiser's own movement drops out of the first derivative.
     if first == envelope.variance:
         result = _along_field(best.on_graph(envelope.objective.diff(envelope.field))) / 2
+    elif first in weights:
+        result = best.on_graph(envelope.objective).diff(height) * AddedHeight(first.name)
     else:
         result = best.on_graph(envelope.objective.diff(envelope.field if first == envelope.mean else first))
     for symbol in rest:
@@ -78,14 +86,24 @@ def integrand(best: Optimum, by: Sequence[sp.Symbol]) -> sp.Expr:
     return sp.expand(result)
 
 
+def on_segment(integrand: sp.Expr, best: Optimum, segment: Segment) -> sp.Expr:
+    """An integrand with each added function written out, as it is on this segment."""
+    heights = {weight.name: segment.value.diff(weight) for weight, _ in best.envelope.added}
+    slopes = {AddedSlope(name): slope(value) for name, value in heights.items()}
+    return integrand.xreplace({AddedHeight(name): value for name, value in heights.items()} | slopes)
+
+
 def _along_field(expr: sp.Expr) -> sp.Expr:
-    return expr.diff(x) * x_response + expr.diff(g) * g_response
+    along_x = expr.diff(x) + sum(expr.diff(added) * AddedSlope(added.name) for added in expr.atoms(AddedHeight))
+    return along_x * x_response + expr.diff(g) * g_response
 
 
 def _second(best: Optimum, first: sp.Expr, symbol: sp.Symbol) -> sp.Expr:
     envelope = best.envelope
     if symbol == envelope.mean:
         return _along_field(first)
+    if symbol in dict(envelope.added):
+        return -best.g_weight * AddedSlope(symbol.name) * _along_field(first)
     if symbol != envelope.variance:
         return first.diff(symbol) - best.field(x, g).diff(symbol) * _along_field(first)
     if first.has(x_response, g_response):

@@ -10,7 +10,7 @@ from functools import cache
 
 import sympy as sp
 
-from saddlemix.derive.envelope import Optimum, g, g_response, height, x_response, xi
+from saddlemix.derive.envelope import Optimum, g, g_response, height, on_segment, x_response, xi
 from saddlemix.derive.functions import normal_tail
 from saddlemix.derive.pieces import Graph, Segment, bends, coefficients, slope, x
 from saddlemix.derive.terms import Below, Mean, NonZero, Wrong
@@ -90,7 +90,8 @@ def averager(best: Optimum, graph: Graph, steps: Steps) -> Averager:
         (_closed_form if segment.is_straight else _quadrature)(best, segment, steps, number)
         for number, segment in enumerate(graph.segments, start=1)
     ]
-    return lambda integrand: sp.Add(*(part(integrand) for part in parts))
+    pairs = list(zip(parts, graph.segments, strict=True))
+    return lambda integrand: sp.Add(*(part(on_segment(integrand, best, segment)) for part, segment in pairs))
 
 
 def segment_slopes(best: Optimum, graph: Graph, steps: Steps) -> list[tuple[sp.Expr, sp.Expr, bool]]:

@@ -112,11 +112,14 @@ def derivative(expr: sp.Expr, variable: sp.Expr, rules: Rules | None = None) -> 
             return sp.S.One if node == variable else sp.S.Zero
         if isinstance(node, Total):
             return _innermost_renamed(total(walk(node.body), node.index))
+        if isinstance(node, sp.Piecewise):
+            return sp.Piecewise(*((walk(value), condition) for value, condition in node.args))
         terms = []
         for place, argument in enumerate(node.args):
             if (inner := walk(argument)) != 0:
-                blank = sp.Dummy()
+                blank = sp.Dummy(real=True)
                 outer = node.func(*node.args[:place], blank, *node.args[place + 1 :]).diff(blank)
+                outer = outer.replace(sp.DiracDelta, lambda *_: sp.S.Zero)  # a root does not lie on the jump
                 terms.append(_distributed(outer.xreplace({blank: argument}), inner))
         return sp.Add(*terms)
 

@@ -110,7 +110,8 @@ def _half(
     nodes = sorted(
         {n for value in term.observables.values() for n in value.atoms(Mean, Wrong, NonZero, Below)}, key=str
     )
-    symbols = {node: _at_site(term, _label(node, term)) for node in nodes}
+    labels = _distinct([_label(node, term) for node in nodes])
+    symbols = {node: _at_site(term, label) for node, label in zip(nodes, labels, strict=True)}
     observables = {name: value.xreplace(symbols) for name, value in term.observables.items()}
     return Half(
         term,
@@ -125,3 +126,8 @@ def _half(
 def _label(node: sp.Expr, term: Term) -> str:
     subject = str(node.args[0]).replace("Convex", term.name)
     return "_".join([type(node).__name__.lower(), *"".join(c if c.isalnum() else " " for c in subject).split()])
+
+
+def _distinct(labels: Sequence[str]) -> list[str]:
+    """A label keeps no signs, so h + omega and h - omega share one."""
+    return [label + "_again" * labels[:place].count(label) for place, label in enumerate(labels)]

@@ -7,7 +7,7 @@ from typing import Self
 import sympy as sp
 
 from saddlemix.derive.indices import Index, name_of, total
-from saddlemix.errors import unknown_name
+from saddlemix.errors import InputError, unknown_name
 
 Rewrite = Callable[[sp.Expr], sp.Expr]
 
@@ -36,6 +36,10 @@ class Convex(sp.Function):
     """The convex function in an envelope: the loss or the penalty, whichever is put in later."""
 
 
+class AddedHeight(sp.Symbol):
+    """The value, at the optimiser, of the function in `Envelope.added` whose weight has this name."""
+
+
 class Mean(sp.Function):
     """The mean of an expression of an envelope's optimiser and field."""
 
@@ -57,7 +61,8 @@ class Envelope:
     """E opt_x objective(x, field), for a Gaussian field.
 
     The objective is a multiple of Convex(x), plus a quadratic in x and the field. It is convex or concave
-    in x, and `opt` is the minimum or maximum accordingly.
+    in x, and `opt` is the minimum or maximum accordingly. Convex(x) includes each function that is `added`, times
+    its weight, which is one of the term's arguments.
     """
 
     objective: sp.Expr
@@ -65,9 +70,10 @@ class Envelope:
     field: sp.Symbol
     mean: sp.Expr
     variance: sp.Symbol
+    added: tuple[tuple[sp.Symbol, sp.Expr], ...] = ()
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "mean", sp.S(self.mean))
+        object.__setattr__(self, "mean", _expression(self.mean))
 
 
 @dataclass(frozen=True)
@@ -83,6 +89,11 @@ class Term:
     envelope: Envelope
     arguments: Mapping[sp.Symbol, sp.Expr]
     observables: Mapping[str, sp.Expr] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "weight", _expression(self.weight))
+        for name in ("arguments", "observables"):
+            object.__setattr__(self, name, {key: _expression(value) for key, value in getattr(self, name).items()})
 
     def rewritten(self, rule: Rewrite) -> Self:
         return replace(
@@ -126,6 +137,9 @@ class FreeEnergy:
     loss: Term
     penalty: Term
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "coupling", _expression(self.coupling))
+
     def with_pair(self, parameter: sp.Expr, conjugate: sp.Expr, coupling: sp.Expr, *, positive: bool) -> Self:
         """The free energy with one more order parameter and its conjugate, and the term that couples them."""
         paired = len(self.conjugates)
@@ -144,3 +158,11 @@ class FreeEnergy:
         return replace(
             self, coupling=rule(self.coupling), loss=self.loss.rewritten(rule), penalty=self.penalty.rewritten(rule)
         )
+
+
+def _expression(value: object) -> sp.Expr:
+    """A number or a SymPy expression. Text is refused, since SymPy would run it."""
+    try:
+        return sp.sympify(value, strict=True)
+    except sp.SympifyError:
+        raise InputError(f"A part of a free energy is a number or a SymPy expression, not {value!r}.") from None

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from saddlemix.arrays import Array, non_negative, real_array
-from saddlemix.errors import ConvergenceError, InputError, unknown_name
+from saddlemix.errors import ConvergenceError, InputError, OnFailure, check_choice
 from saddlemix.problem.mixture import GaussianMixture
 from saddlemix.problem.problem import ClassWeight, Problem
 from saddlemix.results.results import Results
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from saddlemix.witnesses.fits import Simulation
 
 MAX_RESULT_BYTES = 4e9
-OnFailure = Literal["raise", "nan"]
 
 
 class Model:
@@ -69,8 +68,8 @@ class Model:
         or is NaN with `on_failure="nan"`. With `digits`, the observables are mpmath numbers of that precision.
         `accuracy` is the absolute error to reach where a result rests on sampling, as it can with many classes.
         """
-        _check_choice("solver", solver, ("generated", "general"))
-        _check_choice("on_failure", on_failure, ("raise", "nan"))
+        check_choice("solver", solver, ("generated", "general"))
+        check_choice("on_failure", on_failure, ("raise", "nan"))
         alphas, lams = self._points(alpha, lam)
         if digits is not None:
             from saddlemix.solve import polish
@@ -100,7 +99,7 @@ class Model:
         """
         from saddlemix.studies.sweeps import sweep
 
-        _check_choice("on_failure", on_failure, ("raise", "nan"))
+        check_choice("on_failure", on_failure, ("raise", "nan"))
         if not isinstance(values, Mapping):
             raise InputError('values must map names to arrays, as in {"variance": [0.5, 1, 2]}.')
         swept = {name: real_array(name, value) for name, value in values.items()}
@@ -114,7 +113,7 @@ class Model:
         """The solution at the λ with the least test error, for each `alpha`. That λ may be 0 or inf."""
         from saddlemix.studies.optimum import optimal_solution
 
-        _check_choice("on_failure", on_failure, ("raise", "nan"))
+        check_choice("on_failure", on_failure, ("raise", "nan"))
         alphas, _ = self._points(alpha, 1.0)
         if np.isinf(alphas).any():
             raise InputError("At alpha=inf every finite lam gives the same classifier. Use solve(inf, 0).")
@@ -219,8 +218,3 @@ def _raise_on_failure(flat: Results, on_failure: OnFailure) -> None:
 def _refuse_limits(tool: str, alpha: Array, lam: Array) -> None:
     if not (np.isfinite(alpha + lam) & (lam > 0)).all():
         raise InputError(f"{tool} takes no limit: it needs a finite alpha, and a finite, positive lam.")
-
-
-def _check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
-    if value not in choices:
-        raise unknown_name(name, value, choices)

@@ -21,6 +21,7 @@ _IMPORTS = {
     "saddlemix.numerics.quadrature": "average interval_nodes interval_slope line_nodes",
     "saddlemix.numerics.special": "above between log_cosh log_mass normal_tail sigmoid softplus",
 }
+_LIBRARIES = {"functools": "functools", "math": "math", "numpy": "numpy", "scipy": "scipy.special"}
 _CHAIN = ("chained", "linearised")  # imported under spare names, so they are not reserved
 Section = tuple[str, list[str]]
 
@@ -29,7 +30,9 @@ def is_reserved(name: str) -> bool:
     """Whether printed code may use this name for something of its own."""
     numbered = r"(mass|xi|shift|spread|gap|edge|d?x|d?g|weight|slopes|trust|factor|shared)_\d+"
     own = rf"x|sd|level|given|params|itemgetter|Any|s\d+|(Psi|param|identity)_.*|{numbered}"
-    return bool(re.fullmatch(own, name)) or any(name in names.split() for names in _IMPORTS.values())
+    return (
+        bool(re.fullmatch(own, name)) or name in _LIBRARIES or any(name in names.split() for names in _IMPORTS.values())
+    )
 
 
 def module_source(half: Half, graph: Graph, positive: Iterable[str], title: str) -> str:
@@ -212,7 +215,7 @@ class _FunctionWriter:
     def _inputs(self, sections: Sequence[Section]) -> list[str]:
         code = "\n".join(line for _, lines in sections for line in lines)
         library = {name for names in _IMPORTS.values() for name in names.split()}
-        free = _names(code) - _targets(code) - library - {"Any", "level", "x", *map(self.spare, _CHAIN)}
+        free = _names(code) - _targets(code) - library - {"Any", "level", "x", *_LIBRARIES, *map(self.spare, _CHAIN)}
         symbols = set().union(*(value.atoms(Parameter) for value in (*self.steps.names, *self.values.values())))
         params = {parameter_name(symbol): f"params[{symbol.name!a}]" for symbol in symbols}
         given = sorted(free - set(params))
@@ -249,6 +252,7 @@ def _targets(code: str) -> set[str]:
 def _imports(body: str, spare: Callable[[str], str]) -> str:
     used = _names(body)
     lines = ["from operator import itemgetter", *["from typing import Any"] * ("Any" in used), ""]
+    lines[:0] = [f"import {module}" for name, module in _LIBRARIES.items() if name in used]
     modules = {module: [name for name in names.split() if name in used] for module, names in _IMPORTS.items()}
     modules["saddlemix.numerics.chain"] = [n if spare(n) == n else f"{n} as {spare(n)}" for n in _CHAIN]
     for module, wanted in sorted(modules.items()):

@@ -5,14 +5,20 @@ An array has an axis for each of its indices, and a last one for the points that
 
 from collections.abc import Sequence
 from itertools import count
+from typing import Any
 
 import sympy as sp
+from sympy.core.function import Application, AppliedUndef
+from sympy.printing.numpy import SciPyPrinter
 from sympy.printing.precedence import PRECEDENCE
 from sympy.printing.str import StrPrinter
 
-from saddlemix.derive.functions import Parameter
+from saddlemix.derive.functions import Parameter, Stable
 from saddlemix.derive.indices import Index, Kronecker, Total, entry, indices_of, name_of
+from saddlemix.errors import InputError
 from saddlemix.problem.formula import alias
+
+_IMPORTED = (AppliedUndef, Stable, sp.Abs, sp.exp, sp.log, sp.cosh, sp.sinh, sp.tanh)  # by name, in generated modules
 
 
 def parameter_name(parameter: Parameter) -> str:
@@ -24,9 +30,26 @@ class Code(sp.Symbol):
     """Text that is already Python, and binds as tightly as a name."""
 
 
-class ScalarPrinter(StrPrinter):
+class _Parameters:
     def _print_Parameter(self, parameter: Parameter) -> str:
         return parameter_name(parameter)
+
+
+class _LibraryPrinter(_Parameters, SciPyPrinter):
+    """For any further function in a user's free energy."""
+
+
+class ScalarPrinter(_Parameters, StrPrinter):
+    def _print(self, expr: Any, **options: Any) -> str:
+        if not isinstance(expr, Application) or isinstance(expr, _IMPORTED):
+            return str(super()._print(expr, **options))
+        own = {node.__name__: node.__name__ for node in Stable.__subclasses__()}
+        try:
+            return f"({_LibraryPrinter({'strict': True, 'user_functions': own}).doprint(expr)})"
+        except NotImplementedError:
+            raise InputError(
+                f"NumPy and SciPy cannot evaluate {type(expr).__name__}, which the equations need."
+            ) from None
 
     def _print_Infinity(self, _: sp.Expr) -> str:
         return "inf"

@@ -31,7 +31,8 @@ def read(formula: Formula) -> Reading:
         if not isinstance(formula.definition, str | sp.Expr):
             kind = type(formula.definition).__name__
             raise InputError(f"must be a name, a string or a SymPy expression, not a {kind}.")
-        return _varied(_read(formula.role, formula.definition, tuple(sorted(formula.params.items()))), formula.variant)
+        params = tuple(sorted(formula.params.items()))
+        return _varied(_read(formula.role, formula.definition, params, formula.added), formula.variant)
 
 
 @lru_cache(maxsize=256)
@@ -51,13 +52,15 @@ def shape(reading: Reading, role: Role) -> Shape:
 def holds_for(formula: Formula, varying: Mapping[str, Array]) -> Mask:
     """At which of these values of its parameters the formula has the graph that it has at its own."""
     reading = read(formula)
-    values = {symbol: varying.get(symbol.name, value) for symbol, value in reading.values.items()}
+    values = {
+        s: varying.get(s.name, value) if isinstance(s, Parameter) else value for s, value in reading.values.items()
+    }
     return is_graph_of(reading.expression, reading.graph, reading.values, values)
 
 
 def aliased_text(formula: Formula) -> str:
     """The formula as text that holds nothing that a user typed, with each parameter under its alias."""
-    reading = read(formula)
+    reading = read(replace(formula, added=()))
     names = {x: VARIABLES[formula.role]} | {symbol: alias(symbol.name) for symbol in reading.values}
     with sp.evaluate(False):
         return str(reading.expression.xreplace({old: sp.Symbol(new, real=True) for old, new in names.items()}))
@@ -72,7 +75,12 @@ def numeric_expression(formula: Formula) -> sp.Expr:
 
 
 @lru_cache(maxsize=256)
-def _read(role: Role, definition: str | sp.Expr, params: tuple[tuple[str, float], ...]) -> Reading:
+def _read(
+    role: Role,
+    definition: str | sp.Expr,
+    params: tuple[tuple[str, float], ...],
+    added: tuple[tuple[sp.Expr, sp.Expr], ...],
+) -> Reading:
     variable = {VARIABLES[role]: x}
     symbols = {name: Parameter(name, real=True) for name, _ in params}
     numbers = _exact(dict(params))
@@ -83,9 +91,11 @@ def _read(role: Role, definition: str | sp.Expr, params: tuple[tuple[str, float]
     exponents = {s.name for p in expression.atoms(sp.Pow) if p.base.has(x) for s in p.exp.atoms(Parameter)}
     if exponents:
         expression, _ = parse(definition, variable | symbols | {name: numbers[name] for name in exponents})
-    values = {symbols[name]: value for name, value in params}
-    graph = convex_graph(split(expression, values), values, VARIABLES[role])
-    return Reading(symbolic, graph, values, frozenset(used - set(variable)))
+    # Every positive weight gives the same pieces.
+    values = {symbols[name]: value for name, value in params} | {weight: 1.0 for weight, _ in added}
+    more = sp.Add(*(weight * function for weight, function in added))
+    graph = convex_graph(split(expression + more, values), values, VARIABLES[role])
+    return Reading(symbolic + more, graph, values, frozenset(used - set(variable)))
 
 
 def _exact(params: Mapping[str, float]) -> dict[str, sp.Expr]:

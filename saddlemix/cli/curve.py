@@ -139,9 +139,9 @@ def _check_requests(
         alpha, lam, *others = np.broadcast_arrays(alpha, lam, *swept.values())
         layout = replace(one_point, alpha=alpha, lam=lam, swept=dict(zip(swept, others, strict=True)))
         if curves:
-            plots.curve_axes(layout)
+            plots.curve_axes(layout.quantities)
         if colours:
-            plots.grid_axes(layout)
+            plots.grid_axes(layout.quantities)
             plots.single_column(one_point, show[0] if show else "test_error")
 
 
@@ -154,7 +154,7 @@ def _curves(solution: "Solution", show: list[str], simulation: "Simulation | Non
     if simulation is not None and all(name in OBSERVABLES for name in show):
         simulation.plot(*show, ax=axes)
     if "bayes_error" in frame:
-        (along, _), _ = curve_axes(solution)
+        (along, _), _ = curve_axes(solution.quantities)
         line = frame.groupby(along)["bayes_error"].min()
         axes.plot(line.index, line, "k:", label="Bayes error")
         show_limits(axes)

@@ -63,6 +63,7 @@ class Formula:
     definition: "str | Expr"
     params: Mapping[str, float]
     variant: Variant | None = None
+    added: "tuple[tuple[Expr, Expr], ...]" = ()  # what an objective adds to it: see `saddlemix.derive.Envelope`
 
 
 def alias(name: str) -> str:

@@ -25,10 +25,17 @@ Quantity = tuple[str, Array]
 
 
 def plot_solution(solution: Results, observables: Sequence[str], ax: Axes | None, style: Mapping[str, Any]) -> Axes:
-    """One line for each observable, and for each value of the other variable if the points make a grid."""
     names = list(observables) or ["test_error", "train_error"]
     columns = {entry: column for name in names for entry, column in columns_of(solution, name).items()}
-    (along, x), (across, other) = curve_axes(solution)
+    label = "error" if not observables else names[0] if len(names) == 1 else ""
+    return plot_columns(solution.quantities, columns, label, ax, style)
+
+
+def plot_columns(
+    quantities: Mapping[str, Array], columns: Mapping[str, Array], label: str, ax: Axes | None, style: Mapping[str, Any]
+) -> Axes:
+    """One line for each column, and for each value of the other quantity if the points make a grid."""
+    (along, x), (across, other) = curve_axes(quantities)
     levels = np.unique(other)
 
     axes = pyplot_axes() if ax is None else ax
@@ -55,14 +62,14 @@ def plot_solution(solution: Results, observables: Sequence[str], ax: Axes | None
         bar.set_ticks((marks + 0.5).tolist(), labels=[_number(level) for level in levels[marks]])
     show_limits(axes, choose_scale=True)
     axes.set_xlabel(_label(along))
-    axes.set_ylabel(names[0].replace("_", " ") if len(names) == 1 else "error" if not observables else "")
+    axes.set_ylabel(label.replace("_", " "))
     axes.legend(frameon=False)
     return axes
 
 
 def plot_phase_diagram(solution: Results, observable: str, ax: Axes | None, style: Mapping[str, Any]) -> Axes:
     values = single_column(solution, observable)
-    (across, x), (upward, y) = grid_axes(solution)
+    (across, x), (upward, y) = grid_axes(solution.quantities)
     (xs, columns), (ys, rows) = (np.unique(column, return_inverse=True) for column in (x, y))
     grid = np.empty((len(ys), len(xs)))
     grid[rows, columns] = values
@@ -86,9 +93,9 @@ def single_column(solution: Results, observable: str) -> Array:
     return values
 
 
-def curve_axes(solution: Results) -> tuple[Quantity, Quantity]:
+def curve_axes(quantities: Mapping[str, Array]) -> tuple[Quantity, Quantity]:
     """The quantity along the curves, and the one that tells the curves apart."""
-    (along, x), *others = _varying(solution)
+    (along, x), *others = _varying(quantities)
     # A quantity that changes with every point, as the optimal λ does, does not make more curves.
     others = [(name, values) for name, values in others if len(x) >= _distinct(x) * _distinct(values)]
     if len(others) > 1:
@@ -96,9 +103,9 @@ def curve_axes(solution: Results) -> tuple[Quantity, Quantity]:
     return (along, x), others[0] if others else ("", np.zeros(len(x)))
 
 
-def grid_axes(solution: Results) -> list[Quantity]:
+def grid_axes(quantities: Mapping[str, Array]) -> list[Quantity]:
     """The quantities across and up a phase diagram."""
-    varying = _varying(solution)
+    varying = _varying(quantities)
     if len(varying) != 2 or _distinct(varying[0][1]) * _distinct(varying[1][1]) != len(varying[0][1]):
         raise InputError("A phase diagram needs a full grid of exactly two quantities, as from alpha[:, None] and lam.")
     return sorted(varying, key=lambda pair: pair[0] != "alpha")
@@ -118,9 +125,8 @@ def curve_colour(axes: Axes, observable: str) -> Any:
     return curves[-1].get_color() if curves else None
 
 
-def _varying(solution: Results) -> list[Quantity]:
+def _varying(quantities: Mapping[str, Array]) -> list[Quantity]:
     """The quantities that vary, the one with the most values first."""
-    quantities = {"alpha": solution.alpha, **solution.swept, "lam": solution.lam}
     varying = [(name, np.ravel(values)) for name, values in quantities.items() if _distinct(values) > 1]
     varying.sort(key=lambda pair: -_distinct(pair[1]))
     if not varying:

@@ -63,6 +63,11 @@ class Results:
         if self.roots is _NO_ROOTS:
             object.__setattr__(self, "roots", np.empty(np.shape(self.alpha), dtype=object))
 
+    @property
+    def quantities(self) -> dict[str, Array]:
+        """All that may vary from point to point."""
+        return {"alpha": self.alpha, **self.swept, "lam": self.lam}
+
     @classmethod
     def blank(cls, problem: Problem, alpha: Array, lam: Array) -> Self:
         """Flat arrays in which no point has converged yet, for a solver to `fill`."""

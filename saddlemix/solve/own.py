@@ -1,15 +1,17 @@
 """Solve generated modules of the user's own. This needs no SymPy."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
+from itertools import chain
 from math import prod
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from saddlemix.arrays import Array, Indices, Mask, real_array
-from saddlemix.errors import ConvergenceError, InputError, unknown_name
+from saddlemix.errors import ConvergenceError, InputError, OnFailure, check_choice, unknown_name
 from saddlemix.halves import HalfModule, at_points
 from saddlemix.problem.formula import VARIABLES
+from saddlemix.results.named import NamedResults
 from saddlemix.solve.scalar.batches import solved
 from saddlemix.solve.scalar.saddle import PARAMETER, Saddle, Side
 from saddlemix.solve.stored import check_parameters, needs_of
@@ -20,8 +22,13 @@ Cases = Callable[[Mapping[str, Array], int], Iterable[tuple[Indices, HalfModule,
 
 
 def solve_modules(
-    loss: HalfModule, penalty: HalfModule, inputs: Mapping[str, ArrayLike], *, params: Mapping[str, float] | None = None
-) -> dict[str, Array]:
+    loss: HalfModule,
+    penalty: HalfModule,
+    inputs: Mapping[str, ArrayLike],
+    *,
+    params: Mapping[str, float] | None = None,
+    on_failure: OnFailure = "raise",
+) -> NamedResults:
     """The order parameters, conjugates and observables at the saddle point, by name.
 
     An input with indices has an axis for each, last. Any axes before them are points, and broadcast. Results are
@@ -40,7 +47,7 @@ def solve_modules(
         return [(np.arange(count), loss, penalty)]
 
     names = {name for one in needs.values() for name in one.inputs} - {*loss.VARIABLES, *penalty.VARIABLES}
-    return solve_cases(cases, {**loss.AXES, **penalty.AXES}, names, inputs, {**written, **(params or {})})
+    return solve_cases(cases, {**loss.AXES, **penalty.AXES}, names, inputs, {**written, **(params or {})}, on_failure)
 
 
 def solve_cases(
@@ -49,8 +56,10 @@ def solve_cases(
     names: Collection[str],
     inputs: Mapping[str, ArrayLike],
     params: Mapping[str, float | None],
-) -> dict[str, Array]:
+    on_failure: OnFailure,
+) -> NamedResults:
     """`names` are the free energy's own inputs, which go before a parameter of the same name."""
+    check_choice("on_failure", on_failure, ("raise", "nan"))
     arrays = _named_arrays(names, inputs, params)
     sizes = _index_sizes(arrays, axes)
     try:
@@ -70,11 +79,19 @@ def solve_cases(
             done[points] = _record(results, count, system, points, 60 * max(sizes.values(), default=1))
         except KeyError as missing:
             raise InputError(f"The equations need {missing}, and it is not among the inputs.") from None
-    if not done.all():
+    if on_failure == "raise" and not done.all():
         first, scalars = done.argmin(), {name: value for name, value in data.items() if value.ndim == 1}
         point = ", ".join(f"{name.removeprefix(PARAMETER)}={value[first]:g}" for name, value in scalars.items())
-        raise ConvergenceError(f"No solution was found at {point}.")
-    return {name: value.reshape(shape + value.shape[1:])[()] for name, value in results.items()}
+        raise ConvergenceError(f'No solution was found at {point}. Keep the other points with on_failure="nan".')
+    for value in results.values():
+        value[~done] = np.nan
+    varying = [name for name, array in arrays.items() if array.ndim > len(axes.get(name, ""))]
+    quantities = {name.removeprefix(PARAMETER): np.moveaxis(data[name], -1, 0) for name in varying}
+
+    def shaped(by_point: Mapping[str, Array]) -> dict[str, Array]:
+        return {name: value.reshape(shape + value.shape[1:])[()] for name, value in by_point.items()}
+
+    return NamedResults(shaped(results), done.reshape(shape), shaped(quantities))
 
 
 def _named_arrays(
@@ -95,7 +112,9 @@ def _record(results: dict[str, Array], count: int, system: Saddle, points: Indic
     """Solve at these of `count` points, and tell which of them converged."""
     done = np.zeros(len(points), dtype=bool)
     with np.errstate(all="ignore"):  # trial steps may overflow; Newton's method rejects them
-        for places, found in solved(system, len(points), cost):
+        # Any unknowns show which results there are, even if no point converges.
+        nowhere = np.arange(0), system.observe(system.start(np.arange(1)), np.arange(1), 0)
+        for places, found in chain([nowhere], solved(system, len(points), cost)):
             values = {name: value for name, value in found.items() if name not in (*system.data, *_INTERNAL)}
             for side in (system.loss, system.penalty):
                 values |= side.module.site_observables(found, side.values(found), min(system.finest_level, 3))

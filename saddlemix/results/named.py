@@ -1,0 +1,49 @@
+"""What the solver of a user's own free energy returns."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from saddlemix.arrays import Array, Mask
+from saddlemix.errors import InputError, unknown_name
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from pandas import DataFrame
+
+
+class NamedResults(dict[str, Array]):
+    """Order parameters, conjugates and observables by name. Where `converged` is false, they are NaN.
+
+    `quantities` holds the inputs that vary from point to point. All arrays start with the axes of the points.
+    """
+
+    def __init__(self, arrays: Mapping[str, Array], converged: Mask, quantities: Mapping[str, Array]) -> None:
+        super().__init__(arrays)
+        self.converged, self.quantities = converged, quantities
+
+    def to_frame(self) -> "DataFrame":
+        """A table with a row for each point, and a column for each entry of an array with indices."""
+        from pandas import DataFrame
+
+        arrays = {**self.quantities, **self, "converged": self.converged}
+        return DataFrame({entry: column for item in arrays.items() for entry, column in self._columns(*item).items()})
+
+    def plot(self, *names: str, ax: "Axes | None" = None, **style: Any) -> "Axes":
+        """Draw these results against the input that varies most. `style` goes to Matplotlib's `plot`."""
+        from saddlemix.results.plots import plot_columns
+
+        if not names:
+            raise InputError(f"Name what to draw: any of {', '.join(self)}.")
+        for name in names:
+            if name not in self:
+                raise unknown_name("result", name, self)
+        columns = {entry: column for name in names for entry, column in self._columns(name, self[name]).items()}
+        quantities = {e: column for item in self.quantities.items() for e, column in self._columns(*item).items()}
+        return plot_columns(quantities, columns, names[0] if len(names) == 1 else "", ax, style)
+
+    def _columns(self, name: str, array: Any) -> dict[str, Array]:
+        by_point = np.reshape(array, (self.converged.size, *np.shape(array)[self.converged.ndim :]))
+        places = np.ndindex(by_point.shape[1:])
+        return {name + "".join(f"[{number}]" for number in place): by_point[:, *place] for place in places}
