@@ -167,7 +167,7 @@ def _with_added_functions(term: Term, spare: Iterator[sp.Symbol]) -> Term:
     added = {next(spare): function for function in sorted(weights, key=sp.default_sort_key)}
     if negative := [function for function, weight in weights.items() if (weight / strength).is_negative]:
         raise InputError(f"{where} holds {negative[0]} and {convex} with opposite signs, so it is not convex.")
-    heights = {function: AddedHeight(symbol.name) for symbol, function in added.items()}
+    heights: dict[sp.Expr, sp.Expr] = {function: AddedHeight(symbol.name) for symbol, function in added.items()}
     heights[convex] = convex - sum(symbol * heights[function] for symbol, function in added.items())
     return replace(
         term,
