@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import sympy as sp
 from numpy.typing import ArrayLike
 
-from saddlemix.arrays import Array, Indices
+from saddlemix.arrays import Array, Indices, real_array
 from saddlemix.derive.pieces import Graph
 from saddlemix.derive.terms import FreeEnergy
 from saddlemix.errors import InputError, OnFailure
@@ -17,7 +18,7 @@ from saddlemix.halves import HalfModule
 from saddlemix.problem.formula import Formula, Role
 from saddlemix.results.named import NamedResults
 from saddlemix.solve.naming import formulas
-from saddlemix.solve.own import solve_cases
+from saddlemix.solve.own import single_point, solve_cases
 from saddlemix.solve.stored import Needs, footer
 from saddlemix.specialise.derivation import joined_source, load, source
 from saddlemix.specialise.display import finished, with_parameters, written
@@ -25,6 +26,9 @@ from saddlemix.specialise.equations import Equations
 from saddlemix.specialise.objectives import input_names, prepared
 from saddlemix.specialise.reading import aliased_text, holds_for, read
 from saddlemix.system.files import replacing
+
+if TYPE_CHECKING:
+    from saddlemix.checks.report import Report
 
 
 class Theory:
@@ -50,10 +54,7 @@ class Theory:
         self._modules: dict[tuple[Role, Graph], HalfModule] = {}
 
     def equations(self) -> Equations:
-        result = written(self.energy, *(read(formula).graph for formula in self.formulas))
-        result, values = with_parameters(result, self.params)
-        python = partial(joined_source, self.formulas, "", self.energy)
-        return Equations("Derived equations", *finished(result), python=python, values=values)
+        return self._equations(self.formulas, self.params)
 
     def write(self, folder: str | Path, name: str) -> list[Path]:
         """Write the modules `<name>_loss.py` and `<name>_penalty.py`, which `saddlemix.solve_modules` runs."""
@@ -71,8 +72,33 @@ class Theory:
 
         The parameters of the loss and the penalty are inputs too, and may take any values that leave those convex.
         """
-        axes = {name: letters for formula in self.formulas for name, letters in self._module(formula).AXES.items()}
-        return solve_cases(self._cases, axes, input_names(self.energy), inputs, self.params, on_failure)
+        return solve_cases(self._cases, self._axes, input_names(self.energy), inputs, self.params, on_failure)
+
+    def check(self, /, **inputs: ArrayLike) -> "Report":
+        """At one point, test the root against the free energy, the Jacobians and the printed equations."""
+        from saddlemix.checks.report import report
+        from saddlemix.checks.theories import THEORY_CHECKS, TheoryCase
+
+        names = input_names(self.energy)
+        system = single_point(self._cases, self._axes, names, inputs, self.params)
+        arrays = {name: real_array(name, value) for name, value in inputs.items()}
+        params = self.params | {name: float(arrays[name]) for name in self.params.keys() & inputs.keys() - names}
+        loss, penalty = (formula.name or formula.definition for formula in self.formulas)
+        equations = self._equations(self._formulas(loss, penalty, params), params)
+        case = TheoryCase(system, self.solve(on_failure="raise", **inputs), arrays, self.solve, equations)
+        point = ", ".join(f"{name}={value:g}" for name, value in arrays.items() if not value.ndim)
+        with np.errstate(all="ignore"):  # the far nodes of a quadrature overflow, and weigh 0
+            return report(f"The theory at {point}", THEORY_CHECKS, case)
+
+    @property
+    def _axes(self) -> dict[str, str]:
+        return {name: letters for formula in self.formulas for name, letters in self._module(formula).AXES.items()}
+
+    def _equations(self, functions: list[Formula], params: Mapping[str, float]) -> Equations:
+        result = written(self.energy, *(read(formula).graph for formula in functions))
+        result, values = with_parameters(result, params)
+        python = partial(joined_source, functions, "", self.energy)
+        return Equations("Derived equations", *finished(result), python=python, values=values)
 
     def _formulas(
         self, loss: str | sp.Expr, penalty: str | sp.Expr, params: Mapping[str, float] | None

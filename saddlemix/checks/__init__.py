@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterator
 
 from saddlemix.checks import identities, invariances, limits, printed, witnesses
 from saddlemix.checks.case import Case
-from saddlemix.checks.report import Finding, Report, Skipped
-from saddlemix.errors import ConvergenceError, InputError
+from saddlemix.checks.report import Finding, Report, report
 
 __all__ = ["CHECKS", "Case", "Report", "run"]
 
@@ -33,12 +32,4 @@ CHECKS: dict[str, Check] = {
 
 
 def run(case: Case) -> Report:
-    findings = tuple((name, finding) for name, check in CHECKS.items() for finding in _findings(check, case))
-    return Report(f"{case.model!r} at alpha={case.alpha:g}, lam={case.lam:g}", findings)
-
-
-def _findings(check: Check, case: Case) -> Iterator[Finding]:
-    try:
-        yield from check(case)
-    except (InputError, ConvergenceError) as refusal:  # the case is beyond a witness, which says why
-        yield Skipped(str(refusal))
+    return report(f"{case.model!r} at alpha={case.alpha:g}, lam={case.lam:g}", CHECKS, case)

@@ -1,10 +1,14 @@
 """What the checks find, and its table."""
 
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeVar
 
 from pandas import DataFrame
 
+from saddlemix.errors import ConvergenceError, InputError
+
+Case = TypeVar("Case")
 _COLUMNS = ["check", "quantity", "value", "relation", "reference", "difference", "tolerance", "verdict", "reason"]
 
 
@@ -68,6 +72,16 @@ class Report:
         return "\n\n".join(filter(None, [self.title, table if len(compared) else "", "\n".join(skipped), summary]))
 
     __repr__ = __str__
+
+
+def report(title: str, checks: Mapping[str, Callable[[Case], Iterator[Finding]]], case: Case) -> Report:
+    def findings(check: Callable[[Case], Iterator[Finding]]) -> Iterator[Finding]:
+        try:
+            yield from check(case)
+        except (InputError, ConvergenceError) as refusal:  # the case is beyond a witness, which says why
+            yield Skipped(str(refusal))
+
+    return Report(title, tuple((name, finding) for name, check in checks.items() for finding in findings(check)))
 
 
 def _row(finding: Finding) -> dict[str, object]:

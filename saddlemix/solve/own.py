@@ -61,21 +61,13 @@ def solve_cases(
     """`names` are the free energy's own inputs, which go before a parameter of the same name."""
     check_choice("on_failure", on_failure, ("raise", "nan"))
     arrays = _named_arrays(names, inputs, params)
-    sizes = _index_sizes(arrays, axes)
-    try:
-        shape = np.broadcast_shapes(*(a.shape[: a.ndim - len(axes.get(name, ""))] for name, a in arrays.items()))
-    except ValueError:
-        raise InputError("The inputs do not broadcast. For a grid, pass one of them as x[:, None].") from None
-    if not (count := prod(shape)):
-        raise InputError("An input is empty. Give at least one value.")
-    data = {name: _points_last(array, len(axes.get(name, "")), shape) for name, array in arrays.items()}
-    data |= {f"identity_{letter}": np.eye(size)[..., None] for letter, size in sizes.items() if size <= 1000}
+    data, sizes, shape = _laid_out(arrays, axes)
+    count = prod(shape)
     results: dict[str, Array] = {}
     done = np.zeros(count, dtype=bool)
     for points, loss, penalty in cases({name: data[PARAMETER + name] for name in params}, count):
         try:
-            unknowns = {name: sizes[axes[name]] if name in axes else None for name in loss.VARIABLES}
-            system = Saddle(Side(loss, params), Side(penalty, params), unknowns, at_points(data, points))
+            system = _system(Side(loss, params), Side(penalty, params), sizes, at_points(data, points))
             done[points] = _record(results, count, system, points, 60 * max(sizes.values(), default=1))
         except KeyError as missing:
             raise InputError(f"The equations need {missing}, and it is not among the inputs.") from None
@@ -92,6 +84,43 @@ def solve_cases(
         return {name: value.reshape(shape + value.shape[1:])[()] for name, value in by_point.items()}
 
     return NamedResults(shaped(results), done.reshape(shape), shaped(quantities))
+
+
+def single_point(
+    cases: Cases,
+    axes: Mapping[str, str],
+    names: Collection[str],
+    inputs: Mapping[str, ArrayLike],
+    params: Mapping[str, float],
+) -> Saddle:
+    """The equations that `solve_cases` would solve, for inputs that make one point."""
+    data, sizes, shape = _laid_out(_named_arrays(names, inputs, params), axes)
+    if shape:
+        raise InputError(f"A check takes one point, but the inputs make an array of the shape {shape}.")
+    ((_, loss, penalty),) = cases({name: data[PARAMETER + name] for name in params}, 1)
+    return _system(Side(loss, params), Side(penalty, params), sizes, data)
+
+
+def _laid_out(
+    arrays: Mapping[str, Array], axes: Mapping[str, str]
+) -> tuple[dict[str, Array], dict[str, int], tuple[int, ...]]:
+    """The inputs as modules take them, the size of each index, and the shape of the points."""
+    sizes = _index_sizes(arrays, axes)
+    try:
+        shape = np.broadcast_shapes(*(a.shape[: a.ndim - len(axes.get(name, ""))] for name, a in arrays.items()))
+    except ValueError:
+        raise InputError("The inputs do not broadcast. For a grid, pass one of them as x[:, None].") from None
+    if not prod(shape):
+        raise InputError("An input is empty. Give at least one value.")
+    data = {name: _points_last(array, len(axes.get(name, "")), shape) for name, array in arrays.items()}
+    data |= {f"identity_{letter}": np.eye(size)[..., None] for letter, size in sizes.items() if size <= 1000}
+    return data, sizes, shape
+
+
+def _system(loss: Side, penalty: Side, sizes: Mapping[str, int], data: Mapping[str, Array]) -> Saddle:
+    axes = {**loss.module.AXES, **penalty.module.AXES}
+    unknowns = {name: sizes[axes[name]] if name in axes else None for name in loss.module.VARIABLES}
+    return Saddle(loss, penalty, unknowns, data)
 
 
 def _named_arrays(
