@@ -118,8 +118,8 @@ def main():
             start = process_time()
             excesses = (forecast_errors(case) / real - 1).T
             print(f"{name}: {case.rows} rows, lam = {case.lam}, {process_time() - start:.0f} s", flush=True)
-            for size, error, doubt, (plain, whole) in zip(case.sizes, real, stderr, excesses, strict=True):
-                print(f"  n = {size:5}  fits {error:.4f} ± {doubt:.4f}  mixture {plain:+.1%}  forecast {whole:+.1%}")
+            for size, error, margin, (plain, whole) in zip(case.sizes, real, stderr, excesses, strict=True):
+                print(f"  n = {size:5}  fits {error:.4f} ± {margin:.4f}  mixture {plain:+.1%}  forecast {whole:+.1%}")
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@
 free energy, and `expansions` solves its equations as a series.
 
 With many outputs or dense covariances, `matrices`, `matrix_envelope` and `matrix_stationarity` take the same steps in
-matrices. `outright` solves the quadratic, isotropic case, and `resolvent` arranges a dense ridge.
+matrices. `closed_root` solves the quadratic, isotropic case, and `resolvent` arranges a dense ridge.
 """
 
 from saddlemix.derive.free_energy import FREE_ENERGY

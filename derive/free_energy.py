@@ -1,6 +1,8 @@
 """The replica-symmetric free energy of a linear classifier on a Gaussian mixture.
 
-It is the one formula that is written by hand. Every generated equation follows from it by rules.
+It is the one formula that is written by hand. Every generated equation follows from it by rules. It is (168) of
+Loureiro et al., arXiv:2106.03791, mended as in docs/errata.md. Ψ_r is their (165), and B their (163). Varying f gives
+Theorem 1: (169) from the loss term, and (171) from the penalty term.
 
     f = extr  Σ_k [ m̂_k·m_k − ½ tr V̂_k Q_k + ½ tr Q̂_k V_k ]  +  α Σ_k ρ_k Ψ_ℓ(m_k + b, Q_k, V_k)  −  Ψ_r
 

@@ -10,17 +10,17 @@ import sympy as sp
 
 from saddlemix.derive import free_energy as spec
 from saddlemix.derive import limits
+from saddlemix.derive.closed_root import closed_root
 from saddlemix.derive.functions import Parameter
 from saddlemix.derive.indices import Total, indices_of, name_of
 from saddlemix.derive.matrix_envelope import Steps, changed
 from saddlemix.derive.matrix_stationarity import MatrixHalf, loss_half, penalty_half
-from saddlemix.derive.outright import outright
 from saddlemix.derive.pieces import Graph, slope
 from saddlemix.derive.terms import FreeEnergy
 from saddlemix.errors import InputError
 from saddlemix.numerics.proximal import GraphModule
 from saddlemix.problem.formula import Formula, Role
-from saddlemix.problem.module_names import graph_name, half_name, outright_name
+from saddlemix.problem.module_names import closed_form_name, graph_name, half_name
 from saddlemix.specialise.catalogue import PENALTIES
 from saddlemix.specialise.derivation import load
 from saddlemix.specialise.limit_cases import function_order
@@ -48,7 +48,7 @@ _SCALINGS = {"fitted": limits.FITTED, "free": limits.UNREGULARISED}
 
 def matrix_files(energy: FreeEnergy = spec.FREE_ENERGY) -> dict[str, str]:
     """The text of each file, by name."""
-    files = {outright_name(bias): outright_source(energy, bias) for bias in (True, False)}
+    files = {closed_form_name(bias): closed_form_source(energy, bias) for bias in (True, False)}
     for structure, rule in MATRIX_STRUCTURES.items():
         specialised = rule(energy)
         for role, functions in _FUNCTIONS.items():
@@ -93,23 +93,23 @@ def half_source(energy: FreeEnergy, role: Role, function: str | None, structure:
     return module_text(f"The equations of {what} for {where}{kind}. dX is the differential of X.", functions)
 
 
-def solved_outright(energy: FreeEnergy, fit_bias: bool) -> tuple[MatrixHalf, MatrixHalf, Steps, Steps]:
+def solved_in_closed_form(energy: FreeEnergy, fit_bias: bool) -> tuple[MatrixHalf, MatrixHalf, Steps, Steps]:
     """The two halves for the square loss with ridge and Σ = ΔI, their solution, and the other steps."""
     specialised = isotropic(energy if fit_bias else without_bias(energy))
     loss, penalty = half_of(specialised, "loss", "square"), half_of(specialised, "penalty", "ridge")
-    return loss, penalty, *outright(loss, penalty, Total(spec.rho, spec.k))
+    return loss, penalty, *closed_root(loss, penalty, Total(spec.rho, spec.k))
 
 
-def outright_source(energy: FreeEnergy, fit_bias: bool) -> str:
-    """A module that meets `saddlemix.solve.many_class.modules.OutrightModule`."""
-    loss, penalty, solution, steps = solved_outright(energy, fit_bias)
+def closed_form_source(energy: FreeEnergy, fit_bias: bool) -> str:
+    """A module that meets `saddlemix.solve.many_class.modules.ClosedFormModule`."""
+    loss, penalty, solution, steps = solved_in_closed_form(energy, fit_bias)
     whole, at_sites = _by_site(loss.observables | penalty.observables)
     functions = [
         function_source("solution", solution | steps, [*solution, *whole]),
         function_source("site_observables", steps, at_sites),
     ]
     bias = "with" if fit_bias else "without"
-    return module_text(f"The square loss with ridge and Σ = ΔI, {bias} a bias, solved outright.", functions)
+    return module_text(f"The square loss with ridge and Σ = ΔI, {bias} a bias, solved in closed form.", functions)
 
 
 def graph_source(graph: Graph) -> str:

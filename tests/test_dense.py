@@ -193,8 +193,8 @@ def test_the_lasso_agrees_with_fits():
     model = sm.Model(mixture(3, 30, decades=2), "logistic", "lasso")
     found, fits = model.solve(1.5, 0.05), model.simulate(1.5, 0.05, d=210, seeds=8)
     for name in ("test_error", "nonzero_fraction"):
-        doubt = 4 * getattr(fits.stderr, name) + found.accuracy
-        assert getattr(found, name) == pytest.approx(getattr(fits, name), abs=doubt)
+        allowed = 4 * getattr(fits.stderr, name) + found.accuracy
+        assert getattr(found, name) == pytest.approx(getattr(fits, name), abs=allowed)
 
 
 def test_a_lasso_that_leaves_no_weight_gives_the_majority_or_chance():
@@ -288,8 +288,8 @@ def test_the_lasso_on_many_classes_agrees_with_fits():
     model = sm.Model(mixture(3, 4, classes=3), "cross_entropy", "lasso")
     found, fits = model.solve(2, 0.2), model.simulate(2, 0.2, d=200, seeds=32)
     for name in OBSERVABLES:
-        doubt = 3 * getattr(fits.stderr, name) + found.accuracy
-        assert getattr(found, name) == pytest.approx(getattr(fits, name), abs=doubt), name
+        allowed = 3 * getattr(fits.stderr, name) + found.accuracy
+        assert getattr(found, name) == pytest.approx(getattr(fits, name), abs=allowed), name
 
 
 def test_a_sampled_penalty_on_many_classes_agrees_with_the_diagonal_solver():

@@ -26,14 +26,14 @@ def assert_alike(found, expected, tolerance, names=FIELDS):
 
 
 def nudged(mixture, *functions, **options):
-    """The same model but for a hair on one class's weight, so that it is neither solved outright nor exchangeable."""
+    """The model with a tiny change in one class's weight, which rules out the closed form and exchangeability."""
     model = sm.Model(mixture, *functions, class_weight={1: 1 + 1e-11}, **options)
-    assert not is_solved_outright(model)
+    assert not has_closed_form(model)
     assert len(mixture.classes) == 2 or not is_exchangeable(model)
     return model
 
 
-def is_solved_outright(model):
+def has_closed_form(model):
     """Whether its equations, or the solution beside them, are those of m, Q, V and b alone, with no conjugate."""
     shown = model.equations()
     return len((shown.solved or shown).equations) <= 4
@@ -65,7 +65,7 @@ def test_the_solved_equations_serve_two_classes(fit_bias):
     mixture = sm.Mixture.isotropic(GRAM, 0.7, weights=[0.5, 0.3, 0.2], labels=[1, -1, 1])
     mixture = mixture.with_label_noise(0.1).with_scale([2.0])
     model, grid = sm.Model(mixture, "square", fit_bias=fit_bias), np.meshgrid([0.1, 1.0, 30.0], [1e-5, 1.0, 100.0])
-    assert is_solved_outright(model)
+    assert has_closed_form(model)
     assert_alike(model.solve(*grid), nudged(mixture, "square", fit_bias=fit_bias).solve(*grid), 1e-8)
 
 
@@ -80,7 +80,7 @@ def test_the_solved_equations_serve_two_classes(fit_bias):
 )
 def test_the_solved_equations_need_no_iteration(mixture, fit_bias):
     model = sm.Model(mixture, "square", fit_bias=fit_bias)
-    assert is_solved_outright(model)
+    assert has_closed_form(model)
     found = model.solve(ALPHA, LAM)
     assert_alike(found, nudged(mixture, "square", fit_bias=fit_bias).solve(ALPHA, LAM), 1e-8)
     assert not found.accuracy.any()
@@ -163,11 +163,11 @@ def test_the_share_of_weights_is_good_to_a_thousandth(loss, penalty):
 
 
 @pytest.mark.parametrize("variance", [1e-2, 10])
-def test_two_classes_are_solved_outright_to_ten_digits(variance):
+def test_two_classes_are_solved_in_closed_form_to_ten_digits(variance):
     model = sm.Model(sm.Mixture.opposite(variance, weights=[0.7, 0.3]), "square")
     alpha, lam = [1e-2, 1, 1e3], [1e4, 1e-8, 1e-8]
     exact = model.solve(alpha, lam, digits=16)
-    assert is_solved_outright(model)
+    assert has_closed_form(model)
     found = model.solve(alpha, lam)
     for name in FIELDS:
         assert getattr(found, name) == pytest.approx(np.asarray(getattr(exact, name), float), rel=1e-10, abs=1e-15), (

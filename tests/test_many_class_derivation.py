@@ -72,13 +72,13 @@ def test_changing_a_term_of_the_free_energy_changes_the_modules():
         return {name for name, text in matrix_files(replace(energy, **terms)).items() if text != usual[name]}
 
     heavier = changed(loss=replace(energy.loss, weight=2 * energy.loss.weight))
-    assert heavier == {name for name in usual if "loss" in name or "outright" in name}
+    assert heavier == {name for name in usual if "loss" in name or "closed_form" in name}
     envelope = energy.penalty.envelope
     stiffer = replace(envelope, objective=envelope.objective.xreplace({spec.lam: 2 * spec.lam}))
     assert changed(penalty=replace(energy.penalty, envelope=stiffer)) == {
         name
         for name in usual
-        if ("penalty" in name or "outright" in name) and "free" not in name  # λ has dropped out there
+        if ("penalty" in name or "closed_form" in name) and "free" not in name  # λ has dropped out there
     }
 
 

@@ -68,7 +68,7 @@ def test_infinity_stays_beyond_later_curves_and_fits():
     assert_drawn(axes, [1, 2, tick(axes.xaxis, "∞"), 1, 5, 9], errors)
 
 
-def test_a_lone_fit_joins_a_curve_over_lam():
+def test_a_single_fit_joins_a_curve_over_lam():
     fits = UNEVEN.simulate(2, 100, d=10, seeds=2)
     axes = fits.plot("test_error", ax=UNEVEN.solve(2, LAMS).plot("train_loss", ax=new_axes()))
     assert_drawn(axes, [100], [fits.test_error])

@@ -203,9 +203,9 @@ def test_extreme_units_in_sweeps_optima_and_the_laws_of_weights(factor):
     assert swept.test_error[0] == pytest.approx(model.solve(2, 0.1, solver="general").test_error, abs=1e-7)
     scan = model.solve(3, np.geomspace(1e-24, 1e24, 400)).test_error.min()
     assert scan - 1e-3 < model.optimal_lam(3).test_error <= scan + 1e-8
-    # The population's least squares put the weight √d·μ/(σ² + μ²) on a lone feature.
-    lone = sm.Model(sm.Mixture.diagonal([[factor], [-factor]], factor**2), "square").solve(INF, 0)
-    assert lone.weight_cdf(np.array([0.49, 0.51]) / factor) == pytest.approx([0, 1], abs=1e-9)
+    # The population's least squares put the weight √d·μ/(σ² + μ²) on a single feature.
+    single = sm.Model(sm.Mixture.diagonal([[factor], [-factor]], factor**2), "square").solve(INF, 0)
+    assert single.weight_cdf(np.array([0.49, 0.51]) / factor) == pytest.approx([0, 1], abs=1e-9)
 
 
 def test_a_sampled_lasso_takes_an_offset_and_a_large_feature():

@@ -63,9 +63,9 @@ def widening(
     if not asked:
         return 0.0, 0.0
     # A strong ridge hardly follows the sample's accidents, so there the mixture gets some benefit of the doubt.
-    strong_target, doubt = held_out_error(pair, size, strong, fits)
+    strong_target, stderr = held_out_error(pair, size, strong, fits)
     allowed = _amount(
-        partial(error, strong), max(strong_target - doubt / 2, _SLACK * error(strong, 0.0)), _MOST_OVERLAP
+        partial(error, strong), max(strong_target - stderr / 2, _SLACK * error(strong, 0.0)), _MOST_OVERLAP
     )
     if asked <= allowed and asked < _MOST_OVERLAP:
         return asked, 0.0

@@ -49,7 +49,7 @@ def catalogue_page() -> str:
             parts += [f"### The {role} `{name}`\n\n`{listed.definition}`\n", _display(means)]
     unequal = GaussianMixture.orthogonal(3, [0.3, 0.6, 1.0], weights=[0.5, 0.3, 0.2])
     others = {
-        "Many classes, solved outright": problem_of(GaussianMixture.orthogonal(3, 1), "square"),
+        "Many classes, solved in closed form": problem_of(GaussianMixture.orthogonal(3, 1), "square"),
         "Many exchangeable classes": problem_of(GaussianMixture.orthogonal(3, 1), "cross_entropy"),
         "Many unequal classes": problem_of(unequal, "cross_entropy"),
         "Dense covariances": problem_of(

@@ -9,12 +9,12 @@ import sympy as sp
 
 from saddlemix.arrays import Array
 from saddlemix.derive import free_energy as spec
+from saddlemix.derive.closed_root import positive_root
 from saddlemix.derive.functions import Parameter
 from saddlemix.derive.indices import Index, Total, entry, name_of
 from saddlemix.derive.matrices import Matrix, expanded, is_symbol, renamed, substituted, summed
 from saddlemix.derive.matrix_envelope import Average, Expect, Steps, derivative_symbol, replaced, square_root, wrong
 from saddlemix.derive.matrix_stationarity import MatrixHalf
-from saddlemix.derive.outright import positive_root
 from saddlemix.derive.pieces import Graph
 from saddlemix.derive.terms import FreeEnergy
 from saddlemix.describe.optimum import ShownOptimum, shown_optimum
@@ -24,20 +24,20 @@ from saddlemix.problem.module_names import half_name
 from saddlemix.problem.moments import BlockMoments
 from saddlemix.problem.problem import Problem
 from saddlemix.solve.many_class import setups
+from saddlemix.solve.many_class.closed_form import closed_form_data, has_closed_form
 from saddlemix.solve.many_class.modules import quadratic_name
-from saddlemix.solve.many_class.outright import is_outright, outright_data
 from saddlemix.solve.reduction import reduced, without_idle
 from saddlemix.specialise import matrix_structures as matrices
 from saddlemix.specialise import structures
 from saddlemix.specialise.display import Pairs, Written, finished, with_parameters, with_test_error
 from saddlemix.specialise.equations import Equations
 from saddlemix.specialise.matrix_modules import (
+    closed_form_source,
     graph_source,
     half_of,
     half_source,
     joined_modules,
-    outright_source,
-    solved_outright,
+    solved_in_closed_form,
 )
 from saddlemix.specialise.operators import Root
 from saddlemix.specialise.reading import read
@@ -75,8 +75,8 @@ class Setting:
 
 
 def equations_of(problem: Problem) -> Equations:
-    """For many outputs, or for any number where `is_outright` holds."""
-    return solved_equations(problem) if is_outright(problem) else assembled(problem, setting_of(problem))
+    """For many outputs, or for any number where `has_closed_form` holds."""
+    return solved_equations(problem) if has_closed_form(problem) else assembled(problem, setting_of(problem))
 
 
 def setting_of(problem: Problem, *, use_symmetry: bool = True) -> Setting:
@@ -156,7 +156,7 @@ def _is_ours(node: sp.Expr) -> bool:
 
 def solved_equations(problem: Problem) -> Equations:
     """The square loss with ridge and Σ = ΔI: each equation gives an unknown from the ones before it."""
-    loss, penalty, solution, steps = solved_outright(spec.FREE_ENERGY, problem.fit_bias)
+    loss, penalty, solution, steps = solved_in_closed_form(spec.FREE_ENERGY, problem.fit_bias)
     shown = _inlined(solution | steps, [loss, penalty], _LETTERS["loss"] | _LETTERS["penalty"], {})
     unknowns = {name_of(symbol) for symbol in solution}
     observed = {name_of(symbol) for half in (loss, penalty) for symbol in half.observables}
@@ -173,10 +173,10 @@ def solved_equations(problem: Problem) -> Equations:
     )
     setting = Setting(
         spec.FREE_ENERGY,
-        _arrays(outright_data(problem)[0]) | tested_shares(problem),
+        _arrays(closed_form_data(problem)[0]) | tested_shares(problem),
         notes,
-        "Square loss with ridge penalty, solved outright",
-        lambda: outright_source(spec.FREE_ENERGY, problem.fit_bias),
+        "Square loss with ridge penalty, solved in closed form",
+        lambda: closed_form_source(spec.FREE_ENERGY, problem.fit_bias),
         read(problem.penalty).graph,
     )
     return _presented(problem, setting, Written(energy, *sections))

@@ -15,7 +15,7 @@ from saddlemix.describe.matrices import solved_equations
 from saddlemix.describe.samples import TEST_SHARE_NOTE, problem_parameters, tested_shares
 from saddlemix.problem.moments import BlockMoments, DenseMoments
 from saddlemix.problem.problem import Problem
-from saddlemix.solve.many_class import is_outright
+from saddlemix.solve.many_class import has_closed_form
 from saddlemix.solve.scalar.two_class import reduction_of, sample_data
 from saddlemix.specialise import structures
 from saddlemix.specialise.derivation import joined_source
@@ -39,7 +39,7 @@ def equations_of(problem: Problem) -> Equations:
     setting = setting_of(problem)
     result = written(setting.energy, *graphs_of(problem))
     equations = presented(problem, setting, result, "")
-    return replace(equations, solved=solved_equations(problem)) if is_outright(problem) else equations
+    return replace(equations, solved=solved_equations(problem)) if has_closed_form(problem) else equations
 
 
 def graphs_of(problem: Problem) -> list[Graph]:

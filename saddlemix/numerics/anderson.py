@@ -48,8 +48,8 @@ class Anderson:
         lengths = np.linalg.norm(np.array(self.changes).reshape(len(self.moves), -1), axis=1) + 1e-300
         moves, changes = (np.array(part).reshape(len(lengths), -1).T / lengths for part in (self.moves, self.changes))
         # Long moves saw the equations' curvature, so they count for less once the step is short.
-        doubt = np.diag(1e-4 + 0.1 * np.array([np.abs(move).max() for move in self.moves]))
-        mix = np.linalg.solve(changes.T @ changes + doubt**2, changes.T @ step.ravel())
+        damping = np.diag(1e-4 + 0.1 * np.array([np.abs(move).max() for move in self.moves]))
+        mix = np.linalg.solve(changes.T @ changes + damping**2, changes.T @ step.ravel())
         better: Array = step - ((moves + changes) @ mix).reshape(step.shape)
         # Far away, secants can point back to a root at infinity, where the step merely levels off.
         return step if np.abs(step).max() > _NEAR and np.vdot(better, step) < 0 else better

@@ -116,7 +116,7 @@ def _iterate(
     unknowns, converged = np.empty_like(start), np.zeros(len(points), dtype=bool)
     current, active = start, np.arange(len(points))
     previous, radius = np.zeros(start.shape), np.full(len(points), _LONGEST_STEP)
-    leap = np.full(len(points), np.inf)
+    longest = np.full(len(points), np.inf)
     for _ in range(limit):
         here = system.linearise(current, points, None if progress is None else np.full(len(points), progress), level)
         distance = _largest(here.residual)
@@ -128,8 +128,8 @@ def _iterate(
             radius = np.minimum(radius * (1.5 - reversal), _LONGEST_STEP)
             if np.count_nonzero(reversal):
                 halved = np.maximum(_largest(previous[:, here.logarithms]) / 2, _LONGEST_STEP)
-                leap = np.where(reversal, np.minimum(leap, halved), leap)
-            step = _tamed(here, step, size, damping, radius, leap)
+                longest = np.where(reversal, np.minimum(longest, halved), longest)
+            step = _limited(here, step, size, damping, radius, longest)
         current, previous = here.moved(step), step
         settled = _settled(here, distance, size, tolerance)
         going = ~settled & np.isfinite(size)
@@ -140,23 +140,24 @@ def _iterate(
             if not np.count_nonzero(going):
                 return unknowns, converged
             active, points = active[going], points[going]
-            current, previous, radius, leap = current[going], step[going], radius[going], leap[going]
+            current, previous, radius, longest = current[going], step[going], radius[going], longest[going]
     unknowns[active] = current
     return unknowns, converged
 
 
-def _tamed(here: Linearisation, step: Array, size: Array, damping: Array, radius: Array, leap: Array) -> Array:
-    """A step within `radius`, or within `leap` where the residual is huge."""
+def _limited(here: Linearisation, step: Array, size: Array, damping: Array, radius: Array, longest: Array) -> Array:
+    """A step within `radius`, or within `longest` where the residual is huge."""
     # The determinant is positive at the root. Where it is not, Newton's step points away from there.
     if np.count_nonzero(folded := size > 1.0):
         folded &= np.linalg.det(_damped(here, damping)) < 0.0
     if np.count_nonzero(folded):
         step, size = newton_step(here, np.where(folded, 2.0, damping))
-    haste = np.minimum(np.maximum(1.0, _largest(here.residual[:, here.logarithms]) / 8.0) ** 2, leap / radius)[:, None]
+    excess = np.maximum(1.0, _largest(here.residual[:, here.logarithms]) / 8.0)
+    stretch = np.minimum(excess**2, longest / radius)[:, None]
     length = np.maximum(_largest(step[:, here.logarithms]), 0.25 * size)  # the others may be in units that are short
-    step *= np.minimum(1.0, (radius / length)[:, None] * haste)
+    step *= np.minimum(1.0, (radius / length)[:, None] * stretch)
     # A variance that falls too fast leaves the means stranded in a tail, where nothing responds.
-    step[:, here.variances] = np.maximum(step[:, here.variances], -1.5 * haste)
+    step[:, here.variances] = np.maximum(step[:, here.variances], -1.5 * stretch)
     return step
 
 

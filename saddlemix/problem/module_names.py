@@ -16,8 +16,8 @@ def half_name(role: Role, function: str | None, structure: str) -> str:
     return f"matrix_{role}_{function or 'convex'}" + (f"_{structure}" if role == "penalty" else "")
 
 
-def outright_name(fit_bias: bool) -> str:
-    return "outright_with_bias" if fit_bias else "outright_without_bias"
+def closed_form_name(fit_bias: bool) -> str:
+    return "closed_form_with_bias" if fit_bias else "closed_form_without_bias"
 
 
 def graph_name(penalty: str) -> str:

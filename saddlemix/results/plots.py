@@ -40,7 +40,7 @@ def plot_columns(
 
     axes = pyplot_axes() if ax is None else ax
     symbol, colours = _SYMBOLS.get(across, _label(across)), colormaps["viridis"](np.linspace(0, 0.85, len(levels)))
-    in_legend, lone = len(levels) <= _MOST_LABELLED, len(levels) == len(columns) == 1
+    in_legend, alone = len(levels) <= _MOST_LABELLED, len(levels) == len(columns) == 1
     for number, level in enumerate(levels):
         order = np.flatnonzero(other == level)[np.argsort(x[other == level])]
         for place, (name, column) in enumerate(columns.items()):
@@ -53,7 +53,7 @@ def plot_columns(
                 look |= {"color": colours[number], "label": ", ".join(words) if shown else None}
             else:
                 look["gid"] = f"{name}-{len(axes.lines)}"  # for `curve_colour`
-            axes.plot(x[order], column[order], **styled(look, style, lone))
+            axes.plot(x[order], column[order], **styled(look, style, alone))
     if not in_legend:
         bar = axes.figure.colorbar(
             ScalarMappable(Normalize(0, len(levels)), ListedColormap(colours)), ax=axes, label=symbol
@@ -111,10 +111,10 @@ def grid_axes(quantities: Mapping[str, Array]) -> list[Quantity]:
     return sorted(varying, key=lambda pair: pair[0] != "alpha")
 
 
-def styled(look: Mapping[str, Any], style: Mapping[str, Any], lone: bool) -> dict[str, Any]:
+def styled(look: Mapping[str, Any], style: Mapping[str, Any], alone: bool) -> dict[str, Any]:
     """A line's look under a user's style. Unless it is the only line, the user's label goes before its own."""
     merged = {**look, **normalize_kwargs(dict(style), Line2D)}
-    if style.get("label") and not lone:
+    if style.get("label") and not alone:
         merged["label"] = look["label"] and f"{style['label']}, {look['label']}"
     return merged
 

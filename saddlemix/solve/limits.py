@@ -21,7 +21,7 @@ from saddlemix.solve.scalar.population import VANISHED
 from saddlemix.solve.units import Centring, standardised
 
 # At λ = ∞, W = 0 is a removable singularity of the closed forms, so λ is chosen to leave margins of about this size.
-_HAIR = 1e-22
+_MARGIN_SIZE = 1e-22
 _VANISHED_SPREAD, _MOST_RAISES = 1e-11, 12
 _AT_THRESHOLD = 1e-11  # relative; the threshold itself is known ten times better
 _BESIDE_THRESHOLD = 1e-5
@@ -182,7 +182,7 @@ class Solver:
         if "stiff" in penalty.variants:
             return self._at(None, "stiff", alpha)
         exponent = penalty.degree_at_zero - 1 or 1
-        found = self._at(None, None, alpha, alpha * _HAIR**-exponent)
+        found = self._at(None, None, alpha, alpha * _MARGIN_SIZE**-exponent)
         flat = np.flatnonzero(~found.converged)
         # How large a λ it takes depends on the scale of the data, and much so for a power of |w| close to 1.
         for _ in range(_MOST_RAISES):
@@ -190,7 +190,7 @@ class Solver:
             # Where no weight is left, the spread is only a floor that the solver keeps under Q.
             if not (large := np.flatnonzero((spread > _VANISHED_SPREAD) & (found.nonzero_fraction > 0))).size:
                 break
-            found.lam[large] *= 2 * (spread[large] / _HAIR) ** exponent
+            found.lam[large] *= 2 * (spread[large] / _MARGIN_SIZE) ** exponent
             found.absorb(large, self._at(None, None, alpha[large], found.lam[large]))
         found.blank_out(large)
         # Beside a kink at 0, a flat stretch of the bias shrinks with W, and is lost once that is smaller than this.

@@ -16,7 +16,7 @@ from saddlemix.solve.scalar.batches import solved
 from saddlemix.solve.scalar.saddle import PARAMETER, Saddle, Side
 from saddlemix.solve.stored import check_parameters, needs_of
 
-_INTERNAL = ("floored", "force", "doubt")
+_INTERNAL = ("floored", "force", "bias_rounding")
 # From the parameters' values at each point, to sets of points with the loss and penalty modules that serve them.
 Cases = Callable[[Mapping[str, Array], int], Iterable[tuple[Indices, HalfModule, HalfModule]]]
 
@@ -150,7 +150,7 @@ def _record(results: dict[str, Array], count: int, system: Saddle, points: Indic
             for name, value in values.items():
                 by_point = np.moveaxis(np.atleast_1d(value), -1, 0)
                 results.setdefault(name, np.full((count, *by_point.shape[1:]), np.nan))[points[places]] = by_point
-            done[places] = found["doubt"] < 1e-8
+            done[places] = found["bias_rounding"] < 1e-8
     return done
 
 

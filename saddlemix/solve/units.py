@@ -4,7 +4,7 @@ With a bias, a vector that all means share changes only `m` and the bias. `centr
 features' deviations, and not to 0: its overlap with W is then still in `m`, which is what shifting back takes.
 
 Dividing a feature by its deviation s changes only its penalty, to r(w/s). So ranks and cut-offs are decided in the
-sizes that `moments.features` gives, and a problem in which the penalty plays no part is `standardised` outright.
+sizes that `moments.features` gives, and a problem in which the penalty plays no part is `standardised` in full.
 """
 
 from dataclasses import dataclass, replace

@@ -14,7 +14,7 @@ from saddlemix.errors import InputError
 from saddlemix.results.results import Results
 from saddlemix.solve.limits import Solver
 from saddlemix.solve.lookup import shape
-from saddlemix.solve.many_class.outright import is_outright
+from saddlemix.solve.many_class.closed_form import has_closed_form
 from saddlemix.solve.scalar import two_class
 from saddlemix.studies.guesses import guess, outline
 from saddlemix.studies.trials import ROUNDING, Trials
@@ -84,7 +84,7 @@ class _Search:
         self.shares = np.bincount(problem.mixture.class_index, problem.mixture.test_weights).astype(float)
         self.constant_error = float(1 - self.shares.max())
         self.is_kinked = shape(problem.penalty).degree_at_zero == 1
-        self.is_cheap = problem.outputs == 1 and is_outright(problem)  # a solve then needs no guess
+        self.is_cheap = problem.outputs == 1 and has_closed_form(problem)  # a solve then needs no guess
         self.ceiling = two_class.collapse(centred, alpha) if solver.backend is two_class else np.full(count, np.inf)
         self.best, self.best_logs = Results.blank(problem, alpha, np.full(count, np.nan)), np.full(count, np.nan)
         self.failed = np.zeros(count, dtype=bool)

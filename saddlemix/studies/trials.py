@@ -99,9 +99,9 @@ class Trials:
             curvature, further = (slopes[1:] - slopes[0]) / (places[1:] - places[0])
             move = (places[0] - slopes[0] / curvature) / 2
             skew = np.abs((further / curvature - 1) / (places[2] - places[1]))
-            doubt = np.abs(places[0] * places[1]) * np.maximum(skew, 0.3)  # how far a cubic term could shift it
+            cubic_shift = np.abs(places[0] * places[1]) * np.maximum(skew, 0.3)  # how far a cubic term could shift it
             trusted = (curvature > 0) & (-0.9 * left < move) & (move < 0.9 * right)
-            settled = trusted & (curvature * (np.abs(move) + doubt) ** 2 < enough)
+            settled = trusted & (curvature * (np.abs(move) + cubic_shift) ** 2 < enough)
         onwards = (right > left) | (plateau[_ADJACENT][1] & (right > 1e-3 * left))
         move = np.where(trusted, move, np.where(onwards, right, -left) / 2)
         shortest = np.minimum(1e-4, np.where(move > 0, right, left) / 2)

@@ -101,11 +101,11 @@ class _Point:
                 if found is None:
                     break
                 root, before = found
-                doubt = before["accuracy"]
+                accuracy_before = before["accuracy"]
             elif (root := self._root(self.level, root, accuracy)) is not None:
                 values = self._values(root)
                 if (change := _changes(values, before).max()) < accuracy:
-                    return root, {**values, "accuracy": max(doubt, change)}
+                    return root, {**values, "accuracy": max(accuracy_before, change)}
                 before = values
         return None
 

@@ -91,7 +91,7 @@ class Sampled(Penalty):
         self.xi = np.hstack([half, -half])
         # Each call starts from the weights and slopes of the last. `own` has the weights in the penalty's units.
         self.weights, self.own, self.slopes = np.zeros((3, len(basis) * d, 2 * pairs))
-        self.tension, self.stiffness = 0.3, np.zeros((size, 1))
+        self.step_size, self.stiffness = 0.3, np.zeros((size, 1))
 
     def equations(self, given: Given, before: Given | None = None) -> Given:
         inputs = {**given, **self.data, "average": self._average}
@@ -121,10 +121,10 @@ class Sampled(Penalty):
         function, d, units = self.penalty.function, self.data["d"], self.units
         field, matrix = self._spread(field), self._spread(self._spread(a).T)
         scale = np.maximum(matrix.diagonal(), 1e-12 * matrix.diagonal().max())[:, None]
-        weights, force, tension = self.weights, lam * self.slopes, 0.0
+        weights, force, step_size = self.weights, lam * self.slopes, 0.0
         for sweep in range(_MOST_SWEEPS):
-            if tension != self.tension:
-                tension, step = self.tension, self.tension * scale
+            if step_size != self.step_size:
+                step_size, step = self.step_size, self.step_size * scale
                 solver = resolvent(matrix[None, None], step)[0, 0]
             free, before = solver @ (field - force + step * weights), weights
             pull = step * (_RELAXATION * free + (1 - _RELAXATION) * weights) + force
@@ -143,7 +143,7 @@ class Sampled(Penalty):
                 self.stiffness = (np.maximum(a.diagonal(), scale.min()) * held / (1 - held + 1e-100))[:, None]
                 return weights
             if sweep % 50 == 49 and not 0.2 * drift < gap < 5 * drift:
-                self.tension = float(np.clip(tension * (2 if gap > drift else 0.5), 1e-6, 1e3))
+                self.step_size = float(np.clip(step_size * (2 if gap > drift else 0.5), 1e-6, 1e3))
         return np.full_like(field, np.nan)
 
     def _spread(self, columns: Array) -> Array:

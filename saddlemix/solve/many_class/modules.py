@@ -30,7 +30,7 @@ class MatrixModule(Protocol):
         """The `error` of each kind of sample. Only a loss has it."""
 
 
-class OutrightModule(Protocol):
+class ClosedFormModule(Protocol):
     def solution(self, given: Given) -> Given: ...
 
     def site_observables(self, given: Given) -> Given: ...

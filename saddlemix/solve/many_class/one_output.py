@@ -5,7 +5,7 @@ import numpy as np
 from saddlemix.arrays import Array
 from saddlemix.problem.problem import Problem
 from saddlemix.results.results import Results
-from saddlemix.solve.many_class.outright import is_outright, solve_outright
+from saddlemix.solve.many_class.closed_form import has_closed_form, solve_in_closed_form
 from saddlemix.solve.scalar import two_class
 
 # Past these, sums cancel in the closed form that the iterated equations keep apart.
@@ -18,9 +18,9 @@ threshold = two_class.threshold
 
 def solve(problem: Problem, alpha: Array, lam: Array, near: Results | None = None) -> Results:
     """With `threshold`, this makes the module a `saddlemix.solve.limits.Backend`."""
-    if not is_outright(problem):
+    if not has_closed_form(problem):
         return two_class.solve(problem, alpha, lam, near)
-    solution, variance = solve_outright(problem, alpha, lam), problem.mixture.moments.features.noise[0]
+    solution, variance = solve_in_closed_form(problem, alpha, lam), problem.mixture.moments.features.noise[0]
     with np.errstate(all="ignore"):
         safe = np.maximum(np.abs(np.log(alpha)), np.abs(np.log(lam / variance))) < np.log(_RANGE)
         Q = solution.Q[:, 0, 0, 0] * problem.mixture.scales.values[0]

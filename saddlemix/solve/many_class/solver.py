@@ -9,7 +9,7 @@ from saddlemix.errors import InputError
 from saddlemix.halves import Given
 from saddlemix.problem.problem import Problem
 from saddlemix.results.results import OBSERVABLES, Results
-from saddlemix.solve.many_class.outright import is_outright, solve_outright
+from saddlemix.solve.many_class.closed_form import has_closed_form, solve_in_closed_form
 from saddlemix.solve.many_class.refinement import refined_roots
 from saddlemix.solve.many_class.saddle import MatrixSaddle
 from saddlemix.solve.many_class.setups import Setup, outweighs_rounding, setup_of
@@ -20,8 +20,8 @@ _CHUNK_VALUES = 500_000
 
 def solve(problem: Problem, alpha: Array, lam: Array, *, accuracy: float | None = None) -> Results:
     """The solution at flat arrays of points, with NaN at any that failed or missed `accuracy`."""
-    if is_outright(problem):
-        solution = solve_outright(problem, alpha, lam)
+    if has_closed_form(problem):
+        solution = solve_in_closed_form(problem, alpha, lam)
         _check_reach(accuracy, solution.accuracy.max())
         return solution
     return solve_setup(problem, setup_of(problem), alpha, lam, accuracy)

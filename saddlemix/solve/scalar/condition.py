@@ -52,19 +52,19 @@ class Condition:
     def sharpen(self, slope: Array) -> Array:
         """Return how far rounding could have moved its unknown, after undoing that where it can be done."""
         old, row = self.old, self.saddle.paired
-        doubt: Array = ROUNDING * self.force / slope
-        blurred = doubt > 1e-9 * np.sqrt(old[self.saddle.variance].min(axis=0))
-        if (tiny := np.flatnonzero(blurred & (np.abs(old).max(axis=0) < 1e-5) & (doubt < 1e-12))).size:
+        bias_rounding: Array = ROUNDING * self.force / slope
+        blurred = bias_rounding > 1e-9 * np.sqrt(old[self.saddle.variance].min(axis=0))
+        if (tiny := np.flatnonzero(blurred & (np.abs(old).max(axis=0) < 1e-5) & (bias_rounding < 1e-12))).size:
             exact = self._root_near_origin(tiny)
             left = self._evaluated(tiny, exact)[0]
             agrees = np.abs(left) < 100 * ROUNDING * self.force[tiny]  # else its constant term is not 0
-            old[row, tiny[agrees]], doubt[tiny[agrees]] = exact[row, agrees], 0
+            old[row, tiny[agrees]], bias_rounding[tiny[agrees]] = exact[row, agrees], 0
         if blurred.any() and self.saddle.loss.module.tails:
-            flat = np.flatnonzero(np.isfinite(self._imbalance(np.arange(len(doubt)), old[:, None])[0]))
-            doubt[flat] = ROUNDING
+            flat = np.flatnonzero(np.isfinite(self._imbalance(np.arange(len(bias_rounding)), old[:, None])[0]))
+            bias_rounding[flat] = ROUNDING
             if (narrow := flat[self._spread[flat] < 1e-8]).size:
-                old[row, narrow], doubt[narrow] = self._flat_root(narrow)
-        return doubt
+                old[row, narrow], bias_rounding[narrow] = self._flat_root(narrow)
+        return bias_rounding
 
     def _balance_tails(self, here: Mask, beside: Mask, value: Array, matrix: Array, unit: Array, new: Array) -> Indices:
         """Put `imbalance` in its place, at points that prove flat `here` or `beside` it. Returns those."""
@@ -114,7 +114,7 @@ class Condition:
         return unknowns
 
     def _flat_root(self, points: Indices) -> tuple[Array, Array]:
-        """The root of `imbalance` and its doubt, where W is so small that floors or rounding may have moved it."""
+        """The root of `imbalance` and its rounding, where W is so small that floors or rounding may have moved it."""
         row, unknowns = self.saddle.paired, self.old[:, points]
         nudges = np.full_like(unknowns, 0.1 * _NUDGE)
         nudges[self.saddle.variance] = 0  # only the ratios of the spreads count, and they stay

@@ -92,8 +92,8 @@ class Saddle:
         """The inputs, the order parameters, their conjugates and the observables, at a root.
 
         Also `floored`, where the variance is close to its floor, `force`, the size of the terms in a condition,
-        and `doubt`, how far rounding in those terms could move the first unknown that has a condition. It is NaN where
-        the root is the floors' doing.
+        and `bias_rounding`, how far rounding in those terms could move the first unknown that has a condition. It is
+        NaN where the risk has no minimum, and only the floor under V̂ stops V from growing.
         """
         given, _ = self._problem(points, None)
         return {**given, **self.run(Saddle.observables, given, level, old=unknowns.T.copy())}
@@ -102,7 +102,7 @@ class Saddle:
         return at_points(self.data, points)
 
     def run(self, stage: Callable[..., Given], given: dict[str, Any], level: int, **arrays: Any) -> Given:
-        """Run one of the next three methods. `LoneSaddle` unrolls them, which limits how they may branch."""
+        """Run one of the next three methods. `SinglePointSaddle` unrolls them, which limits how they may branch."""
         return stage(self, given, level, **arrays)
 
     def equations(self, given: dict[str, Any], level: int, old: Array, floor: Array | float) -> Given:
@@ -136,7 +136,7 @@ class Saddle:
             Condition(self, given, level, old, force).mend(forces[paired], matrix, unit, new)
         matrix *= unit
         scale, residual = unit.copy(), forces.copy()
-        # Where the spread is about to leap, the signed unknowns must not use up the whole step.
+        # Where the spread is about to grow fast, the signed unknowns must not use up the whole step.
         scale[:paired] *= np.maximum(1.0, 0.1 * np.sqrt(np.add.reduce(new[self.variance])) / spread)
         scale[positive] = new[positive]
         residual[:paired] = new - old[:paired]
@@ -160,19 +160,20 @@ class Saddle:
         self._adopt(forces, given, floor)
         least_variance, force = old[self.variance].min(axis=0), self._force(given)
         share = (floor + self._resolution(old, forces, force) ** 2) / least_variance
-        doubt = ROUNDING * force / forces[self.curvature].sum(axis=0) * (self.paired < len(old))
-        if np.count_nonzero((share > 1e-12) | (doubt > 1e-11 * np.sqrt(least_variance))):
+        bias_rounding = ROUNDING * force / forces[self.curvature].sum(axis=0) * (self.paired < len(old))
+        if np.count_nonzero((share > 1e-12) | (bias_rounding > 1e-11 * np.sqrt(least_variance))):
             forces, matrix = self.loss_half(old, given, floor, level)
             new, _ = self._penalty_half(given, level)  # one fixed-point step takes the floor out again
             new[self.positive] += LEAST_FLOOR**2
             old[: self.paired] = np.where(share > 1e-12, new, old[: self.paired])
             if self.paired < len(old):
-                doubt = Condition(self, given, level, old, self._force(given)).sharpen(matrix[self.paired, self.paired])
+                condition = Condition(self, given, level, old, self._force(given))
+                bias_rounding = condition.sharpen(matrix[self.paired, self.paired])
             of_loss = self.loss.module.observables(given, self.loss.values(given), level)
         of_penalty = self.penalty.module.observables(given, self.penalty.values(given), level)
         # Where the risk has no minimum, V runs away until the floor under its conjugate stops it.
-        doubt = np.where(LEAST_FLOOR * old[self.curvature].sum(axis=0) > 1e-12, np.nan, doubt)
-        extras = {"floored": share > 1e-6, "force": force, "doubt": doubt}
+        bias_rounding = np.where(LEAST_FLOOR * old[self.curvature].sum(axis=0) > 1e-12, np.nan, bias_rounding)
+        extras = {"floored": share > 1e-6, "force": force, "bias_rounding": bias_rounding}
         return {
             **of_loss,
             **of_penalty,

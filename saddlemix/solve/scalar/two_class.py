@@ -14,9 +14,9 @@ from saddlemix.solve.reduction import LEAST_VARIANCE, Reduction, reduced, withou
 from saddlemix.solve.scalar.batches import solved
 from saddlemix.solve.scalar.class_losses import ClassLosses
 from saddlemix.solve.scalar.critical import critical_alpha, critical_lam
-from saddlemix.solve.scalar.lone import LoneSaddle, is_lone
 from saddlemix.solve.scalar.population import PopulationSaddle
 from saddlemix.solve.scalar.saddle import Saddle, Side
+from saddlemix.solve.scalar.single_point import SinglePointSaddle, is_single_point
 from saddlemix.solve.units import least_variance
 
 _OVERWHELMING = 1e12  # a λ at which W is all but 0
@@ -131,7 +131,7 @@ def _saddle(problem: Problem, reduction: Reduction, data: Given, mirrored: bool,
     losses = [Side(half_module(loss, "blocks"), loss.params) for loss in problem.losses]
     penalty = penalty or Side(half_module(problem.penalty, reduction.structure), problem.penalty.params)
     loss = losses[0] if len(losses) == 1 else Side(ClassLosses(losses), {**losses[0].params, **losses[1].params})
-    kind = LoneSaddle if is_lone(loss, penalty, data) else Saddle
+    kind = SinglePointSaddle if is_single_point(loss, penalty, data) else Saddle
     if data["alpha"][0] == np.inf:
         kind = PopulationSaddle
     system = kind(loss, penalty, sizes, {**data, "b": np.zeros(1)})
@@ -189,12 +189,12 @@ def _bias_is_resolved(found: Given) -> Mask:
     """Whether rounding in a nearly flat bias condition is too small to change the errors."""
     # A block of features that are too small to matter has next to no Q, so the blocks are summed for each cluster.
     C = found["cluster_C"]
-    doubt, spread = found["doubt"], np.sqrt(((C * found["Q"]).sum(axis=1) / C.max(axis=1)).min(axis=0))
-    resolved: Mask = doubt < 1e-6 * spread
+    bias_rounding, spread = found["bias_rounding"], np.sqrt(((C * found["Q"]).sum(axis=1) / C.max(axis=1)).min(axis=0))
+    resolved: Mask = bias_rounding < 1e-6 * spread
     if resolved.all():
         return resolved
     signal = np.abs(found["m"]).max(axis=0)
-    one_sided = np.abs(found["b"]) > doubt + 2 * signal + 40 * np.sqrt(found["Q"].max(axis=0))
-    tied = (_stiffness(found) > _TIED) & np.isfinite(doubt)
-    resolved |= one_sided | tied | ((signal < 1e-8 * spread) & (doubt < 1e-8))
+    one_sided = np.abs(found["b"]) > bias_rounding + 2 * signal + 40 * np.sqrt(found["Q"].max(axis=0))
+    tied = (_stiffness(found) > _TIED) & np.isfinite(bias_rounding)
+    resolved |= one_sided | tied | ((signal < 1e-8 * spread) & (bias_rounding < 1e-8))
     return resolved

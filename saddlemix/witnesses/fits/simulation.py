@@ -86,7 +86,7 @@ class Simulation(Measurements):
                 np.ravel(self.lam if against_lam else self.alpha),
                 np.ravel(getattr(self, name)),
                 np.ravel(getattr(self.stderr, name)),
-                **styled(look, style, lone=len(names) == 1),
+                **styled(look, style, alone=len(names) == 1),
             )
         show_limits(ax)
         ax.legend(frameon=False)

@@ -12,7 +12,7 @@ from sympy import Expr
 from saddlemix.arrays import Array, Indices
 from saddlemix.problem.formula import Formula
 from saddlemix.specialise.reading import numeric_expression
-from saddlemix.witnesses.general.pieces import HAIR, Piece, smooth_pieces
+from saddlemix.witnesses.general.pieces import LEAST_DISTANCE, Piece, smooth_pieces
 
 LEGENDRE = np.polynomial.legendre.leggauss(10)
 BULK = np.arange(-9, 9.1, 1.5)  # panel edges, in standard deviations
@@ -44,7 +44,7 @@ class Convex:
             slopes.append(slope)
             owners.append(np.append(np.full(len(x) - 1, number), -1))
             cuts.append(np.append(True, np.diff(bend // BEND) > 0) | (x == x[-1]))
-        # A bounded domain ends at the last point of finite slope, a hair inside a barrier such as log w.
+        # A bounded domain ends at the last point of finite slope, just inside a barrier such as log w.
         self.low = -np.inf if self.pieces[0].low == -np.inf else float(points[0][0])
         self.high = np.inf if self.pieces[-1].high == np.inf else float(points[-1][-1])
         self.x = np.concatenate([[self.low], *points, [self.high]])
@@ -137,7 +137,7 @@ def _newton(piece: Piece, x: Array, low: Array, high: Array, field: Array, a: Ar
     x = x if piece.is_quadratic else np.where(np.isfinite(high - low), (low + high) / 2, x)
     for _ in range(1 if piece.is_quadratic else 8):
         step = (field - a * x - c * piece.slope(x)) / (a + c * piece.curvature(x))
-        x, before = (x + step).clip(low + HAIR, high - HAIR), x  # only a kink gives exactly 0
+        x, before = (x + step).clip(low + LEAST_DISTANCE, high - LEAST_DISTANCE), x  # only a kink gives exactly 0
         if (np.abs(x - before) <= 1e-8 * (high - low)).all():
             break
     return x

@@ -27,7 +27,7 @@ class WeightMoments:
 
 
 class Penalty:
-    """Picks the way to average: linear algebra, quadrature for lone weights, or else Sobol points."""
+    """Picks the way to average: linear algebra, quadrature for single weights, or else Sobol points."""
 
     def __init__(self, function: Convex, groups: int, size: int) -> None:
         self.function = function

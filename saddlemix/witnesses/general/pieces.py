@@ -14,7 +14,7 @@ from saddlemix.arrays import Array
 from saddlemix.errors import InputError
 
 Function = Callable[[Array], Array]
-HAIR = 1e-150  # a distance from zero whose square does not underflow
+LEAST_DISTANCE = 1e-150  # a distance from zero whose square does not underflow
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def _function(expression: Expr, x: Expr) -> Function:
 
 def _one_sided(function: Function, low: float, high: float) -> Function:
     """Where a formula is 0/0 or 0·∞ at an end of its piece, its value just inside."""
-    inside = np.nextafter(low + HAIR, high), np.nextafter(high - HAIR, low)
+    inside = np.nextafter(low + LEAST_DISTANCE, high), np.nextafter(high - LEAST_DISTANCE, low)
 
     def evaluate(points: Array) -> Array:
         values = function(points)

@@ -78,15 +78,15 @@ def separable_minimum(function: Function, quadratic: Quadratic, start: Array) ->
     """For the same `function` of each entry, which may have kinks and walls: ADMM, with a table as its proximal."""
     places, slopes = _slope_table(function)
     size = quadratic.slope.shape[-2]
-    tension = float(np.einsum("...aa->...", quadratic.hessian).mean()) / size / 2 or 1.0
-    solver, fields = np.linalg.inv(quadratic.hessian + tension * np.eye(size)), tension * places + slopes
+    step_size = float(np.einsum("...aa->...", quadratic.hessian).mean()) / size / 2 or 1.0
+    solver, fields = np.linalg.inv(quadratic.hessian + step_size * np.eye(size)), step_size * places + slopes
     x = start + np.zeros_like(quadratic.slope)
     force = -(quadratic.hessian @ x + quadratic.slope) * start.any()
     for _ in range(_MOST_STEPS):
-        free, before = solver @ (tension * x - force - quadratic.slope), x
-        field = tension * (1.6 * free - 0.6 * x) + force
+        free, before = solver @ (step_size * x - force - quadratic.slope), x
+        field = step_size * (1.6 * free - 0.6 * x) + force
         x = np.interp(field, fields, places)
-        force = field - tension * x
+        force = field - step_size * x
         if not max(np.abs(x - before).mean(), np.abs(x - free).mean()) > 1e-7 * np.abs(x).mean() + _ZERO**2:
             return np.where(np.abs(x) < _ZERO, 0, x)
     return x * np.nan

@@ -17,7 +17,7 @@ _MOST_NUMBERS = 60  # in the data. Beyond that, unrolling costs more than 20 sol
 Stage = Callable[..., Given]
 
 
-def is_lone(loss: Side, penalty: Side, data: Given) -> bool:
+def is_single_point(loss: Side, penalty: Side, data: Given) -> bool:
     """Only generated closed forms can be unrolled, and the penalty's is needed at every stage."""
     return (
         len(data["alpha"]) == 1
@@ -27,7 +27,7 @@ def is_lone(loss: Side, penalty: Side, data: Given) -> bool:
     )
 
 
-class LoneSaddle(Saddle):
+class SinglePointSaddle(Saddle):
     def __init__(self, loss: Side, penalty: Side, sizes: Mapping[str, int | None], data: Given) -> None:
         params = {PARAMETER + name: np.array([value]) for name, value in {**loss.params, **penalty.params}.items()}
         super().__init__(loss, penalty, sizes, params | dict(data))

@@ -1,4 +1,4 @@
-"""Solve the saddle-point equations outright, where both functions are quadratic and all covariances are ΔI.
+"""Solve the saddle-point equations in closed form, where both functions are quadratic and all covariances are ΔI.
 
 The equations for V and V̂ then close on multiples of the identity, and leave a quadratic. Given V, those of the
 bias and the means are linear, and given these, so is that of Q.
@@ -22,7 +22,7 @@ class positive_root(sp.Function):
         return (sp.sqrt(b**2 - 4 * a * c) - b) / (2 * a)
 
 
-def outright(loss: MatrixHalf, penalty: MatrixHalf, shares: sp.Expr) -> tuple[Steps, Steps]:
+def closed_root(loss: MatrixHalf, penalty: MatrixHalf, shares: sp.Expr) -> tuple[Steps, Steps]:
     """The solution for the loss half's variables, and every other step. `shares` is a sum that equals 1."""
     mean, variance, curvature, *conditioned = loss.variables
     free_energy = entry("free_energy")

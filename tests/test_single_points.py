@@ -1,4 +1,4 @@
-"""A lone point runs unrolled code and its own quadrature. It must give what the same point gives in a grid."""
+"""A single point runs unrolled code and its own quadrature. It must give what the same point gives in a grid."""
 
 import cProfile
 from pstats import Stats
@@ -24,7 +24,7 @@ def test_a_point_alone_equals_that_point_in_a_grid(seed, loss):
             assert getattr(alone, name) == pytest.approx(getattr(grid, name)[point], rel=2e-9, abs=2e-9), name
 
 
-def test_a_lone_point_finds_weights_that_are_exactly_zero():
+def test_a_single_point_finds_weights_that_are_exactly_zero():
     solution = sm.Model(sm.Mixture.opposite(3, weights=[0.9, 0.1]), "hinge").solve(30, 0.1)
     assert not solution.Q.any()
     assert (solution.bias[0], solution.test_error) == pytest.approx((1, 0.1))

@@ -8,11 +8,11 @@ from scipy.special import ndtr
 
 from saddlemix.arrays import Array, Indices
 from saddlemix.numerics.orthant import MAX_EXACT_RIVALS
-from saddlemix.problem.module_names import outright_name
+from saddlemix.problem.module_names import closed_form_name
 from saddlemix.problem.moments import BlockMoments, DenseMoments
 from saddlemix.problem.problem import Problem
 from saddlemix.results.results import OBSERVABLES, Results
-from saddlemix.solve.many_class.modules import OutrightModule, generated
+from saddlemix.solve.many_class.modules import ClosedFormModule, generated
 from saddlemix.solve.many_class.samplers import PICK_ERROR, wrong_pick
 from saddlemix.solve.many_class.setups import is_exchangeable, outweighs_rounding, simplest_moments
 from saddlemix.solve.reduction import mean_basis
@@ -20,7 +20,7 @@ from saddlemix.solve.reduction import mean_basis
 _CHUNK_VALUES = 1_000_000
 
 
-def is_outright(problem: Problem) -> bool:
+def has_closed_form(problem: Problem) -> bool:
     """Whether the equations have a closed solution: the square loss, ridge, Σ = ΔI and no class weights."""
     moments, weights = problem.mixture.moments, problem.class_weights
     return bool(
@@ -32,7 +32,7 @@ def is_outright(problem: Problem) -> bool:
     )
 
 
-def outright_data(problem: Problem) -> tuple[dict[str, Any], Array]:
+def closed_form_data(problem: Problem) -> tuple[dict[str, Any], Array]:
     """The inputs of the solved equations, and each cluster's loadings on the basis of the means."""
     moments, samples = problem.mixture.moments, problem.training
     assert not isinstance(moments, DenseMoments)
@@ -50,11 +50,11 @@ def outright_data(problem: Problem) -> tuple[dict[str, Any], Array]:
     }, loadings
 
 
-def solve_outright(problem: Problem, alpha: Array, lam: Array) -> Results:
+def solve_in_closed_form(problem: Problem, alpha: Array, lam: Array) -> Results:
     """The solution at flat arrays of points, with no iteration. It serves one output too."""
-    module: OutrightModule = generated(outright_name(problem.fit_bias))
+    module: ClosedFormModule = generated(closed_form_name(problem.fit_bias))
     mixture, outputs, solution = problem.mixture, problem.outputs, Results.blank(problem, alpha, lam)
-    data, loadings = outright_data(problem)
+    data, loadings = closed_form_data(problem)
     # One of exchangeable clusters stands for all.
     exchangeable = outputs > 1 and is_exchangeable(problem, simplest_moments(problem))
     tested = slice(1 if exchangeable and not mixture.label_noise else None)
