@@ -22,7 +22,8 @@ from saddlemix.witnesses.printed.evaluation import Scope
 from saddlemix.witnesses.printed.latex import read_latex
 from saddlemix.witnesses.printed.tree import Call, Line, Name
 
-pytestmark = pytest.mark.filterwarnings(r"ignore::RuntimeWarning:saddlemix\.printed")  # far nodes overflow, and weigh 0
+# Far nodes overflow, and weigh 0.
+pytestmark = pytest.mark.filterwarnings(r"ignore::RuntimeWarning:saddlemix\.witnesses\.printed")
 
 inf = np.inf
 POINT, FITTED, UNFITTED, STRONG, POPULATION = (2, 0.3), (0.6, 0), (12, 0), (2, inf), (inf, 0.3)

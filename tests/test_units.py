@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from strategies import examples, generators, log_uniform, pick
 
 import saddlemix as sm
-from saddlemix.results.results import OBSERVABLES
+from saddlemix.results.results import OBSERVABLES, Results
 
 INF = np.inf
 UNMOVED = (*OBSERVABLES, "class_errors", "Q", "V", "auc")
@@ -331,8 +331,8 @@ def test_measures_at_a_limit_solve_nothing(monkeypatch):
     solutions += [pickle.loads(pickle.dumps(each.reshaped((each.alpha.size, 1)))) for each in solutions]
     assert np.isinf(solutions[2].lam).all()
     calls = []
-    blank = sm.Solution.blank  # every solver starts from one
-    monkeypatch.setattr(sm.Solution, "blank", lambda *arguments: calls.append(arguments) or blank(*arguments))
+    blank = Results.blank  # every solver starts from one
+    monkeypatch.setattr(Results, "blank", lambda *arguments: calls.append(arguments) or blank(*arguments))
     for solution in solutions:
         wrong = 1 - solution.confusion.diagonal(0, -2, -1)
         assert wrong == pytest.approx(solution.class_errors, abs=1e-9)
