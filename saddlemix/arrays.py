@@ -81,15 +81,17 @@ def positive_semidefinite(name: str, value: ArrayLike) -> Array:
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.size:
         raise InputError(f"{name} must be a square matrix, but has shape {matrix.shape}.")
     # Each row is judged in its own unit, or in the typical one if that is larger: a huge one must not excuse the rest.
-    squares = np.sort(np.diag(matrix)[np.diag(matrix) > 0])
-    units = np.sqrt(np.maximum(np.diag(matrix), squares[(len(squares) - 1) // 2] if len(squares) else 1e-100))
-    standard, rounding = matrix / np.outer(units, units), max(1e-10, 4 * precision_of(value)) * len(matrix)
-    if np.abs(standard - standard.T).max() > rounding:
+    diagonal = matrix.diagonal()
+    positive = sorted(square for square in diagonal.tolist() if square > 0) or [1e-100]
+    typical = positive[(len(positive) - 1) // 2]
+    rounding = max(1e-10, 4 * precision_of(value)) * len(matrix) * np.maximum(diagonal, typical)
+    units = np.sqrt(rounding)
+    if np.count_nonzero(np.abs(matrix - matrix.T) > units * units[:, None]):
         raise InputError(f"{name} must be symmetric.")
     try:  # many times faster than the eigenvalues
-        np.linalg.cholesky(standard + rounding * np.eye(len(matrix)))
+        np.linalg.cholesky(matrix + np.diag(rounding))
     except np.linalg.LinAlgError:
-        direction = np.linalg.eigh(standard)[1][:, 0] / units
+        direction = np.linalg.eigh(matrix / units / units[:, None])[1][:, 0] / units
         lowest = direction @ matrix @ direction / (direction @ direction)
         raise InputError(
             f"{name} must be positive semi-definite, but has an eigenvalue {lowest:.3g} or less."
