@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import qr
+from scipy.linalg.lapack import dpotrf
 
 from saddlemix.arrays import Array
 from saddlemix.problem.moments import DenseMoments, DiagonalMoments, diagonal_part
@@ -45,11 +46,13 @@ def principal(moments: DenseMoments, fit_bias: bool, always: bool = False) -> De
     A ridge does not notice the rotation. The moments are left as they are where it would gain nothing, unless it is
     `always` wanted.
     """
-    spectrum, pooled = _spectrum(moments, fit_bias), _pooled(moments)
-    rank = len(spectrum.variances)
-    if rank == len(pooled):
-        axes = np.linalg.eigh(pooled)[1]
+    pooled, units = _pooled(moments), moments.features.deviations
+    least = _ROUNDING * np.linalg.norm(pooled / units / units[:, None])  # of a standardised variance
+    if dpotrf(pooled - np.diag(least * units**2))[1] == 0:  # full rank, at a tenth of the cost of a spectrum
+        axes, rank = np.linalg.eigh(pooled)[1], len(pooled)
     else:
+        spectrum = _spectrum(moments, fit_bias)
+        rank = len(spectrum.variances)
         # Householder's method keeps the digits of small rows if the large ones come first.
         spanning, order = np.hstack([spectrum.axes, spectrum.noiseless]), np.argsort(-spectrum.units)
         spanning *= spectrum.units[:, None]
@@ -59,7 +62,7 @@ def principal(moments: DenseMoments, fit_bias: bool, always: bool = False) -> De
             axes[:, rank:] = spanning[:, rank:]
             axes[order] = np.linalg.qr(axes[order])[0]
         axes[:, :rank] = axes[:, :rank] @ np.linalg.eigh(axes[:, :rank].T @ pooled @ axes[:, :rank])[1]
-    rounding = _ROUNDING * spectrum.variances[-1] * (spectrum.units**2 @ axes[:, :rank] ** 2)
+    rounding = least * (units**2 @ axes[:, :rank] ** 2)
     turned = _along(axes, moments, rounding, needed=always or rank < len(pooled))
     return turned or moments
 
