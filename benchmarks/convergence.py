@@ -1,8 +1,10 @@
 """The share of points that converge, with floating-point warnings as errors, over the whole supported range."""
 
+import runpy
 import sys
 import warnings
 from itertools import product
+from pathlib import Path
 from time import process_time
 
 import numpy as np
@@ -43,6 +45,7 @@ CURVED = [
     ("Piecewise((1 - z, z < 1/2), (1/(4*z), True))", "elastic_net"),
     ("Piecewise((exp(-z), z > 0), (1 - z, True))", "lasso"),
 ]
+EXAMPLES = [("adversarial", {"eps": 0.3}), ("teacher_student", {}), ("teacher_student", {"noise": 0})]
 
 
 def log_uniform(random, low, high, size):
@@ -82,6 +85,20 @@ def failures(loss, penalty, seeds, points):
     return found, process_time() - start
 
 
+def largest_fall(loss, penalty, seed):
+    """Of the training loss or the free energy, relative above 1, as λ grows over its whole range."""
+    mixture, (alpha,), _ = sample(seed, 1)
+    found = sm.Model(mixture, loss, penalty).solve(alpha, np.geomspace(1e-8, 1e4, 100), on_failure="nan")
+    return max(np.max(-np.diff(curve) / np.maximum(curve[1:], 1)) for curve in (found.train_loss, found.free_energy))
+
+
+def example_failures(name, points, **changes):
+    example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / f"{name}.py"))
+    _, alpha, lam = sample(0, points)
+    found = example["theory"].solve(alpha=alpha, lam=lam, on_failure="nan", **example["inputs"] | changes)
+    return np.count_nonzero(~found.converged)
+
+
 if __name__ == "__main__":
     mixtures = int(sys.argv[1]) if sys.argv[1:] else 20
     pairs = dict.fromkeys(product(LOSSES, PENALTIES), 300) | dict.fromkeys(CURVED, 50)
@@ -96,3 +113,9 @@ if __name__ == "__main__":
         print(f"{pair[0][:24]:26}{pair[1][:24]:26}{cost:5.2f} ms a point, {len(found)} failed", *found[:4], flush=True)
     total = mixtures * sum(pairs.values())
     print(f"{total - failed:,} of {total:,} points converged")
+    curves = list(product(LOSSES, PENALTIES, range(mixtures)))
+    falls = np.array(Parallel(n_jobs=-1)(delayed(largest_fall)(*curve) for curve in curves))
+    print(f"{np.sum(falls <= 1e-9):,} of {len(curves):,} curves rise with lam, to 1e-9. The worst:", end=" ")
+    print(*curves[falls.argmax()], f"{falls.max():.1e}")
+    for name, changes in EXAMPLES:
+        print(f"{name} {changes}: {example_failures(name, 2000, **changes)} of 2,000 failed")
