@@ -282,11 +282,18 @@ def test_a_misprint_fails(monkeypatch, model, point, text, latex):
     assert failures(model, point) == {"text", "LaTeX"}
 
 
-@pytest.mark.parametrize("point", EVERYWHERE)
-@pytest.mark.parametrize(
-    "model", [sm.Model(BALANCED, "logistic"), sm.Model(SPREAD, "square")], ids=["two classes", "many classes"]
+NO_CURVATURE = pytest.mark.xfail(
+    strict=True, raises=sm.ConvergenceError, reason="W's scale is not factored out, so rounding hides a bias this flat."
 )
-def test_the_bias_condition_fixes_the_bias(monkeypatch, model, point):
+
+
+@pytest.mark.parametrize(
+    ("mixture", "loss", "point"),
+    [(*model, point) for model in ((BALANCED, "logistic"), (SPREAD, "square")) for point in EVERYWHERE]
+    + [(BALANCED, loss, STRONG) for loss in ("Abs(z)**1.5 - z", "(1 - z)**2 + Max(0, z)**2")]
+    + [pytest.param(BALANCED, "z**4 - z", STRONG, marks=NO_CURVATURE)],
+)
+def test_the_bias_condition_fixes_the_bias(monkeypatch, mixture, loss, point):
     """At lam=inf the leading order holds for any bias, so it is not enough that the printed condition holds."""
     honest = Root.unknowns
 
@@ -295,7 +302,7 @@ def test_the_bias_condition_fixes_the_bias(monkeypatch, model, point):
         return unknowns | {"b": unknowns["b"] + 0.1 * np.eye(len(unknowns["b"]))[0]}
 
     monkeypatch.setattr(Root, "unknowns", moved)
-    for findings in line_by_line(model, *point).values():
+    for findings in line_by_line(sm.Model(mixture, loss), *point).values():
         assert not next(finding for finding in findings if finding.quantity == "the bias condition").passed
 
 
