@@ -18,8 +18,10 @@ _ONE_OUTPUT, _MANY_OUTPUTS, _QUADRATURE = 3e-9, 2.4e-10, 0.1
 
 def useful_workers(d: int, classes: int) -> int:
     """One for short work, and otherwise as many as have a core and fit in memory."""
+    if d * classes < _LEAST_SHARED:
+        return 1
     room = memory_limit() // bytes_needed(max(MOST_CLUSTERS, classes), d, classes - 1)
-    return 1 if d * classes < _LEAST_SHARED else int(max(min(cpu_count(), room), 1))
+    return int(max(min(cpu_count(), room), 1))
 
 
 def announce(data: Dataset, sizes: int, searching: bool) -> None:

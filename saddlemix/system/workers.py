@@ -25,5 +25,7 @@ def local_workers(n_jobs: int | None) -> int:
 
 def within_memory(n_jobs: int | None, each: float) -> int | None:
     """`n_jobs`, but a request for all cores gets only as many as have room for a job of `each` bytes."""
+    if Parallel(n_jobs).n_jobs > 0:
+        return n_jobs
     room = max(int(memory_limit() // each), 1)
-    return room if Parallel(n_jobs).n_jobs < 0 and local_workers(n_jobs) > room else n_jobs
+    return room if local_workers(n_jobs) > room else n_jobs
