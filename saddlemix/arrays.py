@@ -75,6 +75,12 @@ def precision_of(value: ArrayLike) -> float:
     return float(np.finfo(kind).eps) if kind.kind == "f" and kind.itemsize < 8 else 0.0
 
 
+def typical(squares: Array) -> float:
+    """The lower median of those that are positive, which no single feature can raise."""
+    positive = np.sort(squares[squares > 0])
+    return float(positive[(len(positive) - 1) // 2]) if positive.size else 0.0
+
+
 def positive_semidefinite(name: str, value: ArrayLike) -> Array:
     """A symmetric matrix with no negative eigenvalue, up to rounding at its own precision."""
     matrix = real_array(name, value)
@@ -82,9 +88,8 @@ def positive_semidefinite(name: str, value: ArrayLike) -> Array:
         raise InputError(f"{name} must be a square matrix, but has shape {matrix.shape}.")
     # Each row is judged in its own unit, or in the typical one if that is larger: a huge one must not excuse the rest.
     diagonal = matrix.diagonal()
-    positive = sorted(square for square in diagonal.tolist() if square > 0) or [1e-100]
-    typical = positive[(len(positive) - 1) // 2]
-    rounding = max(1e-10, 4 * precision_of(value)) * len(matrix) * np.maximum(diagonal, typical)
+    squares = np.maximum(diagonal, typical(diagonal) or 1e-100)
+    rounding = max(1e-10, 4 * precision_of(value)) * len(matrix) * squares
     units = np.sqrt(rounding)
     if np.count_nonzero(np.abs(matrix - matrix.T) > units * units[:, None]):
         raise InputError(f"{name} must be symmetric.")

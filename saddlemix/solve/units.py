@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from saddlemix.arrays import Array, Mask
+from saddlemix.arrays import Array, Mask, typical
 from saddlemix.errors import InputError
 from saddlemix.problem.formula import Formula
 from saddlemix.problem.moments import NOISELESS, BlockMoments, DenseMoments, DiagonalMoments, Moments
@@ -24,12 +24,6 @@ _ROUNDING = 1e-26  # a variance to the squared mean: what summing a constant col
 _NEGLIGIBLE = 1e-14  # a variance to the typical one
 _WIDEST = 1e10  # within a Gram matrix, which then keeps six digits of its smaller part
 _FAINT = 1e-8  # a squared distance between means to the variance, below which no error depends on it
-
-
-def typical(squares: Array) -> float:
-    """The lower median of those that are positive, which no single feature can raise."""
-    positive = np.sort(squares[squares > 0])
-    return float(positive[(len(positive) - 1) // 2]) if positive.size else 0.0
 
 
 def least_variance(moments: Moments) -> float:

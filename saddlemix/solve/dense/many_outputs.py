@@ -13,7 +13,7 @@ import numpy as np
 from saddlemix.arrays import Array
 from saddlemix.halves import Given
 from saddlemix.numerics.anderson import Anderson, Proposal, followed
-from saddlemix.numerics.stacks import inverse, mixed
+from saddlemix.numerics.stacks import inverse
 from saddlemix.problem.problem import Problem
 from saddlemix.results.results import OBSERVABLES, Results
 from saddlemix.solve.dense.anchored import Anchored
@@ -21,7 +21,7 @@ from saddlemix.solve.dense.bias import with_sharp_bias
 from saddlemix.solve.dense.penalties import Penalty, Ridge, free_energy
 from saddlemix.solve.dense.walk import Walk
 from saddlemix.solve.many_class.refinement import DEFAULT_ACCURACY
-from saddlemix.solve.many_class.saddle import Chart, Layout
+from saddlemix.solve.many_class.saddle import Chart
 from saddlemix.solve.many_class.setups import Setup, general_setup, output_basis, outweighs_rounding
 from saddlemix.solve.reduction import Reduction
 
@@ -56,18 +56,12 @@ def solve(
         point = _Point(setup, penalty, alpha[number], lam[number], strong)
         start = walk.nearest(number)
         if near is not None and near.converged[number]:
-            start = _unknowns(near.taken(np.array([number])), setup.layout, output_basis(problem), reduction)
+            start = setup.layout.joined(setup.unknowns(near.taken(np.array([number]))))
         if found := point.solved(cold if start is None else start, cold, accuracy or DEFAULT_ACCURACY):
             walk.roots[number], values = found
             if not setup.layout.bias or outweighs_rounding(values).all():
                 solution.fill(np.array([number]), values)
     return solution
-
-
-def _unknowns(near: Results, layout: Layout, basis: Array, reduction: Reduction) -> Array:
-    shared = np.asarray(np.linalg.pinv(reduction.C), dtype=float)
-    matrices = {name: mixed(shared, basis.T @ getattr(near, name) @ basis) for name in "QV"}
-    return layout.joined(matrices | {"m": (basis.T @ near.m.mT @ reduction.U)[:, None], "b": near.bias @ basis})
 
 
 @dataclass

@@ -16,6 +16,8 @@ from saddlemix.problem.formula import Formula
 from saddlemix.problem.module_names import graph_name, module_name
 from saddlemix.solve.lookup import has_usual_shape
 
+NO_PENALTY = Formula("penalty", "ridge", CATALOGUE["penalty"]["ridge"].definition, {}, "free")
+
 
 class MatrixModule(Protocol):
     """Half of the saddle-point equations: those of the loss term, or those of the penalty term."""
@@ -47,15 +49,14 @@ def simplest_penalty(formula: Formula) -> Formula:
         return formula
     known = [Formula("penalty", name, entry.definition, entry.defaults) for name, entry in CATALOGUE["penalty"].items()]
     ridge = next(other for other in known if other.name == "ridge")
-    free = replace(ridge, variant="free")
     if formula.name is not None and has_usual_shape(formula):
         own = module_name(formula, "blocks")
-        return next(other for other in (*known, free) if module_name(other, "blocks") == SHARED.get(own, own))
+        return next(other for other in (*known, NO_PENALTY) if module_name(other, "blocks") == SHARED.get(own, own))
     typed = replace(formula, name=None)
     first = pieces(typed).segments[0]
     if (first.lower, first.upper, first.straight) != (-inf, inf, True):
         return typed
-    return ridge if first.slopes(0.0)[1] else free
+    return ridge if first.slopes(0.0)[1] else NO_PENALTY
 
 
 def generated(name: str) -> Any:

@@ -206,8 +206,8 @@ class MatrixSaddle:
             chart = Chart(self.layout, current)
             given = self._problem(points[rows], None, finer) | chart.at
             forces = self.loss.equations(given, finer)
-            answer = self.penalty.equations(given | _new(forces), finer)
-            residual = chart.towards(_new(answer))[0]
+            answer = self.penalty.equations(given | new_values(forces), finer)
+            residual = chart.towards(new_values(answer))[0]
             if self.layout.bias:
                 residual["b"] = -compliance[rows] @ forces["new_b_condition"]
             # Beside a threshold the size of W is nearly free. Damping holds it until the rest has settled.
@@ -255,7 +255,7 @@ class MatrixSaddle:
         return {name: value.reshape(-1, 1, 1, 1) for name, value in values.items()}
 
 
-def _new(results: Given) -> dict[str, Array]:
+def new_values(results: Given) -> dict[str, Array]:
     return {name.removeprefix("new_"): value for name, value in results.items() if name.startswith("new_")}
 
 

@@ -8,17 +8,15 @@ from dataclasses import replace
 import numpy as np
 
 from saddlemix.arrays import Array, Indices
-from saddlemix.generated import CATALOGUE
 from saddlemix.halves import Given
 from saddlemix.numerics import cubature
 from saddlemix.numerics.proximal import Segment, Separable
-from saddlemix.problem.formula import Formula
 from saddlemix.problem.moments import DenseMoments, DiagonalMoments, as_diagonal, diagonal_part
 from saddlemix.problem.problem import Problem
 from saddlemix.results.results import Results
 from saddlemix.solve.many_class.averages import Field, Nodes, Sampler
-from saddlemix.solve.many_class.modules import pieces
-from saddlemix.solve.many_class.saddle import GeneratedHalf
+from saddlemix.solve.many_class.modules import NO_PENALTY, pieces
+from saddlemix.solve.many_class.saddle import GeneratedHalf, new_values
 from saddlemix.solve.many_class.samplers import Penalty
 from saddlemix.solve.many_class.setups import setup_of
 
@@ -40,7 +38,7 @@ def without_idle_constraint(problem: Problem) -> Problem:
     segments = pieces(problem.penalty).segments
     if np.isfinite([segments[0].lower, segments[-1].upper]).all():
         return problem
-    return replace(problem, penalty=Formula("penalty", "ridge", CATALOGUE["penalty"]["ridge"].definition, {}, "free"))
+    return replace(problem, penalty=NO_PENALTY)
 
 
 def with_shifted_zeros(problem: Problem, found: Results) -> Results:
@@ -64,7 +62,7 @@ def with_shifted_zeros(problem: Problem, found: Results) -> Results:
     given: Given = {"alpha": alpha, "lam": 1 + 0 * alpha, **setup.unknowns(replace(here, V=V))}
 
     def share(level: int) -> Array:
-        forces = {name.removeprefix("new_"): value for name, value in setup.loss.equations(given, level).items()}
+        forces = new_values(setup.loss.equations(given, level))
         return np.ravel(counting.equations({**given, **forces}, level)["nonzero_fraction"])
 
     with np.errstate(all="ignore"):
