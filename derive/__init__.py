@@ -2,23 +2,25 @@
 
 | Stage          | Module         | From                          | To                                     |
 |----------------|----------------|-------------------------------|----------------------------------------|
-| Specification  | `free_energy`  |                               | a `FreeEnergy` (see `terms`)           |
-| Pieces         | `pieces`       | a convex function             | the graph of its slope, in segments    |
-| Envelope       | `envelope`     | a term's optimisation         | its derivatives, as Gaussian means     |
-| Gaussian means | `gaussian`     | those means, and the segments | closed forms and quadratures, as steps |
-|                | `closed_forms` | the same                      | formulas in erfc, for people           |
-| Stationarity   | `stationarity` | the free energy               | equations, Jacobians and observables   |
+| Specification  | `free_energy`  |                               | a `FreeEnergy`, and its limits         |
+| Limit          | `rescaling`    | a free energy and a scaling   | its leading part                       |
+| Envelope       | `envelope`     | a term's optimisation         | its derivatives, as integrands         |
+| Means          | `means`        | those integrands              | steps that take their Gaussian means   |
+| Stationarity   | `stationarity` | the free energy and the means | a `Half`: the steps that are printed   |
 
-`indices` holds the calculus of sums over indices, and `functions` the special functions. `limits` rescales a
-free energy, and `expansions` solves its equations as a series.
+Numbers and matrices take the same stages. `indices` and `matrices` hold their nodes, and `calculus` their derivatives.
 
-With many outputs or dense covariances, `matrices`, `matrix_envelope` and `matrix_stationarity` take the same steps in
-matrices. `closed_root` solves the quadratic, isotropic case, and `resolvent` arranges a dense ridge.
+For a function of one number, `pieces` gives the graph of its slope, and `limits` what that becomes in a limit. The
+means over it are taken by `gaussian` for code, and by `closed_forms` for people. `functions` has special functions.
+
+`vanishing` has the next order at λ = ∞, and `expansions` a series. `closed_root` solves the quadratic, isotropic case,
+and `resolvent` arranges a dense ridge.
 """
 
 from saddlemix.derive.free_energy import FREE_ENERGY
 from saddlemix.derive.functions import normal_tail
-from saddlemix.derive.indices import Index, Total, entry, total
+from saddlemix.derive.indices import Index, Total, entry
+from saddlemix.derive.matrices import Matrix, SymmetricMatrix, inner, total, tr, transposed
 from saddlemix.derive.terms import Convex, Envelope, FreeEnergy, Mean, NonZero, Term, Wrong
 
 __all__ = [
@@ -27,12 +29,17 @@ __all__ = [
     "Envelope",
     "FreeEnergy",
     "Index",
+    "Matrix",
     "Mean",
     "NonZero",
+    "SymmetricMatrix",
     "Term",
     "Total",
     "Wrong",
     "entry",
+    "inner",
     "normal_tail",
     "total",
+    "tr",
+    "transposed",
 ]

@@ -10,7 +10,7 @@ import sympy as sp
 
 from saddlemix.derive.envelope import Optimum, g, g_response, height, on_segment, x_response, xi
 from saddlemix.derive.functions import normal_tail, textbook
-from saddlemix.derive.gaussian import edges, line
+from saddlemix.derive.gaussian import edges, jump, line
 from saddlemix.derive.pieces import Graph, Segment, slope, x
 
 
@@ -30,6 +30,9 @@ def closed_mean(best: Optimum, graph: Graph, integrand: sp.Expr) -> sp.Expr:
         tail, density = _tail(side * edge), _density(edge)
         tails[tail] = tails.get(tail, 0) + side * (means[number + 1] - means[number])
         densities[density] = densities.get(density, 0) + step_1 + step_2 * edge
+    for kink in (segment for segment in graph.segments if segment.is_kink and best.g_weight == 0):
+        density = _density(best.edge(kink.lower, sp.S.Zero))
+        densities[density] = densities.get(density, 0) + jump(best, kink, integrand)
     terms += [tidy(factor / 2) * tail for tail, factor in tails.items()]
     terms += [tidy(factor / sp.sqrt(2 * sp.pi)) * density for density, factor in densities.items()]
     terms += [_integral(best, segment, integrand) for segment in graph.segments if not segment.is_straight]
@@ -82,7 +85,7 @@ def _polynomial(best: Optimum, segment: Segment, integrand: sp.Expr) -> list[sp.
 def _optimiser_density(best: Optimum, segment: Segment) -> sp.Expr:
     """The density of the optimiser on a curved segment, less the factor dfield/dx."""
     variance = best.envelope.variance
-    distance = textbook(best.field(x, slope(segment.value)) - best.envelope.mean)
+    distance = textbook(best.field_at(x, slope(segment.value)) - best.envelope.mean)
     return sp.exp(-(distance**2) / (2 * variance)) / sp.sqrt(2 * sp.pi * variance)
 
 

@@ -8,10 +8,11 @@ from collections.abc import Collection
 
 import sympy as sp
 
+from saddlemix.derive.calculus import solved
 from saddlemix.derive.indices import Total, entry, indices_of, name_of
-from saddlemix.derive.matrices import Matrix, expanded, solved, substituted, summed, transposed
-from saddlemix.derive.matrix_envelope import Steps, replaced
-from saddlemix.derive.matrix_stationarity import MatrixHalf
+from saddlemix.derive.matrices import Matrix, expanded, replaced, substituted, total, transposed
+from saddlemix.derive.means import Steps
+from saddlemix.derive.stationarity import Half
 
 
 class positive_root(sp.Function):
@@ -22,7 +23,7 @@ class positive_root(sp.Function):
         return (sp.sqrt(b**2 - 4 * a * c) - b) / (2 * a)
 
 
-def closed_root(loss: MatrixHalf, penalty: MatrixHalf, shares: sp.Expr) -> tuple[Steps, Steps]:
+def closed_root(loss: Half, penalty: Half, shares: sp.Expr) -> tuple[Steps, Steps]:
     """The solution for the loss half's variables, and every other step. `shares` is a sum that equals 1."""
     mean, variance, curvature, *conditioned = loss.variables
     free_energy = entry("free_energy")
@@ -45,7 +46,7 @@ def closed_root(loss: MatrixHalf, penalty: MatrixHalf, shares: sp.Expr) -> tuple
     def inlined(expr: sp.Expr, kept: Collection[sp.Expr]) -> sp.Expr:
         def rule(node: sp.Expr) -> sp.Expr | None:
             if isinstance(node, Total):
-                return replaced(summed(expanded(inlined(node.body, kept)), node.index), {shares: sp.S.One})
+                return replaced(total(expanded(inlined(node.body, kept)), node.index), {shares: sp.S.One})
             return inlined(steps[node], kept) if node in steps and node not in kept else None
 
         return substituted(expr, rule)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import sympy as sp
 
-from saddlemix.derive.limits import epsilon
+from saddlemix.derive.rescaling import epsilon
 
 
 def first_order(equations: Mapping[sp.Symbol, sp.Expr], observable: sp.Expr) -> tuple[sp.Expr, sp.Expr]:

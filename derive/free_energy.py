@@ -15,7 +15,9 @@ weigh κ_k in the risk. The envelope of κℓ at V is κ times that of ℓ at κ
 
 import sympy as sp
 
-from saddlemix.derive.indices import Index, Total, entry, total
+from saddlemix.derive.indices import Index, Total, entry
+from saddlemix.derive.matrices import total
+from saddlemix.derive.rescaling import Scaling
 from saddlemix.derive.terms import (
     Convex,
     Dot,
@@ -77,3 +79,19 @@ FREE_ENERGY = FreeEnergy(
     loss=LOSS,
     penalty=PENALTY,
 )
+
+# The limits. In each, the free energy goes as ε**order, and the weights as ε**size.
+FITTED = Scaling("lam", power=1, order=1)  # λ → 0 where the data can be fitted: the forces vanish with λ
+UNREGULARISED = Scaling("lam", power=1, order=0)  # λ → 0 where they cannot: nothing else moves
+STIFF = Scaling("lam", power=-1, order=0)  # λ → ∞, where the penalty is least away from 0: likewise
+POPULATION = Scaling("alpha", power=-1, order=-1)  # α → ∞: the forces add up, and one sample moves nothing
+
+
+def vanishing(degree: sp.Expr) -> Scaling:
+    """λ → ∞, for a penalty that leaves 0 as |w|**degree."""
+    return Scaling("lam", power=1 - degree, order=1, size=1)
+
+
+def diverging(degree: sp.Expr) -> Scaling:
+    """The margins of fitted data under a loss with an exponential tail, and a penalty that grows as |w|**degree."""
+    return Scaling("lam", power=1 + degree, order=1, size=-1)

@@ -4,7 +4,7 @@ On a straight segment the optimiser is linear in ξ, and the mean is a closed fo
 truncated normal. On a curved one a quadrature is left.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -12,6 +12,7 @@ import sympy as sp
 
 from saddlemix.derive.envelope import Optimum, g, g_response, height, on_segment, x_response, xi
 from saddlemix.derive.functions import normal_tail
+from saddlemix.derive.means import Average
 from saddlemix.derive.pieces import Graph, Segment, bends, coefficients, slope, x
 from saddlemix.derive.terms import Below, Mean, NonZero, Wrong
 
@@ -19,7 +20,7 @@ from saddlemix.derive.terms import Below, Mean, NonZero, Wrong
 above, between, log_mass = sp.symbols("above between log_mass", cls=sp.Function)
 maximum, minimum = sp.symbols("maximum minimum", cls=sp.Function)
 average, line_nodes, interval_nodes = sp.symbols("average line_nodes interval_nodes", cls=sp.Function)
-interval_slope = sp.Function("interval_slope")
+heaviest, interval_slope = sp.symbols("heaviest interval_slope", cls=sp.Function)
 level, _SPREAD = sp.symbols("level spread")
 Averager = Callable[[sp.Expr], sp.Expr]
 
@@ -29,8 +30,8 @@ class Slopes(sp.Function):
 
 
 @dataclass
-class Steps:
-    """Assignments in order. Each value is computed once, under the names that it first got."""
+class Scratch:
+    """What the means of one graph share. Each value is computed once, under the names that it first got."""
 
     names: dict[sp.Expr, tuple[sp.Symbol, ...]] = field(default_factory=dict)
 
@@ -69,7 +70,7 @@ def edges(best: Optimum, segment: Segment) -> tuple[sp.Expr, sp.Expr]:
     return best.edge(segment.lower, segment.lower_slope), best.edge(segment.upper, segment.upper_slope)
 
 
-def _edges_from_knots(best: Optimum, segment: Segment, steps: Steps, number: int) -> list[sp.Expr]:
+def _edges_from_knots(best: Optimum, segment: Segment, steps: Scratch, number: int) -> list[sp.Expr]:
     """`edges`, with the distance from the field's mean to each knot taken first.
 
     The rest may be far smaller than either. Added to one of them, it would round differently at each edge, and the
@@ -78,23 +79,43 @@ def _edges_from_knots(best: Optimum, segment: Segment, steps: Steps, number: int
     ends = (segment.lower, segment.lower_slope), (segment.upper, segment.upper_slope)
     found = list(edges(best, segment))
     for side, (knot, rate) in enumerate(ends):
-        gap = best.field(knot, sp.S.Zero) - best.envelope.mean
+        gap = best.field_at(knot, sp.S.Zero) - best.envelope.mean
         if not found[side].is_infinite and gap.is_Add:
             found[side] = (steps.let(f"gap_{number + side - 1}", gap) + best.g_weight * rate) / best.deviation
     return found
 
 
-def averager(best: Optimum, graph: Graph, steps: Steps) -> Averager:
+def averager(best: Optimum, graph: Graph, steps: Scratch) -> Averager:
     """The function from an integrand to its mean. What the means share is added to `steps`."""
-    parts = [
-        (_closed_form if segment.is_straight else _quadrature)(best, segment, steps, number)
-        for number, segment in enumerate(graph.segments, start=1)
-    ]
-    pairs = list(zip(parts, graph.segments, strict=True))
-    return lambda integrand: sp.Add(*(part(on_segment(integrand, best, segment)) for part, segment in pairs))
+    return _over(best, dict(enumerate(graph.segments, start=1)), steps, None)
 
 
-def segment_slopes(best: Optimum, graph: Graph, steps: Steps) -> list[tuple[sp.Expr, sp.Expr, bool]]:
+def faint_averager(best: Optimum, segments: Mapping[int, Segment], steps: Scratch) -> tuple[sp.Expr, Averager]:
+    """The logarithm of the greatest chance of these numbered segments, and means over them in that unit."""
+    unit = steps.let("log_unit", heaviest(*(_log_mass(best, segment, steps, n) for n, segment in segments.items())))
+    return unit, _over(best, segments, steps, unit)
+
+
+def jump(best: Optimum, segment: Segment, integrand: sp.Expr) -> sp.Expr:
+    """Where the optimiser is the field, a kink has no chance, but a response's mean there is this times the density."""
+    rate = integrand.diff(g_response).xreplace({x: segment.lower, xi: best.edge(segment.lower, sp.S.Zero)})
+    return rate * (segment.upper_slope - segment.lower_slope) / best.deviation if rate != 0 else rate
+
+
+def _over(best: Optimum, segments: Mapping[int, Segment], steps: Scratch, unit: sp.Expr | None) -> Averager:
+    parts = {
+        segment: (_closed_form if segment.is_straight else _quadrature)(best, segment, steps, number, unit)
+        for number, segment in segments.items()
+    }
+    return lambda integrand: sp.Add(*(part(on_segment(integrand, best, segment)) for segment, part in parts.items()))
+
+
+def _log_mass(best: Optimum, segment: Segment, steps: Scratch, number: int) -> sp.Expr:
+    edges = _edges_from_knots(best, segment, steps, number)
+    return steps.let(f"log_mass_{number}", log_mass(*edges, _width(best, segment)))
+
+
+def segment_slopes(best: Optimum, graph: Graph, steps: Scratch) -> list[tuple[sp.Expr, sp.Expr, bool]]:
     """For each segment: the log of its chance, the mean slope on it, and whether that is constant."""
 
     def mean_slope(segment: Segment, number: int) -> sp.Expr:
@@ -104,17 +125,20 @@ def segment_slopes(best: Optimum, graph: Graph, steps: Steps) -> list[tuple[sp.E
 
     return [
         (
-            log_mass(*_edges_from_knots(best, segment, steps, number), _width(best, segment)),
+            _log_mass(best, segment, steps, number),
             mean_slope(segment, number),
             segment.is_straight and line(best, segment).g_response == 0,
         )
         for number, segment in enumerate(graph.segments, start=1)
+        if not (segment.is_kink and best.g_weight == 0)
     ]
 
 
-def observe(observable: sp.Expr, best: Optimum, graph: Graph, mean: Averager) -> sp.Expr:
-    """The value of a `Mean`, `Wrong`, `NonZero` or `Below`. A chance is a tail: the optimiser rises with ω."""
+def taken(observable: sp.Expr, best: Optimum, graph: Graph, mean: Averager) -> sp.Expr:
+    """The value of a step of `graph_means`. A chance is a tail: the optimiser rises with the field."""
     subject, *place = observable.args
+    if isinstance(observable, Average):
+        return mean(subject)
     if isinstance(observable, Below):
         return normal_tail(-best.edge(*place))
     if isinstance(observable, Mean):
@@ -129,7 +153,7 @@ def observe(observable: sp.Expr, best: Optimum, graph: Graph, mean: Averager) ->
     return sp.S.One if lower == upper else normal_tail(-lower) + normal_tail(upper)
 
 
-def _truncated(best: Optimum, segment: Segment, steps: Steps, number: int) -> tuple[sp.Expr, ...]:
+def _truncated(best: Optimum, segment: Segment, steps: Scratch, number: int) -> tuple[sp.Expr, ...]:
     """The chance of the segment, and the mean, shift and variance of ξ on it."""
     lower, upper = _edges_from_knots(best, segment, steps, number)
     names = f"mass_{number} xi_{number} shift_{number} spread_{number}"
@@ -150,12 +174,18 @@ def _truncated(best: Optimum, segment: Segment, steps: Steps, number: int) -> tu
 def _width(best: Optimum, segment: Segment) -> sp.Expr:
     if any(edge.is_infinite for edge in edges(best, segment)):
         return sp.oo
-    extent = best.field(segment.upper - segment.lower, segment.upper_slope - segment.lower_slope) - best.offset
+    extent = best.field_at(segment.upper - segment.lower, segment.upper_slope - segment.lower_slope) - best.offset
     return extent / best.deviation
 
 
-def _closed_form(best: Optimum, segment: Segment, steps: Steps, number: int) -> Averager:
+def _closed_form(best: Optimum, segment: Segment, steps: Scratch, number: int, unit: sp.Expr | None = None) -> Averager:
+    if segment.is_kink and best.g_weight == 0:
+        edge = best.edge(segment.lower, sp.S.Zero)
+        density = steps.let(f"density_{number}", sp.exp(-(edge**2) / 2) / sp.sqrt(2 * sp.pi))
+        return lambda integrand: density * jump(best, segment, integrand)
     mass, mean, shift, spread = _truncated(best, segment, steps, number)
+    if unit is not None:
+        mass = steps.let(f"share_{number}", sp.exp(_log_mass(best, segment, steps, number) - unit))
     straight = line(best, segment)
     responses = {
         x_response: steps.let(f"dx_{number}", straight.x_response),
@@ -200,7 +230,7 @@ def _clipped(value: sp.Expr, lower: sp.Expr, upper: sp.Expr) -> sp.Expr:
     return value
 
 
-def _rule_arguments(best: Optimum, segment: Segment, steps: Steps, number: int) -> tuple[sp.Basic, ...]:
+def _rule_arguments(best: Optimum, segment: Segment, steps: Scratch, number: int) -> tuple[sp.Basic, ...]:
     rate = slope(segment.value)
     (slopes,) = steps.unpack(f"slopes_{number}", Slopes(rate, slope(rate)))
     setting = slopes, best.x_weight, best.g_weight, best.envelope.mean - best.offset, best.deviation
@@ -213,8 +243,9 @@ def _is_whole(segment: Segment) -> bool:
     return bool(segment.lower.is_infinite and segment.upper.is_infinite)
 
 
-def _quadrature(best: Optimum, segment: Segment, steps: Steps, number: int) -> Averager:
-    rule = (line_nodes if _is_whole(segment) else interval_nodes)(*_rule_arguments(best, segment, steps, number))
+def _quadrature(best: Optimum, segment: Segment, steps: Scratch, number: int, unit: sp.Expr | None) -> Averager:
+    arguments = _rule_arguments(best, segment, steps, number) + (() if unit is None else (unit,))
+    rule = (line_nodes if _is_whole(segment) else interval_nodes)(*arguments)
     names = " ".join(f"{name}_{number}" for name in ("weight", "xi", "x", "g", "dx", "dg", "trust"))
     weight, *nodes, trust = steps.unpack(names, rule)
     at_nodes = dict(zip((xi, x, g, x_response, g_response), nodes, strict=True))

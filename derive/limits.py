@@ -1,17 +1,15 @@
-"""Limits of the free energy, by rescaling.
+"""What a convex function turns into in a limit.
 
-A `Scaling` says how each quantity goes with a small ε. `limit` puts that into the free energy and keeps the
-leading order. A convex function that is left with a power of ε turns into a constraint, and one whose argument
-is turns into its leading power there.
+One that is left with a power of ε turns into a constraint, and one whose argument is turns into its leading power
+there.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
+import numpy as np
 import sympy as sp
 
-from saddlemix.derive.functions import evaluate
-from saddlemix.derive.indices import Total, name_of, total
+from saddlemix.derive.functions import evaluate, textbook
 from saddlemix.derive.pieces import (
     Graph,
     Piece,
@@ -25,105 +23,7 @@ from saddlemix.derive.pieces import (
     slopes_at_zero,
     x,
 )
-from saddlemix.derive.terms import Convex, FreeEnergy, Term
-
-epsilon = sp.Symbol("epsilon", positive=True)
-
-
-@dataclass(frozen=True, eq=False)
-class Scaling:
-    """The free energy goes as ε**order, `parameter` is ε**power, and each named quantity has its own order."""
-
-    parameter: str
-    power: int
-    order: int
-    orders: Mapping[str, int]
-
-
-# λ → 0 where the data can be fitted: the forces vanish with λ, and V grows as 1/λ.
-FITTED = Scaling("lam", 1, 1, {"V": -1, "m_hat": 1, "Q_hat": 2, "V_hat": 1})
-# λ → 0 where they cannot: nothing else moves.
-UNREGULARISED = Scaling("lam", 1, 0, {})
-# λ → ∞, where the penalty is least away from 0 too: nothing else moves.
-STIFF = Scaling("lam", -1, 0, {})
-# λ → ∞, where it is least at one point other than 0: the weights are held there, and no longer respond.
-PINNED = Scaling("lam", -1, 0, {"V": 1})
-# α → ∞: the forces add up, and one sample no longer moves the weights.
-POPULATION = Scaling("alpha", -1, -1, {"V": 1, "m_hat": -1, "Q_hat": -1, "V_hat": -1})
-
-
-@dataclass(frozen=True)
-class Limit:
-    energy: FreeEnergy
-    function_orders: Mapping[str, int]  # by term: the power of ε that is left on its convex function
-
-
-def limit(energy: FreeEnergy, scaling: Scaling) -> Limit:
-    """The leading order of the free energy. Order parameters that drop out of the coupling are removed."""
-
-    def scaled(expr: sp.Expr) -> sp.Expr:
-        changes = {}
-        for symbol in expr.atoms(sp.Indexed, sp.Symbol):
-            if name_of(symbol) == scaling.parameter:
-                changes[symbol] = epsilon**scaling.power
-            elif name_of(symbol) in scaling.orders:
-                changes[symbol] = epsilon ** scaling.orders[name_of(symbol)] * symbol
-        return expr.xreplace(changes).replace(
-            lambda n: isinstance(n, Total) and n.has(epsilon), lambda n: total(*n.args)
-        )
-
-    coupling = _at_order(scaled(energy.coupling), scaling.order)
-    (loss, on_loss), (penalty, on_penalty) = (
-        _term_limit(term.rewritten(scaled), term, scaling.order) for term in (energy.loss, energy.penalty)
-    )
-    unknowns = (*energy.order_parameters, *energy.conjugates)
-    dropped = [symbol for symbol in unknowns if energy.coupling.has(symbol) and not coupling.has(symbol)]
-    rescaled = replace(
-        energy,
-        order_parameters=tuple(s for s in energy.order_parameters if s not in dropped),
-        conjugates=tuple(s for s in energy.conjugates if s not in dropped),
-        coupling=coupling,
-        loss=loss,
-        penalty=penalty,
-    )
-    return Limit(rescaled, {loss.name: on_loss, penalty.name: on_penalty})
-
-
-def _order(expr: sp.Expr) -> int:
-    return int(min(term.as_coeff_exponent(epsilon)[1] for term in sp.Add.make_args(expr)))
-
-
-def _at_order(expr: sp.Expr, order: int) -> sp.Expr:
-    if _order(expr) < order:
-        raise ValueError(f"This scaling does not balance: {expr} outgrows ε**{order}.")
-    return sp.Add(*(term / epsilon**order for term in sp.Add.make_args(expr) if _order(term) == order))
-
-
-def _term_limit(term: Term, unscaled: Term, order: int) -> tuple[Term, int]:
-    """The term at leading order, for scalings that leave its optimiser finite."""
-    envelope = term.envelope
-    orders = {symbol: _order(value) for symbol, value in term.arguments.items()}
-    wanted = order - _order(term.weight)  # of the envelope
-    # The field is as large as the part of the objective that it drives, or as the optimiser that it attracts.
-    drives = envelope.objective.diff(envelope.field, 2) == 0
-    field = wanted if drives else 0
-    orders |= (
-        {envelope.mean: field, envelope.variance: 2 * field} if envelope.mean != 0 else {envelope.variance: 2 * field}
-    )
-    arguments = {symbol: _at_order(value, orders[symbol]) for symbol, value in term.arguments.items()}
-
-    stretch = {symbol: epsilon**power * symbol for symbol, power in {**orders, envelope.field: field}.items()}
-    parts = [sp.factor_terms(part.xreplace(stretch)) / epsilon**wanted for part in sp.Add.make_args(envelope.objective)]
-    (function,) = (part for part in parts if part.has(Convex))
-    quadratic = sp.Add(*(part for part in parts if part is not function))
-    if _order(quadratic) < 0:  # an infinitely stiff spring holds the optimiser at the field
-        envelope = replace(envelope, objective=Convex(envelope.field), optimiser=envelope.field)
-        arguments = {s: value for s, value in arguments.items() if s in (envelope.mean, envelope.variance)}
-        unscaled = unscaled.rewritten(lambda expr: expr.xreplace({term.envelope.optimiser: envelope.field}))
-    else:
-        envelope = replace(envelope, objective=function.xreplace({epsilon: 1}) + _at_order(quadratic, 0))
-    weight = _at_order(term.weight, _order(term.weight))
-    return replace(unscaled, weight=weight, envelope=envelope, arguments=arguments), _order(function)
+from saddlemix.errors import InputError
 
 
 def weighted_limit(function: Graph, order: int, values: Values) -> Graph | None:
@@ -221,3 +121,38 @@ def homogeneous(powers: list[Power | None], values: Values) -> Graph | None:
         return graph([Piece(-sp.oo, sp.oo, right * x**degree)], values)
     pieces = [Piece(-sp.oo, sp.S.Zero, left * (-x) ** degree), Piece(sp.S.Zero, sp.oo, right * x**degree)]
     return graph([piece for piece, power in zip(pieces, powers, strict=True) if power], values)
+
+
+def leading_near_zero(function: Graph, values: Values) -> list[Power | None]:
+    """For one that is least at 0 alone. The side that rises as the higher power gets the larger weights."""
+    powers = leading_powers(function, sp.S.Zero, values)
+    degree = max((power.degree for power in powers if power), default=None)
+    return [power if power and power.degree == degree else None for power in powers]
+
+
+def beside_zero(function: Graph, side: int, values: Values) -> Segment:
+    spans = {arc: (evaluate(arc.lower, values), evaluate(arc.upper, values)) for arc in function.segments}
+    return next(arc for arc, (lower, upper) in spans.items() if lower < side * 1e-300 < upper)
+
+
+def bend(function: Graph, values: Values) -> tuple[sp.Expr, sp.Expr, sp.Expr] | None:
+    """How a function leaves its tangent at 0: the leading degree, and its coefficients on the left and the right."""
+    powers = [_departure(beside_zero(function, side, values), side, values) for side in (-1, 1)]
+    if not any(powers):
+        return None
+    degree = min(power.degree for power in powers if power)
+    left, right = (power.coefficient if power and power.degree == degree else sp.S.Zero for power in powers)
+    return degree, left, right
+
+
+def _departure(arc: Segment, side: int, values: Values) -> Power | None:
+    curvature = slope(slope(arc.value)).xreplace({x: side * x})
+    if 0 < (at_zero := evaluate(curvature, {**values, x: 0.0})) < np.inf:
+        return Power(textbook(curvature.xreplace({x: sp.S.Zero})) / 2, sp.Integer(2))
+    if arc.is_straight and not at_zero:
+        return None
+    order = exact_limit(x * slope(curvature) / curvature, sp.S.Zero, values)
+    if not (order.is_Number and order.is_finite):
+        raise InputError("lam=inf needs a loss that leaves its tangent at 0 as a power of |z|. Use a large finite lam.")
+    size = exact_limit(curvature / x**order, sp.S.Zero, values)
+    return Power(size / ((order + 1) * (order + 2)), order + 2)

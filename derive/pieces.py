@@ -115,9 +115,9 @@ def probe_points(piece: Piece, values: Values) -> Array:
     return np.unique(points[(points > lower) & (points < upper)])
 
 
-def split(expr: sp.Expr, values: Values) -> list[Piece]:
-    """`expr` as analytic pieces that cover the real line. A forbidden piece has the value `oo`."""
-    pieces = _split(Piece(-sp.oo, sp.oo, expr), values)
+def split(expr: sp.Expr, values: Values, lower: sp.Expr = -sp.oo, upper: sp.Expr = sp.oo) -> list[Piece]:
+    """`expr` as analytic pieces that cover the real line, or a part of it. A forbidden piece has the value `oo`."""
+    pieces = _split(Piece(lower, upper, expr), values)
     return [replace(piece, value=stable(piece.value, values)) for piece in pieces]
 
 

@@ -1,133 +1,156 @@
-"""Stationarity of the free energy: the saddle-point equations, their Jacobians, and the observables.
+"""Stationarity of the free energy: the saddle-point equations and the observables, as one list of steps.
 
 The equations fall into two halves. Varying the order parameters gives the conjugates from the loss term, and
 varying the conjugates gives the order parameters from the penalty term. Both are written in the derivatives
-of the term's envelope, so neither depends on which convex function is in it.
+of the term's envelope, so neither depends on which convex function is in it. Every printer reads these steps.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from itertools import combinations_with_replacement
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import sympy as sp
 
-from saddlemix.derive.indices import Rules, derivative, entry, indices_of, name_of
-from saddlemix.derive.terms import Below, FreeEnergy, Mean, NonZero, Term, Wrong
+from saddlemix.derive.calculus import gradient
+from saddlemix.derive.indices import COLUMN, ROW, entry, indices_of, name_of, renumbered
+from saddlemix.derive.matrices import expanded, mentions, paired, renamed, replaced, total
+from saddlemix.derive.means import Means, Steps, changes, derivative_symbol, graph_means
+from saddlemix.derive.terms import FreeEnergy, Rewrite, Term
 
-# Copies 0 and 1 of an index are for sums, and these for the rows and columns of a Jacobian.
-ROW, COLUMN = 2, 3
+Parts = dict[tuple[int, ...], sp.Expr]  # first and second derivatives, by the numbers of the variables
+ENERGY = entry("free_energy")  # among a half's observables, its share of it
 
 
-@dataclass(frozen=True)
-class Equation:
-    """result = value, which is `factor` times the term's derivative by `variable`. With no result, 0 = value."""
+class Source(NamedTuple):
+    """A result is `factor` times the term's derivative by `variable`."""
 
     variable: sp.Expr
-    result: sp.Expr | None
-    value: sp.Expr
     factor: sp.Expr
-
-    @property
-    def name(self) -> str:
-        return f"{name_of(self.variable)}_condition" if self.result is None else name_of(self.result)
 
 
 @dataclass(frozen=True)
 class Half:
+    """One term's share of the other half's variables, and of conditions such as `b_condition`, which must vanish.
+
+    Under a coupling that is not bilinear, every variable has a condition, to which the coupling adds its own part.
+    """
+
     term: Term
     variables: tuple[sp.Expr, ...]
-    equations: tuple[Equation, ...]
-    derivatives: Mapping[sp.Expr, tuple[sp.Symbol, ...]]  # symbol → the arguments it is the derivative by
-    observables: Mapping[str, sp.Expr]
-    measured: Mapping[sp.Expr, sp.Expr]  # symbol in `observables` → the Mean, Wrong or NonZero that it is
+    means: Means
+    equations: Steps
+    sources: Mapping[sp.Expr, Source]  # of each equation
+    observables: Steps
 
-    def slopes(self, argument: sp.Symbol) -> list[sp.Expr]:
+    @property
+    def steps(self) -> Steps:
+        """Everything, from the variables to the observables."""
+        return {**self.term.arguments, **self.means.steps, **self.equations, **self.observables}
+
+    def linearised(self, *inputs: str) -> Steps:
+        """The equations and their differentials, which is how matrices take their Jacobian. `inputs` may move too."""
+        arguments = dict(self.term.arguments)
+        moved = changes(arguments, map(name_of, self.variables))
+        varying = [*inputs, *map(name_of, [*self.variables, *self.means.linearised])]
+        return arguments | moved | self.means.linearised | self.equations | changes(self.equations, varying)
+
+    def without(self, names: Collection[str]) -> "Half":
+        """Without the equations and observables of these names."""
+        equations, observables = (
+            {s: v for s, v in steps.items() if name_of(s) not in names} for steps in (self.equations, self.observables)
+        )
+        return replace(self, equations=equations, observables=observables)
+
+    def rewritten(self, rule: Rewrite) -> "Half":
+        """With a pass applied to every step. A term whose symbols lose their index loses its site."""
+
+        def steps(old: Mapping[sp.Expr, sp.Expr]) -> Steps:
+            return {rule(symbol): rule(value) for symbol, value in old.items()}
+
+        term, envelope = self.term, self.term.envelope
+        parts = {
+            name: rule(getattr(envelope, name)) for name in ("objective", "optimiser", "field", "mean", "variance")
+        }
+        term = replace(
+            term,
+            weight=rule(term.weight),
+            site=term.site if indices_of(rule(derivative_symbol(term))) else None,
+            envelope=replace(envelope, **parts),
+            arguments=steps(term.arguments),
+            observables={
+                name: value.xreplace({a: rule(a) for a in value.atoms(sp.Indexed)})
+                for name, value in term.observables.items()
+            },
+        )
+        means = Means(steps(self.means.steps), {}, {}, tuple(map(rule, self.means.setting)))
+        return Half(term, tuple(map(rule, self.variables)), means, steps(self.equations), {}, steps(self.observables))
+
+    def slopes(self, argument: sp.Expr) -> list[sp.Expr]:
         """An argument's derivative by each variable."""
-        return [derivative(self.term.arguments[argument], renumbered(variable, COLUMN)) for variable in self.variables]
+        return [gradient(self.term.arguments[argument], renumbered(variable, COLUMN)) for variable in self.variables]
 
-    def direct(self) -> dict[tuple[int, ...], sp.Expr]:
-        """What the term's derivatives by one or two variables hold besides the chain rule through `slopes`.
+    def direct(self) -> Parts:
+        """What the term's derivatives by one or two numbers hold besides the chain rule through `slopes`.
 
-        That is the work of curved arguments, and of a weight that moves. The keys are the variables' numbers.
+        That is the work of curved arguments, and of a weight that moves.
         """
-        contribution, rule = self.term.summed(envelope_symbol(self.term)), _chain_rule(self.term)
-        parts: dict[tuple[int, ...], sp.Expr] = {}
+        term, parts = self.term, derivatives(self.term.summed(derivative_symbol(self.term)), self.variables)
         for row, variable in enumerate(renumbered(variable, ROW) for variable in self.variables):
-            parts[row,] = derivative(contribution, variable)
-            force = derivative(contribution, variable, rule)
-            for column, other in enumerate(self.variables):
-                parts[row, column] = derivative(force, renumbered(other, COLUMN), rule)
+            force, rate = _through_arguments(term, variable), gradient(term.weight, variable)
+            for column, other in enumerate(renumbered(other, COLUMN) for other in self.variables):
+                parts[row, column] += gradient(force, other) + _through_arguments(replace(term, weight=rate), other)
         return {numbers: part for numbers, part in parts.items() if part != 0}
 
 
-def loss_half(energy: FreeEnergy) -> Half:
-    return _half(energy, energy.loss, energy.order_parameters, energy.conjugates, sp.S.Zero)
+def half_of(energy: FreeEnergy, term: Term, means: Means | None = None) -> Half:
+    """`means` default to those of any convex function of one number."""
+    means, is_loss = means or graph_means(term), energy.role_of(term) == "loss"
+    variables = energy.order_parameters if is_loss else energy.conjugates
+    results = energy.conjugates if is_loss else energy.order_parameters
+    contribution = term.summed(derivative_symbol(term))
+    partners, equations, sources = partners_of(energy) or {}, {}, {}
+    for variable in variables:
+        result, scale = partners.get(variable, (renamed(variable, f"{name_of(variable)}_condition"), -sp.S.One))
+        row = renumbered(variable, ROW)
+        force = _through_arguments(term, row) + gradient(contribution, row)  # the weight may move too
+        equations[result] = renumbered(expanded(-force / renumbered(scale, ROW)), 0)
+        sources[result] = Source(variable, -1 / scale)
+    ordered = sorted(equations, key=lambda symbol: results.index(symbol) if symbol in results else len(results))
+    values = {name: replaced(value, means.measured) for name, value in term.observables.items()}
+    values["free_energy"] = contribution + (energy.coupling if term.name == "penalty" else 0)
+    observables = {entry(name, *indices_of(value)): value for name, value in values.items()}
+    return Half(term, variables, means, {symbol: equations[symbol] for symbol in ordered}, sources, observables)
 
 
-def penalty_half(energy: FreeEnergy) -> Half:
-    return _half(energy, energy.penalty, energy.conjugates, energy.order_parameters, energy.coupling)
+def is_condition(result: sp.Expr) -> bool:
+    return name_of(result).endswith("_condition")
 
 
-def renumbered(symbol: sp.Expr, number: int) -> sp.Expr:
-    return symbol.xreplace({index: index.copy_number(number) for index in indices_of(symbol)})
+def partners_of(energy: FreeEnergy) -> dict[sp.Expr, tuple[sp.Expr, sp.Expr]] | None:
+    """For each unknown, its partner in the coupling, and their factor. None unless the coupling is just such pairs."""
+    names, found = [*map(name_of, energy.unknowns)], {}
+    for unknown in energy.unknowns:
+        slope = renumbered(gradient(energy.coupling, renumbered(unknown, ROW)), 0)
+        if slope == 0:
+            continue
+        others = energy.conjugates if unknown in energy.order_parameters else energy.order_parameters
+        partner = next((other for other in others if slope.has(other)), unknown)
+        scale = replaced(slope, {partner: sp.S.One})
+        if partner == unknown or mentions(scale, names) or expanded(scale * partner) != slope:
+            return None
+        found[unknown] = partner, scale
+    return found
 
 
-def envelope_symbol(term: Term, by: Sequence[sp.Symbol] = ()) -> sp.Expr:
-    """Ψ of this term at one site, or its derivative by some of its arguments."""
-    ordered = sorted(by, key=list(term.arguments).index)
-    return _at_site(term, "_".join(["Psi", term.name, *(symbol.name for symbol in ordered)]))
+def derivatives(expr: sp.Expr, variables: Sequence[sp.Expr]) -> Parts:
+    parts: Parts = {}
+    for row, variable in enumerate(variables):
+        parts[row,] = slope = gradient(expr, renumbered(variable, ROW))
+        parts |= {(row, column): gradient(slope, renumbered(other, COLUMN)) for column, other in enumerate(variables)}
+    return parts
 
 
-def _at_site(term: Term, name: str) -> sp.Expr:
-    return entry(name, *([] if term.site is None else [term.site]))
-
-
-def _up_to_second_order(term: Term) -> list[tuple[sp.Symbol, ...]]:
-    return [by for order in range(3) for by in combinations_with_replacement(term.arguments, order)]
-
-
-def _chain_rule(term: Term) -> Rules:
-    pairs = [(envelope_symbol(term, [symbol]), value) for symbol, value in term.arguments.items()]
-    return {envelope_symbol(term): pairs}
-
-
-def _half(
-    energy: FreeEnergy, term: Term, variables: Sequence[sp.Expr], results: Sequence[sp.Expr], share: sp.Expr
-) -> Half:
-    contribution = term.summed(envelope_symbol(term))
-    equations = []
-    for variable in (renumbered(variable, ROW) for variable in variables):
-        force = derivative(contribution, variable, _chain_rule(term))
-        partner = derivative(energy.coupling, variable)
-        if partner == 0:
-            equations.append(Equation(variable, None, force, sp.S.One))
-        else:
-            scale, result = partner.as_independent(*(renumbered(r, ROW) for r in results), as_Add=False)
-            equations.append(Equation(variable, result, sp.expand_mul(-force / scale, deep=False), -1 / scale))
-    names = [name_of(result) for result in results]
-    equations.sort(key=lambda equation: names.index(equation.name) if equation.name in names else len(names))
-
-    nodes = sorted(
-        {n for value in term.observables.values() for n in value.atoms(Mean, Wrong, NonZero, Below)}, key=str
-    )
-    labels = _distinct([_label(node, term) for node in nodes])
-    symbols = {node: _at_site(term, label) for node, label in zip(nodes, labels, strict=True)}
-    observables = {name: value.xreplace(symbols) for name, value in term.observables.items()}
-    return Half(
-        term,
-        tuple(variables),
-        tuple(equations),
-        {envelope_symbol(term, by): by for by in _up_to_second_order(term)},
-        observables | {"free_energy": share + contribution},
-        {symbol: node for node, symbol in symbols.items()},
-    )
-
-
-def _label(node: sp.Expr, term: Term) -> str:
-    subject = str(node.args[0]).replace("Convex", term.name)
-    return "_".join([type(node).__name__.lower(), *"".join(c if c.isalnum() else " " for c in subject).split()])
-
-
-def _distinct(labels: Sequence[str]) -> list[str]:
-    """A label keeps no signs, so h + omega and h - omega share one."""
-    return [label + "_again" * labels[:place].count(label) for place, label in enumerate(labels)]
+def _through_arguments(term: Term, variable: sp.Expr) -> sp.Expr:
+    """The term's gradient at a fixed weight. With the envelope's own gradients held fixed, it is that of a tangent."""
+    products = (paired(derivative_symbol(term, symbol), value) for symbol, value in term.arguments.items())
+    return total(expanded(term.weight * gradient(sp.Add(*products), variable)), term.site)

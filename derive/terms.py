@@ -6,8 +6,10 @@ from typing import Self
 
 import sympy as sp
 
-from saddlemix.derive.indices import Index, name_of, total
+from saddlemix.derive.indices import Index, name_of
+from saddlemix.derive.matrices import mentions, total
 from saddlemix.errors import InputError, unknown_name
+from saddlemix.problem.formula import Role
 
 Rewrite = Callable[[sp.Expr], sp.Expr]
 
@@ -56,6 +58,9 @@ class Below(sp.Function):
     """Below(x, at, slope): the chance that the optimiser x is at most `at`, where the function has that right slope."""
 
 
+MEASURES = (Mean, Wrong, NonZero, Below)
+
+
 @dataclass(frozen=True)
 class Envelope:
     """E opt_x objective(x, field), for a Gaussian field.
@@ -95,6 +100,10 @@ class Term:
         for name in ("arguments", "observables"):
             object.__setattr__(self, name, {key: _expression(value) for key, value in getattr(self, name).items()})
 
+    @property
+    def sites(self) -> list[Index]:
+        return [] if self.site is None else [self.site]
+
     def rewritten(self, rule: Rewrite) -> Self:
         return replace(
             self,
@@ -121,11 +130,13 @@ class Term:
 
 @dataclass(frozen=True)
 class FreeEnergy:
-    """f = extr [coupling + loss + penalty].
+    """f = extr [coupling + loss + penalty + further terms].
 
-    The coupling is bilinear in the order parameters and their conjugates. The loss term depends on order
-    parameters only, and the penalty term on conjugates only. An order parameter that is missing from the
-    coupling, such as the bias, gives a condition; those come last. The first conjugates belong to the first order
+    The coupling is any function of the order parameters and their conjugates. The loss term depends on order
+    parameters only, the penalty term on conjugates only, and a further term on either. An order parameter
+    without a conjugate, such as the bias, gives a condition; those come last.
+
+    The first conjugates belong to the first order
     parameters, in the order m̂, Q̂, V̂ to m, Q, V. Order parameters declared `positive` are solved for in logarithms,
     and the first of them is a variance. The conjugates in their places must be positive too.
     """
@@ -136,9 +147,29 @@ class FreeEnergy:
     coupling: sp.Expr
     loss: Term
     penalty: Term
+    further: tuple[Term, ...] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "coupling", _expression(self.coupling))
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        return self.loss, self.penalty, *self.further
+
+    @property
+    def named(self) -> dict[str, Term]:
+        return {term.name: term for term in self.terms}
+
+    @property
+    def unknowns(self) -> tuple[sp.Expr, ...]:
+        return *self.order_parameters, *self.conjugates
+
+    def role_of(self, term: Term) -> Role:
+        """The half of the equations that a term belongs to."""
+        if term.name in ("loss", "penalty"):
+            return "loss" if term.name == "loss" else "penalty"
+        parts = sp.Tuple(term.weight, term.envelope.objective, *term.arguments.values())
+        return "penalty" if mentions(parts, [*map(name_of, self.conjugates)]) else "loss"
 
     def with_pair(self, parameter: sp.Expr, conjugate: sp.Expr, coupling: sp.Expr, *, positive: bool) -> Self:
         """The free energy with one more order parameter and its conjugate, and the term that couples them."""
@@ -151,13 +182,16 @@ class FreeEnergy:
             coupling=self.coupling + coupling,
         )
 
-    def with_terms(self, *, loss: Term | None = None, penalty: Term | None = None) -> Self:
-        return replace(self, loss=loss or self.loss, penalty=penalty or self.penalty)
+    def with_terms(self, **terms: Term) -> Self:
+        """The free energy with these terms, each in the place of any that has its name."""
+        named = self.named | {n: replace(term, name=n) for n, term in terms.items()}
+        return replace(self, loss=named.pop("loss"), penalty=named.pop("penalty"), further=tuple(named.values()))
+
+    def mapped(self, rule: Callable[[Term], Term]) -> Self:
+        return self.with_terms(**{term.name: rule(term) for term in self.terms})
 
     def rewritten(self, rule: Rewrite) -> Self:
-        return replace(
-            self, coupling=rule(self.coupling), loss=self.loss.rewritten(rule), penalty=self.penalty.rewritten(rule)
-        )
+        return replace(self.mapped(lambda term: term.rewritten(rule)), coupling=rule(self.coupling))
 
 
 def _expression(value: object) -> sp.Expr:

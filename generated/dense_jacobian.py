@@ -14,31 +14,31 @@ def jacobian(given: Given) -> Given:
     factor_1 = penalty_response @ mu
     factor_2 = dots(mu, factor_1)
     dm_dm_hat = factor_2
-    dV_dm_hat = 0
     factor_3 = Sigma @ penalty_optimum
     factor_4 = penalty_response @ factor_3
     factor_5 = dots(factor_4, mu)
     dQ_dm_hat = 2*factor_5/sqrt(d)
+    dV_dm_hat = 0
     dm_dQ_hat = 0
-    dV_dQ_hat = 0
     factor_6 = probed(Sigma, penalty_response)
     factor_7 = pair_traces(factor_6, penalty_response)
     dQ_dQ_hat = factor_7/d
+    dV_dQ_hat = 0
     factor_8 = dots(mu, factor_4)
     dm_dV_hat = -factor_8/sqrt(d)
-    dV_dV_hat = -factor_7/d
     factor_10 = dots(factor_3, factor_4)
     factor_9 = pair_traces(factor_6, penalty_spread)
     dQ_dV_hat = -2*factor_10/d - 2*factor_9/d
+    dV_dV_hat = -factor_7/d
 
     return {
         "dm_dm_hat": dm_dm_hat,
-        "dV_dm_hat": dV_dm_hat,
         "dQ_dm_hat": dQ_dm_hat,
+        "dV_dm_hat": dV_dm_hat,
         "dm_dQ_hat": dm_dQ_hat,
-        "dV_dQ_hat": dV_dQ_hat,
         "dQ_dQ_hat": dQ_dQ_hat,
+        "dV_dQ_hat": dV_dQ_hat,
         "dm_dV_hat": dm_dV_hat,
-        "dV_dV_hat": dV_dV_hat,
         "dQ_dV_hat": dQ_dV_hat,
+        "dV_dV_hat": dV_dV_hat,
     }

@@ -16,23 +16,23 @@ def equations(given: Given) -> Given:
     c = combined(Q_hat, Sigma)
     root = square_root(c)
     a = combined(V_hat, Sigma)
-    [E_x, E_x_response, E_x_xT, E_tr_xT_g, E_height, E_nonzero] = average(
+    [E_x, E_x_xT, E_x_response, E_tr_xT_g, E_height, E_nonzero] = average(
         u, root, a, lam,
-        ["x", "x_response", "x x'", "tr x' g", "height", "nonzero"],
+        ["x", "x x'", "x_response", "tr x' g", "height", "nonzero"],
     )
     Psi_penalty_u = E_x
     m = contracted(Psi_penalty_u, mu)/sqrt(d)
-    Psi_penalty_c = E_x_response/2
-    V = 2*contracted(Psi_penalty_c, Sigma)/d
     Psi_penalty_a = -E_x_xT/2
     Q = -2*contracted(Psi_penalty_a, Sigma)/d
+    Psi_penalty_c = E_x_response/2
+    V = 2*contracted(Psi_penalty_c, Sigma)/d
     Psi_penalty = -E_height*lam + E_tr_xT_g*lam + inner(E_x_xT, a)/2
     nonzero_fraction = E_nonzero
 
     return {
         "m": m,
-        "V": V,
         "Q": Q,
+        "V": V,
         "Psi_penalty": Psi_penalty,
         "nonzero_fraction": nonzero_fraction,
     }

@@ -31,10 +31,10 @@ def equations(given: Given) -> Given:
     penalty_optimum = penalty_response @ u
     Psi_penalty_u = penalty_optimum
     m = contracted(Psi_penalty_u, mu)/sqrt(d)
-    Psi_penalty_c = penalty_response/2
-    V = 2*contracted(Psi_penalty_c, Sigma)/d
     Psi_penalty_a = -(penalty_optimum @ penalty_optimum.mT)/2 - penalty_spread/2
     Q = -2*contracted(Psi_penalty_a, Sigma)/d
+    Psi_penalty_c = penalty_response/2
+    V = 2*contracted(Psi_penalty_c, Sigma)/d
     factor_1 = a @ penalty_optimum
     penalty_slope = penalty_optimum
     Psi_penalty = inner(a, penalty_spread)/2 + inner(penalty_optimum, factor_1)/2 + inner(penalty_slope, penalty_optimum)*lam - inner(penalty_slope, penalty_slope)*lam/2 + lam*trace(penalty_spread)/2
@@ -42,8 +42,8 @@ def equations(given: Given) -> Given:
 
     return {
         "m": m,
-        "V": V,
         "Q": Q,
+        "V": V,
         "Psi_penalty": Psi_penalty,
         "nonzero_fraction": nonzero_fraction,
         "penalty_optimum": penalty_optimum,

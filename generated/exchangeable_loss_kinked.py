@@ -14,17 +14,17 @@ def equations(given: Given) -> Given:
     q = mixed(C, Q)
     root = square_root(q)
     v = kappa*mixed(C, V)
-    [E_tr_gT_e, E_tr_xiT_g, E_tr_gT_g, E_wrong, E_height] = average(
+    [E_tr_gT_e, E_tr_gT_g, E_tr_xiT_g, E_wrong, E_height] = average(
         M*e, root, 1, v,
-        ["tr g' e", "tr xi' g", "tr g' g", "wrong", "height"],
+        ["tr g' e", "tr g' g", "tr xi' g", "wrong", "height"],
     )
     Psi_loss_M = E_tr_gT_e
     new_m_hat = -alpha*total(Psi_loss_M*kappa*rho)/R
+    Psi_loss_v = -E_tr_gT_g/2
+    new_Q_hat = -2*alpha*mixed(C.T, Psi_loss_v*kappa**2*rho)/R
     Psi_loss_root = E_tr_xiT_g
     Psi_loss_q = root_change(root, Psi_loss_root)
     new_V_hat = 2*alpha*mixed(C.T, Psi_loss_q*kappa*rho)/R
-    Psi_loss_v = -E_tr_gT_g/2
-    new_Q_hat = -2*alpha*mixed(C.T, Psi_loss_v*kappa**2*rho)/R
     train_error = total(E_wrong*rho)
     train_loss = total(E_height*kappa*rho)
     Psi_loss = E_height + E_tr_gT_g*v/2
@@ -32,8 +32,8 @@ def equations(given: Given) -> Given:
 
     return {
         "new_m_hat": new_m_hat,
-        "new_V_hat": new_V_hat,
         "new_Q_hat": new_Q_hat,
+        "new_V_hat": new_V_hat,
         "train_error": train_error,
         "train_loss": train_loss,
         "free_energy": free_energy,
@@ -41,42 +41,42 @@ def equations(given: Given) -> Given:
 
 
 def linearised(given: Given) -> Given:
-    C, Q, R, V, alpha, average, dQ, dV, dm, e, kappa, m, rho = itemgetter("C", "Q", "R", "V", "alpha", "average", "dQ", "dV", "dm", "e", "kappa", "m", "rho")(given)
+    C, Q, R, V, alpha, average, dQ, dV, dalpha, dm, e, kappa, m, rho = itemgetter("C", "Q", "R", "V", "alpha", "average", "dQ", "dV", "dalpha", "dm", "e", "kappa", "m", "rho")(given)
 
     M = m
     q = mixed(C, Q)
     root = square_root(q)
     v = kappa*mixed(C, V)
-    [E_tr_gT_e, E_tr_xiT_g, E_tr_gT_g, E_tr_eT_g_response_e, E_tr_xiT_g_response_e, E_tr_gT_g_response_e, E_tr_xiT_g_response_xi, E_tr_xiT_g_response_g, E_tr_gT_g_response_g] = average(
+    [E_tr_gT_e, E_tr_gT_g, E_tr_xiT_g, E_tr_eT_g_response_e, E_tr_xiT_g_response_e, E_tr_gT_g_response_e, E_tr_gT_g_response_g, E_tr_xiT_g_response_g, E_tr_xiT_g_response_xi] = average(
         M*e, root, 1, v,
-        ["tr g' e", "tr xi' g", "tr g' g", "tr e' g_response e", "tr xi' g_response e", "tr g' g_response e", "tr xi' g_response xi", "tr xi' g_response g", "tr g' g_response g"],
+        ["tr g' e", "tr g' g", "tr xi' g", "tr e' g_response e", "tr xi' g_response e", "tr g' g_response e", "tr g' g_response g", "tr xi' g_response g", "tr xi' g_response xi"],
     )
     Psi_loss_M = E_tr_gT_e
     m_hat = -alpha*total(Psi_loss_M*kappa*rho)/R
+    Psi_loss_v = -E_tr_gT_g/2
+    Q_hat = -2*alpha*mixed(C.T, Psi_loss_v*kappa**2*rho)/R
     Psi_loss_root = E_tr_xiT_g
     Psi_loss_q = root_change(root, Psi_loss_root)
     V_hat = 2*alpha*mixed(C.T, Psi_loss_q*kappa*rho)/R
-    Psi_loss_v = -E_tr_gT_g/2
-    Q_hat = -2*alpha*mixed(C.T, Psi_loss_v*kappa**2*rho)/R
     dM = dm
     dq = mixed(C, dQ)
     droot = root_change(root, dq)
     dv = kappa*mixed(C, dV)
     dPsi_loss_M = E_tr_eT_g_response_e*dM - E_tr_gT_g_response_e*dv + E_tr_xiT_g_response_e*droot
-    dm_hat = -alpha*total(dPsi_loss_M*kappa*rho)/R
+    dm_hat = -alpha*total(dPsi_loss_M*kappa*rho)/R - dalpha*total(Psi_loss_M*kappa*rho)/R
+    dPsi_loss_v = -E_tr_gT_g_response_e*dM + E_tr_gT_g_response_g*dv - E_tr_xiT_g_response_g*droot
+    dQ_hat = -2*alpha*mixed(C.T, dPsi_loss_v*kappa**2*rho)/R - 2*dalpha*mixed(C.T, Psi_loss_v*kappa**2*rho)/R
     dPsi_loss_root = E_tr_xiT_g_response_e*dM - E_tr_xiT_g_response_g*dv + E_tr_xiT_g_response_xi*droot
     dPsi_loss_q = root_change(root, -2*Psi_loss_q*droot + dPsi_loss_root)
-    dV_hat = 2*alpha*mixed(C.T, dPsi_loss_q*kappa*rho)/R
-    dPsi_loss_v = -E_tr_gT_g_response_e*dM + E_tr_gT_g_response_g*dv - E_tr_xiT_g_response_g*droot
-    dQ_hat = -2*alpha*mixed(C.T, dPsi_loss_v*kappa**2*rho)/R
+    dV_hat = 2*alpha*mixed(C.T, dPsi_loss_q*kappa*rho)/R + 2*dalpha*mixed(C.T, Psi_loss_q*kappa*rho)/R
 
     return {
         "m_hat": m_hat,
-        "V_hat": V_hat,
         "Q_hat": Q_hat,
+        "V_hat": V_hat,
         "dm_hat": dm_hat,
-        "dV_hat": dV_hat,
         "dQ_hat": dQ_hat,
+        "dV_hat": dV_hat,
     }
 
 

@@ -16,11 +16,11 @@ def equations(given: Given) -> Given:
     loss_slope = (M*e - y)*loss_response
     Psi_loss_M = trace(e @ loss_slope.mT)
     new_m_hat = -alpha*total(Psi_loss_M*kappa*rho)/R
-    Psi_loss_q = R*loss_response/2
-    new_V_hat = 2*alpha*mixed(C.T, Psi_loss_q*kappa*rho)/R
     q = mixed(C, Q)
     Psi_loss_v = -R*loss_response**2*q/2 - trace(loss_slope @ loss_slope.mT)/2
     new_Q_hat = -2*alpha*mixed(C.T, Psi_loss_v*kappa**2*rho)/R
+    Psi_loss_q = R*loss_response/2
+    new_V_hat = 2*alpha*mixed(C.T, Psi_loss_q*kappa*rho)/R
     loss_optimum = (M*e + v*y)*loss_response
     train_error = total(rho*wrong(loss_optimum, loss_response**2*q))
     train_loss = total(kappa*rho*(R*loss_response**2*q/2 + trace(loss_slope @ loss_slope.mT)/2))
@@ -29,8 +29,8 @@ def equations(given: Given) -> Given:
 
     return {
         "new_m_hat": new_m_hat,
-        "new_V_hat": new_V_hat,
         "new_Q_hat": new_Q_hat,
+        "new_V_hat": new_V_hat,
         "train_error": train_error,
         "train_loss": train_loss,
         "free_energy": free_energy,
@@ -46,30 +46,30 @@ def linearised(given: Given) -> Given:
     loss_slope = (M*e - y)*loss_response
     Psi_loss_M = trace(e @ loss_slope.mT)
     m_hat = -alpha*total(Psi_loss_M*kappa*rho)/R
-    Psi_loss_q = R*loss_response/2
-    V_hat = 2*alpha*mixed(C.T, Psi_loss_q*kappa*rho)/R
     q = mixed(C, Q)
     Psi_loss_v = -R*loss_response**2*q/2 - trace(loss_slope @ loss_slope.mT)/2
     Q_hat = -2*alpha*mixed(C.T, Psi_loss_v*kappa**2*rho)/R
+    Psi_loss_q = R*loss_response/2
+    V_hat = 2*alpha*mixed(C.T, Psi_loss_q*kappa*rho)/R
     dv = kappa*mixed(C, dV)
     dloss_response = -dv*loss_response**2
     dM = dm
     dloss_slope = (M*e - y)*dloss_response + dM*e*loss_response
     dPsi_loss_M = trace(dloss_slope @ e.mT)
     dm_hat = -alpha*total(dPsi_loss_M*kappa*rho)/R
-    dPsi_loss_q = R*dloss_response/2
-    dV_hat = 2*alpha*mixed(C.T, dPsi_loss_q*kappa*rho)/R
     dq = mixed(C, dQ)
     dPsi_loss_v = -R*dloss_response*loss_response*q - R*dq*loss_response**2/2 - trace(dloss_slope @ loss_slope.mT)
     dQ_hat = -2*alpha*mixed(C.T, dPsi_loss_v*kappa**2*rho)/R
+    dPsi_loss_q = R*dloss_response/2
+    dV_hat = 2*alpha*mixed(C.T, dPsi_loss_q*kappa*rho)/R
 
     return {
         "m_hat": m_hat,
-        "V_hat": V_hat,
         "Q_hat": Q_hat,
+        "V_hat": V_hat,
         "dm_hat": dm_hat,
-        "dV_hat": dV_hat,
         "dQ_hat": dQ_hat,
+        "dV_hat": dV_hat,
     }
 
 

@@ -20,17 +20,17 @@ def equations(given: Given) -> Given:
     Psi_penalty_root = E_tr_xiT_x
     Psi_penalty_c = root_change(root, Psi_penalty_root)
     new_m = 2*m_hat*total(Psi_penalty_c*Theta*p)/R
-    new_V = 2*mixed(Delta.T, Psi_penalty_c*p)/R
     Psi_penalty_a = -E_tr_xT_x/2
     new_Q = -2*mixed(Delta.T, Psi_penalty_a*p)/R
+    new_V = 2*mixed(Delta.T, Psi_penalty_c*p)/R
     nonzero_fraction = total(E_nonzero*p)
     Psi_penalty = -E_height*lam + E_tr_xT_g*lam + E_tr_xT_x*a/2
     free_energy = R*m*m_hat - R*total(Q*V_hat)/2 + R*total(Q_hat*V)/2 - total(Psi_penalty*p)
 
     return {
         "new_m": new_m,
-        "new_V": new_V,
         "new_Q": new_Q,
+        "new_V": new_V,
         "nonzero_fraction": nonzero_fraction,
         "free_energy": free_energy,
     }
@@ -49,24 +49,24 @@ def linearised(given: Given) -> Given:
     Psi_penalty_root = E_tr_xiT_x
     Psi_penalty_c = root_change(root, Psi_penalty_root)
     m = 2*m_hat*total(Psi_penalty_c*Theta*p)/R
-    V = 2*mixed(Delta.T, Psi_penalty_c*p)/R
     Psi_penalty_a = -E_tr_xT_x/2
     Q = -2*mixed(Delta.T, Psi_penalty_a*p)/R
+    V = 2*mixed(Delta.T, Psi_penalty_c*p)/R
     dc = 2*Theta*dm_hat*m_hat + mixed(Delta, dQ_hat)
     droot = root_change(root, dc)
     da = mixed(Delta, dV_hat)
     dPsi_penalty_root = -E_tr_xiT_x_response_x*da + E_tr_xiT_x_response_xi*droot
     dPsi_penalty_c = root_change(root, -2*Psi_penalty_c*droot + dPsi_penalty_root)
     dm = 2*dm_hat*total(Psi_penalty_c*Theta*p)/R + 2*m_hat*total(Theta*dPsi_penalty_c*p)/R
-    dV = 2*mixed(Delta.T, dPsi_penalty_c*p)/R
     dPsi_penalty_a = E_tr_xT_x_response_x*da - E_tr_xiT_x_response_x*droot
     dQ = -2*mixed(Delta.T, dPsi_penalty_a*p)/R
+    dV = 2*mixed(Delta.T, dPsi_penalty_c*p)/R
 
     return {
         "m": m,
-        "V": V,
         "Q": Q,
+        "V": V,
         "dm": dm,
-        "dV": dV,
         "dQ": dQ,
+        "dV": dV,
     }

@@ -14,18 +14,18 @@ def equations(given: Given) -> Given:
     penalty_response = 1/(a + lam)
     Psi_penalty_c = R*penalty_response/2
     new_m = 2*m_hat*total(Psi_penalty_c*Theta*p)/R
-    new_V = 2*mixed(Delta.T, Psi_penalty_c*p)/R
     c = Theta*m_hat**2 + mixed(Delta, Q_hat)
     Psi_penalty_a = -R*c*penalty_response**2/2
     new_Q = -2*mixed(Delta.T, Psi_penalty_a*p)/R
+    new_V = 2*mixed(Delta.T, Psi_penalty_c*p)/R
     nonzero_fraction = total(p)
     Psi_penalty = R*a*c*penalty_response**2/2 + R*c*lam*penalty_response**2/2
     free_energy = R*m*m_hat - R*total(Q*V_hat)/2 + R*total(Q_hat*V)/2 - total(Psi_penalty*p)
 
     return {
         "new_m": new_m,
-        "new_V": new_V,
         "new_Q": new_Q,
+        "new_V": new_V,
         "nonzero_fraction": nonzero_fraction,
         "free_energy": free_energy,
     }
@@ -38,24 +38,24 @@ def linearised(given: Given) -> Given:
     penalty_response = 1/(a + lam)
     Psi_penalty_c = R*penalty_response/2
     m = 2*m_hat*total(Psi_penalty_c*Theta*p)/R
-    V = 2*mixed(Delta.T, Psi_penalty_c*p)/R
     c = Theta*m_hat**2 + mixed(Delta, Q_hat)
     Psi_penalty_a = -R*c*penalty_response**2/2
     Q = -2*mixed(Delta.T, Psi_penalty_a*p)/R
+    V = 2*mixed(Delta.T, Psi_penalty_c*p)/R
     da = mixed(Delta, dV_hat)
     dpenalty_response = -da*penalty_response**2
     dPsi_penalty_c = R*dpenalty_response/2
     dm = 2*dm_hat*total(Psi_penalty_c*Theta*p)/R + 2*m_hat*total(Theta*dPsi_penalty_c*p)/R
-    dV = 2*mixed(Delta.T, dPsi_penalty_c*p)/R
     dc = 2*Theta*dm_hat*m_hat + mixed(Delta, dQ_hat)
     dPsi_penalty_a = -R*c*dpenalty_response*penalty_response - R*dc*penalty_response**2/2
     dQ = -2*mixed(Delta.T, dPsi_penalty_a*p)/R
+    dV = 2*mixed(Delta.T, dPsi_penalty_c*p)/R
 
     return {
         "m": m,
-        "V": V,
         "Q": Q,
+        "V": V,
         "dm": dm,
-        "dV": dV,
         "dQ": dQ,
+        "dV": dV,
     }

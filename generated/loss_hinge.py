@@ -7,11 +7,11 @@
 
 from operator import itemgetter
 
-from numpy import einsum, inf, maximum, minimum, sqrt
+from numpy import einsum, exp, inf, maximum, minimum, sqrt
 
-from saddlemix.halves import Given, Linearised, Tails
+from saddlemix.halves import Faint, Given, Linearised, Tails
 from saddlemix.numerics.chain import chained, linearised
-from saddlemix.numerics.special import above, between, log_mass, normal_tail
+from saddlemix.numerics.special import above, between, heaviest, log_mass, normal_tail
 
 VARIABLES = ("m", "Q", "V", "b")
 RESULTS = ("m_hat", "Q_hat", "V_hat", "b_condition")
@@ -157,13 +157,53 @@ def tails(given: Given, params: Given, level: int) -> Tails:
     _, _, shift_2, _ = between(edge_1, edge_2, v/sd)
     dg_2 = 1/v
     g_2 = dg_2*sd*shift_2 + minimum(maximum((M - 1)/v, -1), 0)
+    log_mass_1 = log_mass(-inf, (gap_1 - v)/sd, inf)
+    log_mass_2 = log_mass((gap_1 - v)/sd, gap_1/sd, v/sd)
+    log_mass_3 = log_mass(gap_1/sd, inf, inf)
 
     # Each site's weight
     weight = kappa*rho*y*alpha
 
     return Tails(
         weight,
-        log_masses=(log_mass(-inf, (gap_1 - v)/sd, inf), log_mass((gap_1 - v)/sd, gap_1/sd, v/sd), log_mass(gap_1/sd, inf, inf)),
+        log_masses=(log_mass_1, log_mass_2, log_mass_3),
         slopes=(-1, g_2, 0),
         linear=(True, False, True),
     )
+
+
+def faint(given: Given, params: Given, level: int) -> Faint:
+    # Inputs
+    C, Q, U, V, alpha, b, kappa, m, rho, y = itemgetter("C", "Q", "U", "V", "alpha", "b", "kappa", "m", "rho", "y")(given)
+
+    # The envelope's arguments
+    M = y*(einsum("in,kin->kn", m, U) + b)
+    q = einsum("gn,kgn->kn", Q, C)
+    v = einsum("gn,kgn->kn", V, C)*kappa
+    sd = sqrt(q)
+
+    # The segments of the function's graph
+    gap_1 = 1 - M
+    log_mass_2 = log_mass((gap_1 - v)/sd, gap_1/sd, v/sd)
+    log_unit = heaviest(log_mass_2)
+    edge_1 = (gap_1 - v)/sd
+    edge_2 = gap_1/sd
+    _, _, shift_2, spread_2 = between(edge_1, edge_2, v/sd)
+    share_2 = exp(log_mass_2 - log_unit)
+    dg_2 = 1/v
+    g_2 = dg_2*sd*shift_2 + minimum(maximum((M - 1)/v, -1), 0)
+
+    # Gaussian means; Psi_x_y is the envelope's derivative by x and y
+    Psi_loss_M = g_2*share_2
+    Psi_loss_q = dg_2*share_2/2
+    Psi_loss_v = share_2*(-dg_2**2*q*spread_2/2 - g_2**2/2)
+
+    # Stationarity
+    factor_1 = Psi_loss_M*kappa*rho*y
+    m_hat = -einsum("kn,kin->in", factor_1, U)*alpha
+    factor_2 = Psi_loss_v*kappa**2*rho
+    Q_hat = -2*einsum("kn,kgn->gn", factor_2, C)*alpha
+    factor_3 = Psi_loss_q*kappa*rho
+    V_hat = 2*einsum("kn,kgn->gn", factor_3, C)*alpha
+
+    return Faint(log_unit, {"m_hat": m_hat, "Q_hat": Q_hat, "V_hat": V_hat})

@@ -14,17 +14,17 @@ def equations(given: Given) -> Given:
     q = mixed(C, Q)
     root = square_root(q)
     v = kappa*mixed(C, V)
-    [E_g, E_g_xiT, E_g_gT, E_wrong, E_height] = average(
+    [E_g, E_g_gT, E_g_xiT, E_wrong, E_height] = average(
         M, root, 1, v,
-        ["g", "g xi'", "g g'", "wrong", "height"],
+        ["g", "g g'", "g xi'", "wrong", "height"],
     )
     Psi_loss_M = E_g
     new_m_hat = -alpha*total((Psi_loss_M @ U.mT)*kappa*rho)
+    Psi_loss_v = -E_g_gT/2
+    new_Q_hat = -2*alpha*mixed(C.T, Psi_loss_v*kappa**2*rho)
     Psi_loss_root = symmetric(E_g_xiT)
     Psi_loss_q = root_change(root, Psi_loss_root)
     new_V_hat = 2*alpha*mixed(C.T, Psi_loss_q*kappa*rho)
-    Psi_loss_v = -E_g_gT/2
-    new_Q_hat = -2*alpha*mixed(C.T, Psi_loss_v*kappa**2*rho)
     new_b_condition = alpha*total(Psi_loss_M*kappa*rho)
     train_error = total(E_wrong*rho)
     train_loss = total(E_height*kappa*rho)
@@ -33,8 +33,8 @@ def equations(given: Given) -> Given:
 
     return {
         "new_m_hat": new_m_hat,
-        "new_V_hat": new_V_hat,
         "new_Q_hat": new_Q_hat,
+        "new_V_hat": new_V_hat,
         "new_b_condition": new_b_condition,
         "train_error": train_error,
         "train_loss": train_loss,
@@ -43,45 +43,45 @@ def equations(given: Given) -> Given:
 
 
 def linearised(given: Given) -> Given:
-    C, Q, U, V, alpha, average, b, dQ, dV, db, dm, kappa, m, rho = itemgetter("C", "Q", "U", "V", "alpha", "average", "b", "dQ", "dV", "db", "dm", "kappa", "m", "rho")(given)
+    C, Q, U, V, alpha, average, b, dQ, dV, dalpha, db, dm, kappa, m, rho = itemgetter("C", "Q", "U", "V", "alpha", "average", "b", "dQ", "dV", "dalpha", "db", "dm", "kappa", "m", "rho")(given)
 
     M = b + m @ U
     q = mixed(C, Q)
     root = square_root(q)
     v = kappa*mixed(C, V)
-    [E_g, E_g_xiT, E_g_gT, E_g_response_by_g, E_g_response, E_g_response_by_xi, E_g_response_by_g_xiT, E_g_response_by_xiT, E_g_response_by_xi_xiT, E_g_response_by_gT, E_g_response_by_xi_gT, E_g_response_by_g_gT] = average(
+    [E_g, E_g_gT, E_g_xiT, E_g_response_by_g, E_g_response, E_g_response_by_xi, E_g_response_by_gT, E_g_response_by_xi_gT, E_g_response_by_g_gT, E_g_response_by_g_xiT, E_g_response_by_xiT, E_g_response_by_xi_xiT] = average(
         M, root, 1, v,
-        ["g", "g xi'", "g g'", "g_response | g", "g_response", "g_response | xi", "g_response | g xi'", "g_response | xi'", "g_response | xi xi'", "g_response | g'", "g_response | xi g'", "g_response | g g'"],
+        ["g", "g g'", "g xi'", "g_response | g", "g_response", "g_response | xi", "g_response | g'", "g_response | xi g'", "g_response | g g'", "g_response | g xi'", "g_response | xi'", "g_response | xi xi'"],
     )
     Psi_loss_M = E_g
     m_hat = -alpha*total((Psi_loss_M @ U.mT)*kappa*rho)
+    Psi_loss_v = -E_g_gT/2
+    Q_hat = -2*alpha*mixed(C.T, Psi_loss_v*kappa**2*rho)
     Psi_loss_root = symmetric(E_g_xiT)
     Psi_loss_q = root_change(root, Psi_loss_root)
     V_hat = 2*alpha*mixed(C.T, Psi_loss_q*kappa*rho)
-    Psi_loss_v = -E_g_gT/2
-    Q_hat = -2*alpha*mixed(C.T, Psi_loss_v*kappa**2*rho)
     b_condition = alpha*total(Psi_loss_M*kappa*rho)
     dv = kappa*mixed(C, dV)
     dM = db + dm @ U
     dq = mixed(C, dQ)
     droot = root_change(root, dq)
     dPsi_loss_M = E_g_response @ dM + sandwich(E_g_response_by_xi, droot) - sandwich(E_g_response_by_g, dv)
-    dm_hat = -alpha*total((dPsi_loss_M @ U.mT)*kappa*rho)
+    dm_hat = -alpha*total((dPsi_loss_M @ U.mT)*kappa*rho) - dalpha*total((Psi_loss_M @ U.mT)*kappa*rho)
+    dPsi_loss_v = symmetric(sandwich(E_g_response_by_g_gT, dv) - sandwich(E_g_response_by_gT, dM) - sandwich(E_g_response_by_xi_gT, droot))
+    dQ_hat = -2*alpha*mixed(C.T, dPsi_loss_v*kappa**2*rho) - 2*dalpha*mixed(C.T, Psi_loss_v*kappa**2*rho)
     dPsi_loss_root = symmetric(sandwich(E_g_response_by_xiT, dM) + sandwich(E_g_response_by_xi_xiT, droot) - sandwich(E_g_response_by_g_xiT, dv))
     dPsi_loss_q = root_change(root, dPsi_loss_root - (Psi_loss_q @ droot + droot @ Psi_loss_q))
-    dV_hat = 2*alpha*mixed(C.T, dPsi_loss_q*kappa*rho)
-    dPsi_loss_v = symmetric(sandwich(E_g_response_by_g_gT, dv) - sandwich(E_g_response_by_gT, dM) - sandwich(E_g_response_by_xi_gT, droot))
-    dQ_hat = -2*alpha*mixed(C.T, dPsi_loss_v*kappa**2*rho)
-    db_condition = alpha*total(dPsi_loss_M*kappa*rho)
+    dV_hat = 2*alpha*mixed(C.T, dPsi_loss_q*kappa*rho) + 2*dalpha*mixed(C.T, Psi_loss_q*kappa*rho)
+    db_condition = alpha*total(dPsi_loss_M*kappa*rho) + dalpha*total(Psi_loss_M*kappa*rho)
 
     return {
         "m_hat": m_hat,
-        "V_hat": V_hat,
         "Q_hat": Q_hat,
+        "V_hat": V_hat,
         "b_condition": b_condition,
         "dm_hat": dm_hat,
-        "dV_hat": dV_hat,
         "dQ_hat": dQ_hat,
+        "dV_hat": dV_hat,
         "db_condition": db_condition,
     }
 

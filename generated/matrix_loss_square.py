@@ -16,11 +16,11 @@ def equations(given: Given) -> Given:
     loss_slope = loss_response @ (M - y)
     Psi_loss_M = loss_slope
     new_m_hat = -alpha*total((Psi_loss_M @ U.mT)*kappa*rho)
-    Psi_loss_q = loss_response/2
-    new_V_hat = 2*alpha*mixed(C.T, Psi_loss_q*kappa*rho)
     q = mixed(C, Q)
     Psi_loss_v = -(loss_response @ q @ loss_response)/2 - (loss_slope @ loss_slope.mT)/2
     new_Q_hat = -2*alpha*mixed(C.T, Psi_loss_v*kappa**2*rho)
+    Psi_loss_q = loss_response/2
+    new_V_hat = 2*alpha*mixed(C.T, Psi_loss_q*kappa*rho)
     new_b_condition = alpha*total(Psi_loss_M*kappa*rho)
     loss_optimum = loss_response @ (M + v @ y)
     train_error = total(rho*wrong(loss_optimum, loss_response @ q @ loss_response))
@@ -30,8 +30,8 @@ def equations(given: Given) -> Given:
 
     return {
         "new_m_hat": new_m_hat,
-        "new_V_hat": new_V_hat,
         "new_Q_hat": new_Q_hat,
+        "new_V_hat": new_V_hat,
         "new_b_condition": new_b_condition,
         "train_error": train_error,
         "train_loss": train_loss,
@@ -48,11 +48,11 @@ def linearised(given: Given) -> Given:
     loss_slope = loss_response @ (M - y)
     Psi_loss_M = loss_slope
     m_hat = -alpha*total((Psi_loss_M @ U.mT)*kappa*rho)
-    Psi_loss_q = loss_response/2
-    V_hat = 2*alpha*mixed(C.T, Psi_loss_q*kappa*rho)
     q = mixed(C, Q)
     Psi_loss_v = -(loss_response @ q @ loss_response)/2 - (loss_slope @ loss_slope.mT)/2
     Q_hat = -2*alpha*mixed(C.T, Psi_loss_v*kappa**2*rho)
+    Psi_loss_q = loss_response/2
+    V_hat = 2*alpha*mixed(C.T, Psi_loss_q*kappa*rho)
     b_condition = alpha*total(Psi_loss_M*kappa*rho)
     dv = kappa*mixed(C, dV)
     dloss_response = -(loss_response @ dv @ loss_response)
@@ -60,21 +60,21 @@ def linearised(given: Given) -> Given:
     dloss_slope = dloss_response @ (M - y) + loss_response @ dM
     dPsi_loss_M = dloss_slope
     dm_hat = -alpha*total((dPsi_loss_M @ U.mT)*kappa*rho)
-    dPsi_loss_q = dloss_response/2
-    dV_hat = 2*alpha*mixed(C.T, dPsi_loss_q*kappa*rho)
     dq = mixed(C, dQ)
     dPsi_loss_v = -(dloss_response @ q @ loss_response)/2 - (dloss_slope @ loss_slope.mT)/2 - (loss_response @ dq @ loss_response)/2 - (loss_response @ q @ dloss_response)/2 - (loss_slope @ dloss_slope.mT)/2
     dQ_hat = -2*alpha*mixed(C.T, dPsi_loss_v*kappa**2*rho)
+    dPsi_loss_q = dloss_response/2
+    dV_hat = 2*alpha*mixed(C.T, dPsi_loss_q*kappa*rho)
     db_condition = alpha*total(dPsi_loss_M*kappa*rho)
 
     return {
         "m_hat": m_hat,
-        "V_hat": V_hat,
         "Q_hat": Q_hat,
+        "V_hat": V_hat,
         "b_condition": b_condition,
         "dm_hat": dm_hat,
-        "dV_hat": dV_hat,
         "dQ_hat": dQ_hat,
+        "dV_hat": dV_hat,
         "db_condition": db_condition,
     }
 

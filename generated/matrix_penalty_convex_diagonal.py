@@ -14,25 +14,25 @@ def equations(given: Given) -> Given:
     c = mixed(Delta, Q_hat)
     root = square_root(c)
     a = mixed(Delta, V_hat)
-    [E_x, E_x_xiT, E_x_xT, E_nonzero, E_tr_xT_g, E_height] = average(
+    [E_x, E_x_xT, E_x_xiT, E_nonzero, E_tr_xT_g, E_height] = average(
         u, root, a, lam,
-        ["x", "x xi'", "x x'", "nonzero", "tr x' g", "height"],
+        ["x", "x x'", "x xi'", "nonzero", "tr x' g", "height"],
     )
     Psi_penalty_u = E_x
     new_m = total((Psi_penalty_u @ mu.mT)*p)
+    Psi_penalty_a = -E_x_xT/2
+    new_Q = -2*mixed(Delta.T, Psi_penalty_a*p)
     Psi_penalty_root = symmetric(E_x_xiT)
     Psi_penalty_c = root_change(root, Psi_penalty_root)
     new_V = 2*mixed(Delta.T, Psi_penalty_c*p)
-    Psi_penalty_a = -E_x_xT/2
-    new_Q = -2*mixed(Delta.T, Psi_penalty_a*p)
     nonzero_fraction = total(E_nonzero*p)
     Psi_penalty = -E_height*lam + E_tr_xT_g*lam + trace(E_x_xT @ a)/2
     free_energy = -total(Psi_penalty*p) - total(trace(Q @ V_hat))/2 + total(trace(Q_hat @ V))/2 + trace(m @ m_hat.mT)
 
     return {
         "new_m": new_m,
-        "new_V": new_V,
         "new_Q": new_Q,
+        "new_V": new_V,
         "nonzero_fraction": nonzero_fraction,
         "free_energy": free_energy,
     }
@@ -45,34 +45,34 @@ def linearised(given: Given) -> Given:
     c = mixed(Delta, Q_hat)
     root = square_root(c)
     a = mixed(Delta, V_hat)
-    [E_x, E_x_xiT, E_x_xT, E_x_response_by_x, E_x_response, E_x_response_by_xi, E_x_response_by_x_xiT, E_x_response_by_xiT, E_x_response_by_xi_xiT, E_x_response_by_xT, E_x_response_by_xi_xT, E_x_response_by_x_xT] = average(
+    [E_x, E_x_xT, E_x_xiT, E_x_response_by_x, E_x_response, E_x_response_by_xi, E_x_response_by_xT, E_x_response_by_xi_xT, E_x_response_by_x_xT, E_x_response_by_x_xiT, E_x_response_by_xiT, E_x_response_by_xi_xiT] = average(
         u, root, a, lam,
-        ["x", "x xi'", "x x'", "x_response | x", "x_response", "x_response | xi", "x_response | x xi'", "x_response | xi'", "x_response | xi xi'", "x_response | x'", "x_response | xi x'", "x_response | x x'"],
+        ["x", "x x'", "x xi'", "x_response | x", "x_response", "x_response | xi", "x_response | x'", "x_response | xi x'", "x_response | x x'", "x_response | x xi'", "x_response | xi'", "x_response | xi xi'"],
     )
     Psi_penalty_u = E_x
     m = total((Psi_penalty_u @ mu.mT)*p)
+    Psi_penalty_a = -E_x_xT/2
+    Q = -2*mixed(Delta.T, Psi_penalty_a*p)
     Psi_penalty_root = symmetric(E_x_xiT)
     Psi_penalty_c = root_change(root, Psi_penalty_root)
     V = 2*mixed(Delta.T, Psi_penalty_c*p)
-    Psi_penalty_a = -E_x_xT/2
-    Q = -2*mixed(Delta.T, Psi_penalty_a*p)
     da = mixed(Delta, dV_hat)
     du = dm_hat @ mu
     dc = mixed(Delta, dQ_hat)
     droot = root_change(root, dc)
     dPsi_penalty_u = E_x_response @ du + sandwich(E_x_response_by_xi, droot) - sandwich(E_x_response_by_x, da)
     dm = total((dPsi_penalty_u @ mu.mT)*p)
+    dPsi_penalty_a = symmetric(sandwich(E_x_response_by_x_xT, da) - sandwich(E_x_response_by_xT, du) - sandwich(E_x_response_by_xi_xT, droot))
+    dQ = -2*mixed(Delta.T, dPsi_penalty_a*p)
     dPsi_penalty_root = symmetric(sandwich(E_x_response_by_xiT, du) + sandwich(E_x_response_by_xi_xiT, droot) - sandwich(E_x_response_by_x_xiT, da))
     dPsi_penalty_c = root_change(root, dPsi_penalty_root - (Psi_penalty_c @ droot + droot @ Psi_penalty_c))
     dV = 2*mixed(Delta.T, dPsi_penalty_c*p)
-    dPsi_penalty_a = symmetric(sandwich(E_x_response_by_x_xT, da) - sandwich(E_x_response_by_xT, du) - sandwich(E_x_response_by_xi_xT, droot))
-    dQ = -2*mixed(Delta.T, dPsi_penalty_a*p)
 
     return {
         "m": m,
-        "V": V,
         "Q": Q,
+        "V": V,
         "dm": dm,
-        "dV": dV,
         "dQ": dQ,
+        "dV": dV,
     }

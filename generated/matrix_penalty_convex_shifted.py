@@ -22,17 +22,17 @@ def equations(given: Given) -> Given:
     Psi_penalty_c = root_change(root, Psi_penalty_root)
     Psi_penalty_u = E_x
     new_m = 2*total((Psi_penalty_c @ m_hat @ Theta)*p) + total((Psi_penalty_u @ mu.mT)*p)
-    new_V = 2*mixed(Delta.T, Psi_penalty_c*p)
     Psi_penalty_a = -E_x_xT/2
     new_Q = -2*mixed(Delta.T, Psi_penalty_a*p)
+    new_V = 2*mixed(Delta.T, Psi_penalty_c*p)
     nonzero_fraction = total(E_nonzero*p)
     Psi_penalty = -E_height*lam + E_tr_xT_g*lam + trace(E_x_xT @ a)/2
     free_energy = -total(Psi_penalty*p) - total(trace(Q @ V_hat))/2 + total(trace(Q_hat @ V))/2 + trace(m @ m_hat.mT)
 
     return {
         "new_m": new_m,
-        "new_V": new_V,
         "new_Q": new_Q,
+        "new_V": new_V,
         "nonzero_fraction": nonzero_fraction,
         "free_energy": free_energy,
     }
@@ -53,9 +53,9 @@ def linearised(given: Given) -> Given:
     Psi_penalty_c = root_change(root, Psi_penalty_root)
     Psi_penalty_u = E_x
     m = 2*total((Psi_penalty_c @ m_hat @ Theta)*p) + total((Psi_penalty_u @ mu.mT)*p)
-    V = 2*mixed(Delta.T, Psi_penalty_c*p)
     Psi_penalty_a = -E_x_xT/2
     Q = -2*mixed(Delta.T, Psi_penalty_a*p)
+    V = 2*mixed(Delta.T, Psi_penalty_c*p)
     dc = dm_hat @ Theta @ m_hat.mT + m_hat @ Theta @ dm_hat.mT + mixed(Delta, dQ_hat)
     droot = root_change(root, dc)
     da = mixed(Delta, dV_hat)
@@ -64,15 +64,15 @@ def linearised(given: Given) -> Given:
     dPsi_penalty_c = root_change(root, dPsi_penalty_root - (Psi_penalty_c @ droot + droot @ Psi_penalty_c))
     dPsi_penalty_u = E_x_response @ du + sandwich(E_x_response_by_xi, droot) - sandwich(E_x_response_by_x, da)
     dm = 2*(total((Psi_penalty_c @ dm_hat @ Theta)*p) + total((dPsi_penalty_c @ m_hat @ Theta)*p)) + total((dPsi_penalty_u @ mu.mT)*p)
-    dV = 2*mixed(Delta.T, dPsi_penalty_c*p)
     dPsi_penalty_a = symmetric(sandwich(E_x_response_by_x_xT, da) - sandwich(E_x_response_by_xT, du) - sandwich(E_x_response_by_xi_xT, droot))
     dQ = -2*mixed(Delta.T, dPsi_penalty_a*p)
+    dV = 2*mixed(Delta.T, dPsi_penalty_c*p)
 
     return {
         "m": m,
-        "V": V,
         "Q": Q,
+        "V": V,
         "dm": dm,
-        "dV": dV,
         "dQ": dQ,
+        "dV": dV,
     }

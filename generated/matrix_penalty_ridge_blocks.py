@@ -14,18 +14,18 @@ def equations(given: Given) -> Given:
     penalty_response = inverse(shifted(a, lam))
     Psi_penalty_c = penalty_response/2
     new_m = 2*total((Psi_penalty_c @ m_hat @ Theta)*p)
-    new_V = 2*mixed(Delta.T, Psi_penalty_c*p)
     c = m_hat @ Theta @ m_hat.mT + mixed(Delta, Q_hat)
     Psi_penalty_a = -(penalty_response @ c @ penalty_response)/2
     new_Q = -2*mixed(Delta.T, Psi_penalty_a*p)
+    new_V = 2*mixed(Delta.T, Psi_penalty_c*p)
     nonzero_fraction = total(p)
     Psi_penalty = lam*trace(c @ penalty_response @ penalty_response)/2 + trace(a @ penalty_response @ c @ penalty_response)/2
     free_energy = -total(Psi_penalty*p) - total(trace(Q @ V_hat))/2 + total(trace(Q_hat @ V))/2 + trace(m @ m_hat.mT)
 
     return {
         "new_m": new_m,
-        "new_V": new_V,
         "new_Q": new_Q,
+        "new_V": new_V,
         "nonzero_fraction": nonzero_fraction,
         "free_energy": free_energy,
     }
@@ -38,24 +38,24 @@ def linearised(given: Given) -> Given:
     penalty_response = inverse(shifted(a, lam))
     Psi_penalty_c = penalty_response/2
     m = 2*total((Psi_penalty_c @ m_hat @ Theta)*p)
-    V = 2*mixed(Delta.T, Psi_penalty_c*p)
     c = m_hat @ Theta @ m_hat.mT + mixed(Delta, Q_hat)
     Psi_penalty_a = -(penalty_response @ c @ penalty_response)/2
     Q = -2*mixed(Delta.T, Psi_penalty_a*p)
+    V = 2*mixed(Delta.T, Psi_penalty_c*p)
     da = mixed(Delta, dV_hat)
     dpenalty_response = -(penalty_response @ da @ penalty_response)
     dPsi_penalty_c = dpenalty_response/2
     dm = 2*(total((Psi_penalty_c @ dm_hat @ Theta)*p) + total((dPsi_penalty_c @ m_hat @ Theta)*p))
-    dV = 2*mixed(Delta.T, dPsi_penalty_c*p)
     dc = dm_hat @ Theta @ m_hat.mT + m_hat @ Theta @ dm_hat.mT + mixed(Delta, dQ_hat)
     dPsi_penalty_a = -(dpenalty_response @ c @ penalty_response)/2 - (penalty_response @ c @ dpenalty_response)/2 - (penalty_response @ dc @ penalty_response)/2
     dQ = -2*mixed(Delta.T, dPsi_penalty_a*p)
+    dV = 2*mixed(Delta.T, dPsi_penalty_c*p)
 
     return {
         "m": m,
-        "V": V,
         "Q": Q,
+        "V": V,
         "dm": dm,
-        "dV": dV,
         "dQ": dQ,
+        "dV": dV,
     }

@@ -16,11 +16,11 @@ def equations(given: Given) -> Given:
     penalty_optimum = penalty_response @ u
     Psi_penalty_u = penalty_optimum
     new_m = total((Psi_penalty_u @ mu.mT)*p)
-    Psi_penalty_c = penalty_response/2
-    new_V = 2*mixed(Delta.T, Psi_penalty_c*p)
     c = mixed(Delta, Q_hat)
     Psi_penalty_a = -(penalty_optimum @ penalty_optimum.mT)/2 - (penalty_response @ c @ penalty_response)/2
     new_Q = -2*mixed(Delta.T, Psi_penalty_a*p)
+    Psi_penalty_c = penalty_response/2
+    new_V = 2*mixed(Delta.T, Psi_penalty_c*p)
     nonzero_fraction = total(p)
     penalty_slope = penalty_response @ u
     Psi_penalty = lam*trace(c @ penalty_response @ penalty_response)/2 + lam*trace(penalty_optimum @ penalty_slope.mT) - lam*trace(penalty_slope @ penalty_slope.mT)/2 + trace(a @ penalty_optimum @ penalty_optimum.mT)/2 + trace(a @ penalty_response @ c @ penalty_response)/2
@@ -28,8 +28,8 @@ def equations(given: Given) -> Given:
 
     return {
         "new_m": new_m,
-        "new_V": new_V,
         "new_Q": new_Q,
+        "new_V": new_V,
         "nonzero_fraction": nonzero_fraction,
         "free_energy": free_energy,
     }
@@ -44,28 +44,28 @@ def linearised(given: Given) -> Given:
     penalty_optimum = penalty_response @ u
     Psi_penalty_u = penalty_optimum
     m = total((Psi_penalty_u @ mu.mT)*p)
-    Psi_penalty_c = penalty_response/2
-    V = 2*mixed(Delta.T, Psi_penalty_c*p)
     c = mixed(Delta, Q_hat)
     Psi_penalty_a = -(penalty_optimum @ penalty_optimum.mT)/2 - (penalty_response @ c @ penalty_response)/2
     Q = -2*mixed(Delta.T, Psi_penalty_a*p)
+    Psi_penalty_c = penalty_response/2
+    V = 2*mixed(Delta.T, Psi_penalty_c*p)
     da = mixed(Delta, dV_hat)
     dpenalty_response = -(penalty_response @ da @ penalty_response)
     du = dm_hat @ mu
     dpenalty_optimum = dpenalty_response @ u + penalty_response @ du
     dPsi_penalty_u = dpenalty_optimum
     dm = total((dPsi_penalty_u @ mu.mT)*p)
-    dPsi_penalty_c = dpenalty_response/2
-    dV = 2*mixed(Delta.T, dPsi_penalty_c*p)
     dc = mixed(Delta, dQ_hat)
     dPsi_penalty_a = -(dpenalty_optimum @ penalty_optimum.mT)/2 - (dpenalty_response @ c @ penalty_response)/2 - (penalty_optimum @ dpenalty_optimum.mT)/2 - (penalty_response @ c @ dpenalty_response)/2 - (penalty_response @ dc @ penalty_response)/2
     dQ = -2*mixed(Delta.T, dPsi_penalty_a*p)
+    dPsi_penalty_c = dpenalty_response/2
+    dV = 2*mixed(Delta.T, dPsi_penalty_c*p)
 
     return {
         "m": m,
-        "V": V,
         "Q": Q,
+        "V": V,
         "dm": dm,
-        "dV": dV,
         "dQ": dQ,
+        "dV": dV,
     }

@@ -121,3 +121,6 @@ def site_observables(given: Given, params: Given, level: int) -> Given:
 
 
 tails = None
+
+
+faint = None

@@ -7,11 +7,11 @@
 
 from operator import itemgetter
 
-from numpy import einsum, maximum, minimum, sqrt
+from numpy import einsum, exp, inf, maximum, minimum, sqrt
 
-from saddlemix.halves import Given, Linearised
+from saddlemix.halves import Faint, Given, Linearised
 from saddlemix.numerics.chain import chained, linearised
-from saddlemix.numerics.special import above, normal_tail
+from saddlemix.numerics.special import above, heaviest, log_mass, normal_tail
 
 VARIABLES = ("m_hat", "Q_hat", "V_hat")
 RESULTS = ("m", "Q", "V")
@@ -120,3 +120,45 @@ def site_observables(given: Given, params: Given, level: int) -> Given:
 
 
 tails = None
+
+
+def faint(given: Given, params: Given, level: int) -> Faint:
+    # Inputs
+    Delta, Q_hat, Theta, V_hat, lam, m_hat, mu, p = itemgetter("Delta", "Q_hat", "Theta", "V_hat", "lam", "m_hat", "mu", "p")(given)
+
+    # The envelope's arguments
+    u = einsum("in,jin->jn", m_hat, mu)
+    part_1 = einsum("in,jIin->Ijn", m_hat, Theta)
+    c = einsum("gn,jgn->jn", Q_hat, Delta) + einsum("in,ijn->jn", m_hat, part_1)
+    a = einsum("gn,jgn->jn", V_hat, Delta)
+    sd = sqrt(c)
+
+    # The segments of the function's graph
+    log_mass_1 = log_mass(-inf, (-lam - u)/sd, inf)
+    log_mass_3 = log_mass((lam - u)/sd, inf, inf)
+    log_unit = heaviest(log_mass_1, log_mass_3)
+    edge_1 = (-lam - u)/sd
+    _, _, shift_1, spread_1 = above(-edge_1)
+    share_1 = exp(log_mass_1 - log_unit)
+    dx_1 = 1/a
+    x_1 = -dx_1*sd*shift_1 + minimum((lam + u)/a, 0)
+    edge_2 = (lam - u)/sd
+    _, _, shift_3, spread_3 = above(edge_2)
+    share_3 = exp(log_mass_3 - log_unit)
+    x_3 = dx_1*sd*shift_3 + maximum((-lam + u)/a, 0)
+
+    # Gaussian means; Psi_x_y is the envelope's derivative by x and y
+    Psi_penalty_u = share_1*x_1 + share_3*x_3
+    Psi_penalty_c = dx_1*share_1/2 + dx_1*share_3/2
+    Psi_penalty_a = share_1*(-c*dx_1**2*spread_1/2 - x_1**2/2) + share_3*(-c*dx_1**2*spread_3/2 - x_3**2/2)
+
+    # Stationarity
+    factor_1 = Psi_penalty_c*p
+    factor_2 = einsum("in,jIin->Ijn", m_hat, Theta)
+    factor_3 = Psi_penalty_u*p
+    m = 2*einsum("jn,ijn->in", factor_1, factor_2) + einsum("jn,jin->in", factor_3, mu)
+    factor_4 = Psi_penalty_a*p
+    Q = -2*einsum("jn,jgn->gn", factor_4, Delta)
+    V = 2*einsum("jn,jgn->gn", factor_1, Delta)
+
+    return Faint(log_unit, {"m": m, "Q": Q, "V": V})

@@ -93,3 +93,6 @@ def site_observables(given: Given, params: Given, level: int) -> Given:
 
 
 tails = None
+
+
+faint = None

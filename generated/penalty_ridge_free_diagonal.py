@@ -98,3 +98,6 @@ def site_observables(given: Given, params: Given, level: int) -> Given:
 
 
 tails = None
+
+
+faint = None

@@ -1,7 +1,8 @@
 """The two errors that saddlemix raises."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
+from enum import IntEnum
 from typing import Literal
 
 OnFailure = Literal["raise", "nan"]
@@ -12,7 +13,34 @@ class InputError(ValueError):
 
 
 class ConvergenceError(RuntimeError):
-    """A point could not be solved. The message names it."""
+    """A point could not be solved. The message names it, and says why."""
+
+
+class Failure(IntEnum):
+    """Why a point has no result."""
+
+    NO_CONVERGENCE = 0
+    NO_MINIMUM = 1
+    NOT_UNIQUE = 2
+    PRECISION = 3
+
+
+# The short name of each, and its meaning.
+FAILURES = {
+    Failure.NO_CONVERGENCE: ("no convergence", "the solver did not converge"),
+    Failure.NO_MINIMUM: ("no minimum", "the risk has no minimum, so the weights grow without bound"),
+    Failure.NOT_UNIQUE: ("no unique minimum", "the risk has no unique minimum"),
+    Failure.PRECISION: ("beyond double precision", "it is beyond double precision"),
+}
+
+
+def failure_error(point: Mapping[str, float], failure: int, others: int) -> ConvergenceError:
+    place = ", ".join(f"{name}={value:g}" for name, value in point.items())
+    more = f" {others} other point{'s' * (others > 1)} failed too." if others else ""
+    return ConvergenceError(
+        f"No solution was found at {place}: {FAILURES[Failure(failure)][1]}.{more} "
+        'With on_failure="nan", such points are NaN and the others are kept.'
+    )
 
 
 def unknown_name(what: str, name: object, known: Iterable[str]) -> InputError:

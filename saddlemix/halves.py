@@ -23,6 +23,16 @@ class Tails(NamedTuple):
     linear: tuple[bool, ...]  # whether that slope is constant
 
 
+class Faint(NamedTuple):
+    """What some segments add to each result, in a unit that may have underflowed long ago.
+
+    They are those on which a loss is not linear, or on which a penalty is linear without end.
+    """
+
+    log_unit: Array
+    results: Given
+
+
 class HalfModule(Protocol):
     """Half of the saddle-point equations: those of the loss term, or those of the penalty term."""
 
@@ -35,6 +45,10 @@ class HalfModule(Protocol):
     @property
     def tails(self) -> Callable[[Given, Given, int], Tails] | None:
         """Present where the function has a linear piece, on which a condition can be flat."""
+
+    @property
+    def faint(self) -> Callable[[Given, Given, int], Faint] | None:
+        """Likewise. Stored modules of the formats 1 and 2 lack it."""
 
     def equations(self, given: Given, params: Given, level: int) -> Linearised: ...
 

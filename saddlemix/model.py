@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from saddlemix.arrays import Array, non_negative, real_array
-from saddlemix.errors import ConvergenceError, InputError, OnFailure, check_choice
+from saddlemix.errors import InputError, OnFailure, check_choice, failure_error
 from saddlemix.problem.mixture import GaussianMixture
 from saddlemix.problem.problem import ClassWeight, Problem
 from saddlemix.results.results import Results
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
     from saddlemix.checks import Report
     from saddlemix.specialise.equations import Equations
+    from saddlemix.theory import Theory
     from saddlemix.witnesses.fits import Simulation
 
 MAX_RESULT_BYTES = 4e9
@@ -52,6 +53,13 @@ class Model:
     def mixture(self) -> GaussianMixture:
         return self.problem.mixture
 
+    @cached_property
+    def theory(self) -> "Theory":
+        """The `Theory` that this model solves, with the mixture's inputs put in."""
+        from saddlemix.on_mixture import theory_of
+
+        return theory_of(self.problem)
+
     def solve(
         self,
         alpha: ArrayLike,
@@ -72,7 +80,7 @@ class Model:
         check_choice("on_failure", on_failure, ("raise", "nan"))
         alphas, lams = self._points(alpha, lam)
         if digits is not None:
-            from saddlemix.solve import polish
+            from saddlemix.solve.scalar import digits as polish
 
             _refuse_limits("digits", alphas, lams)
             polish.check_request(self.problem, digits)
@@ -126,7 +134,7 @@ class Model:
 
         They hold for all α and λ. `lam=0`, `lam=inf` or `alpha=inf` gives those of that limit instead.
         """
-        from saddlemix.describe.dispatch import equations_for
+        from saddlemix.describe.equations import equations_for
 
         return equations_for(self.problem, alpha, lam)
 
@@ -187,6 +195,9 @@ class Model:
             )
         return np.full(shape, alphas), np.full(shape, lams)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {"problem": self.problem}  # what is cached holds modules
+
     def __repr__(self) -> str:
         problem, classes = self.problem, self.mixture.classes.tolist()
         parts = [*problem.losses, problem.penalty]
@@ -205,14 +216,9 @@ class Model:
 
 def _raise_on_failure(flat: Results, on_failure: OnFailure) -> None:
     if on_failure == "raise" and not flat.converged.all():
-        failed = np.flatnonzero(~flat.converged)
-        others = f" and at {len(failed) - 1} other points" if len(failed) > 1 else ""
+        first, *others = np.flatnonzero(~flat.converged)
         place = {**flat.swept, "alpha": flat.alpha, "lam": flat.lam}
-        point = ", ".join(f"{name}={values[failed[0]]:g}" for name, values in place.items())
-        raise ConvergenceError(
-            f"No solution was found at {point}{others}. "
-            'Try less extreme values, or keep the other points with on_failure="nan".'
-        )
+        raise failure_error({name: values[first] for name, values in place.items()}, flat.reason[first], len(others))
 
 
 def _refuse_limits(tool: str, alpha: Array, lam: Array) -> None:

@@ -1,32 +1,74 @@
-"""The library's own free energy on a mixture, as a starting point for a new one."""
+"""The library's own free energy on a mixture: a model's theory, and a starting point for a new one."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
+import sympy as sp
 
 from saddlemix.arrays import Array
-from saddlemix.derive.free_energy import FREE_ENERGY
+from saddlemix.derive.free_energy import FREE_ENERGY, rho
+from saddlemix.derive.indices import Total, entry
 from saddlemix.derive.terms import FreeEnergy
+from saddlemix.describe.samples import shown, tested_shares
+from saddlemix.describe.settings import dense_inputs
 from saddlemix.errors import InputError
 from saddlemix.problem.mixture import GaussianMixture
 from saddlemix.problem.moments import DenseMoments
+from saddlemix.problem.problem import Problem
 from saddlemix.solve.naming import problem_of
 from saddlemix.solve.reduction import Reduction
 from saddlemix.solve.scalar import two_class
-from saddlemix.specialise.structures import STRUCTURES
+from saddlemix.specialise.matrix_structures import MATRIX_STRUCTURES
+from saddlemix.specialise.structures import STRUCTURES, k, without_bias, y
+from saddlemix.theory import Theory
 
 
 def on_mixture(mixture: GaussianMixture) -> tuple[FreeEnergy, dict[str, Array]]:
-    """The two-class free energy in its fewest unknowns, and all its inputs but `alpha` and `lam`.
+    """The free energy in its fewest unknowns, and all its inputs but `alpha` and `lam`.
 
-    Its `m` holds the overlaps with the clusters' means, but for any mean that is a combination of earlier ones.
+    It is in numbers for two classes, and in matrices for more. Its `m` holds the overlaps with the clusters' means,
+    but for any mean that is a combination of earlier ones.
     """
-    problem = problem_of(mixture, "square")
-    if problem.outputs > 1 or isinstance(mixture.moments, DenseMoments):
-        raise InputError("on_mixture needs two classes, and an isotropic, block or diagonal mixture.")
-    reduction = _on_own_means(two_class.reduction_of(problem))
-    energy = STRUCTURES[reduction.structure](FREE_ENERGY)
-    return energy, two_class.sample_data(problem, reduction) | reduction.coordinates
+    if isinstance((problem := problem_of(mixture, "square")).mixture.moments, DenseMoments):
+        raise InputError(
+            "on_mixture needs an isotropic, block or diagonal mixture. A dense one has FREE_ENERGY itself."
+        )
+    return _specialised(problem, two_class.reduction_of(problem))
+
+
+def theory_of(problem: Problem) -> Theory:
+    """With `test_error` among its observables, unless the covariances are dense."""
+    *losses, penalty = (formula.name or formula.definition for formula in (*problem.losses, problem.penalty))
+    params = {name: value for formula in (*problem.losses, problem.penalty) for name, value in formula.params.items()}
+    if isinstance(moments := problem.mixture.moments, DenseMoments):
+        energy, inputs = FREE_ENERGY, dense_inputs(problem, moments)
+    else:
+        problem = shown(problem)
+        energy, inputs = _specialised(problem, two_class.reduction_of(problem))
+        inputs["rho_test"] = tested_shares(problem).get("rho_test", inputs["rho"])
+        test_error = Total(entry("rho_test", k) * energy.loss.observables["error"], k)
+        energy = energy.with_terms(loss=energy.loss.observing(test_error=test_error))
+    energy = energy if problem.fit_bias else without_bias(energy)
+    if len(losses) == 1:
+        return Theory(energy, losses[0], penalty, params=params, inputs=inputs)
+    negative, positive = (energy.loss.rewritten(partial(_of_label, sign)) for sign in (-1, 1))
+    shares = {name: value for name, value in positive.observables.items() if name.startswith("train")}
+    energy = energy.with_terms(loss=negative, positive=replace(positive, observables=shares))
+    return Theory(energy, losses[0], penalty, params=params, functions={"positive": losses[1]}, inputs=inputs)
+
+
+def _of_label(sign: int, expr: sp.Expr) -> sp.Expr:
+    return expr.xreplace({rho: rho * (1 + sign * y) / 2})
+
+
+def _specialised(problem: Problem, reduction: Reduction) -> tuple[FreeEnergy, dict[str, Array]]:
+    reduction = _on_own_means(reduction)
+    inputs = two_class.sample_data(problem, reduction) | reduction.coordinates
+    if problem.outputs == 1:
+        return STRUCTURES[reduction.structure](FREE_ENERGY), inputs
+    targets = problem.encoded(problem.training.class_index)
+    return MATRIX_STRUCTURES[reduction.structure](FREE_ENERGY), inputs | {"y": targets}
 
 
 def _on_own_means(reduction: Reduction) -> Reduction:

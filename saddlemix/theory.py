@@ -1,8 +1,8 @@
-"""A free energy of the user's own, with a loss and a penalty: its equations, its modules and its solver."""
+"""A free energy with its convex functions: its equations, its modules and its solver."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import partial
+from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,29 +10,33 @@ import numpy as np
 import sympy as sp
 from numpy.typing import ArrayLike
 
-from saddlemix.arrays import Array, Indices, real_array
-from saddlemix.derive.pieces import Graph
+from saddlemix.arrays import Indices
 from saddlemix.derive.terms import FreeEnergy
-from saddlemix.errors import InputError, OnFailure
-from saddlemix.halves import HalfModule
-from saddlemix.problem.formula import Formula, Role
+from saddlemix.errors import InputError, OnFailure, check_choice
+from saddlemix.problem.formula import VARIABLES
 from saddlemix.results.named import NamedResults
-from saddlemix.solve.naming import formulas
-from saddlemix.solve.own import single_point, solve_cases
-from saddlemix.solve.stored import Needs, footer
-from saddlemix.specialise.derivation import joined_source, load, source
-from saddlemix.specialise.display import finished, with_parameters, written
-from saddlemix.specialise.equations import Equations
-from saddlemix.specialise.objectives import input_names, prepared
-from saddlemix.specialise.reading import aliased_text, holds_for, read
+from saddlemix.solve.naming import named_formulas
+from saddlemix.solve.own import Part, Points
+from saddlemix.solve.scalar.polish import checked_digits
+from saddlemix.solve.stored import Function, Needs, footer
+from saddlemix.specialise.display import finished, with_parameters
+from saddlemix.specialise.equations import Equations, asked_limit
+from saddlemix.specialise.objectives import algebra_of, check_functions, input_names
+from saddlemix.specialise.reading import aliased_text, read
+from saddlemix.specialise.statements import joined
 from saddlemix.system.files import replacing
+from saddlemix.theories import limits, matrices, numbers, whole
+from saddlemix.theories.case import Case
 
 if TYPE_CHECKING:
     from saddlemix.checks.report import Report
 
 
 class Theory:
-    """`energy`, in scalar order parameters, with its two convex functions named or typed as for `Model`."""
+    """`energy` with its convex functions, named or typed as for `Model`.
+
+    `functions` has that of each further term, by the term's name. `inputs` are values that `solve` need not be given.
+    """
 
     def __init__(
         self,
@@ -41,89 +45,121 @@ class Theory:
         penalty: str | sp.Expr,
         *,
         params: Mapping[str, float] | None = None,
+        functions: Mapping[str, str | sp.Expr] | None = None,
+        inputs: Mapping[str, ArrayLike] | None = None,
     ) -> None:
-        self.energy = prepared(energy)
-        self.formulas = self._formulas(loss, penalty, params)
-        if self.formulas[0].name == "cross_entropy":
-            raise InputError(
-                'A Theory takes a loss of one number, and cross_entropy has many. Use "logistic", or Model.'
-            )
-        for formula in self.formulas:
+        self._algebra, definitions = algebra_of(energy), {**(functions or {}), "loss": loss, "penalty": penalty}
+        if odd := sorted(definitions.keys() ^ energy.named.keys()):
+            raise InputError(f"Each further term needs its function in functions=, and no other name: see {odd[0]!r}.")
+        named = {name: (energy.role_of(term), definitions[name]) for name, term in energy.named.items()}
+        self._case, self.inputs = Case(energy, named_formulas(named, params)), dict(inputs or {})
+        check_functions(self._algebra, self._case.functions)
+        for formula in self._case.formulas.values():
             read(formula)  # with what the objective adds to it, it may not be convex
-        self.params = {name: value for formula in self.formulas for name, value in formula.params.items()}
-        self._modules: dict[tuple[Role, Graph], HalfModule] = {}
 
-    def equations(self) -> Equations:
-        return self._equations(self.formulas, self.params)
+    @property
+    def energy(self) -> FreeEnergy:
+        return self._case.given
+
+    @property
+    def params(self) -> dict[str, float]:
+        return self._case.params
+
+    def equations(self, *, alpha: float | None = None, lam: float | None = None) -> Equations:
+        """They hold for all inputs. `lam=0`, `lam=inf` or `alpha=inf` gives those of that limit instead."""
+        if (asked := asked_limit(alpha, lam)) is None:
+            return self._equations(self._case, "Derived equations")
+        self._require_numbers("A limit's equations")
+        first, *others = (
+            self._equations(branch.solved, f"Derived equations, {branch.title}", branch.notes)
+            for branch in limits.shown(self._case, *asked)
+        )
+        return replace(first, otherwise=others[0]) if others else first
+
+    def solve(
+        self, /, *, on_failure: OnFailure = "raise", digits: int | None = None, **inputs: ArrayLike
+    ) -> NamedResults:
+        """The order parameters, conjugates and observables, by name. See `saddlemix.solve_modules`.
+
+        The parameters of the functions are inputs too, and may take any values that leave those convex.
+        `lam=0`, `lam=inf` and `alpha=inf` are the limits. With `digits`, the results are mpmath numbers.
+        """
+        check_choice("on_failure", on_failure, ("raise", "nan"))
+        points = self._points(inputs)
+        if digits is not None:
+            self._require_numbers("digits")
+            digits = checked_digits(digits)
+        groups = [*self._case.groups(points.params, points.count)]  # so that a bad value is refused before any work
+        parts = (part for chosen, case in groups for part in self._parts(case, points, chosen, digits))
+        return points.gathered(parts, on_failure)
+
+    def check(self, /, **inputs: ArrayLike) -> "Report":
+        """At one point, test the root against the free energy, the Jacobians and the printed equations."""
+        from saddlemix.checks.theories import check_theory
+
+        points = self._points(inputs)
+        if points.shape:
+            raise InputError(f"A check takes one point, but the inputs make an array of the shape {points.shape}.")
+        if self._algebra == "whole":
+            raise InputError("A check needs a structure. Start from on_mixture, or use Model.check.")
+        ((_, case),) = self._case.groups(points.params, 1)
+        return check_theory(
+            case, points, {**self.inputs, **inputs}, self.solve, self._equations(case, "Derived equations")
+        )
 
     def write(self, folder: str | Path, name: str) -> list[Path]:
         """Write the modules `<name>_loss.py` and `<name>_penalty.py`, which `saddlemix.solve_modules` runs."""
         if not name.isidentifier():
             raise InputError(f"name must be a Python identifier, not {name!r}.")
-        paths = [Path(folder) / f"{name}_{formula.role}.py" for formula in self.formulas]
+        self._require_numbers("write")
+        case, paths = self._case, [Path(folder) / f"{name}_{role}.py" for role in VARIABLES]
         with replacing(paths[0]) as loss, replacing(paths[1]) as penalty:
-            for draft, formula in zip((loss, penalty), self.formulas, strict=True):
-                needs = Needs(input_names(self.energy), aliased_text(formula), formula.params)
-                draft.write_text(source(formula, "", self.energy) + footer(needs), encoding="utf-8")
+            for draft, role in zip((loss, penalty), VARIABLES, strict=True):
+                functions = [Function(aliased_text(f), f.params) for f in case.functions.values() if f.role == role]
+                needs = Needs(input_names(case.energy), functions)
+                draft.write_text(numbers.source(case, role) + footer(needs), encoding="utf-8")
         return paths
 
-    def solve(self, /, *, on_failure: OnFailure = "raise", **inputs: ArrayLike) -> NamedResults:
-        """The order parameters, conjugates and observables, by name. See `saddlemix.solve_modules`.
+    def _points(self, inputs: Mapping[str, ArrayLike]) -> Points:
+        case, names = self._case, input_names(self._case.energy)
+        if self._algebra == "numbers":
+            axes = {name: letters for side in numbers.sides(case) for name, letters in side.module.AXES.items()}
+        else:
+            axes, names = whole.AXES if self._algebra == "whole" else matrices.axes(case), names | {"y"}
+        return Points.of(names, axes, {**self.inputs, **inputs}, self.params, infinite=("alpha", "lam"))
 
-        The parameters of the loss and the penalty are inputs too, and may take any values that leave those convex.
-        """
-        return solve_cases(self._cases, self._axes, input_names(self.energy), inputs, self.params, on_failure)
+    def _parts(self, case: Case, points: Points, chosen: Indices, digits: int | None) -> Iterator[Part]:
+        if self._algebra == "whole":
+            yield from whole.solve(case, points, chosen)
+            return
+        alpha, lam = (points.at(chosen).get(name, 1) + np.zeros(len(chosen)) for name in ("alpha", "lam"))
+        if (np.isinf(alpha) & np.isinf(lam)).any():
+            raise InputError("alpha=inf and lam=inf cannot be taken together: the result depends on their order.")
+        regimes = {("alpha", inf): alpha == inf, ("lam", inf): lam == inf, ("lam", 0.0): (lam == 0) & (alpha < inf)}
+        for (parameter, value), here in regimes.items():
+            if here.any():
+                self._require_numbers("A limit")
+                if digits is not None:
+                    raise InputError("digits takes no limit: it needs a finite alpha, and a finite, positive lam.")
+                yield from limits.solve(case, points, chosen[here], parameter, value)
+        if (ordinary := chosen[~np.any([*regimes.values()], axis=0)]).size:
+            for part in (numbers if self._algebra == "numbers" else matrices).solve(case, points, ordinary):
+                yield from [part] if digits is None else numbers.polished(case, points, part, digits)
 
-    def check(self, /, **inputs: ArrayLike) -> "Report":
-        """At one point, test the root against the free energy, the Jacobians and the printed equations."""
-        from saddlemix.checks.report import report
-        from saddlemix.checks.theories import THEORY_CHECKS, TheoryCase
+    def _equations(self, case: Case, title: str, notes: tuple[str, ...] = ()) -> Equations:
+        if self._algebra == "numbers":
+            result, python = (
+                numbers.shown(case),
+                lambda: joined({r: s.module for r, s in zip(VARIABLES, numbers.sides(case), strict=True)}),
+            )
+        else:
+            result, more = matrices.shown(whole.lifted(case) if self._algebra == "whole" else case)
+            notes, python = tuple(more), lambda: joined((whole if self._algebra == "whole" else matrices).modules(case))
+        result, values = with_parameters(result, case.params)
+        return Equations(title, *finished(result), python=python, notes=notes, values=values)
 
-        names = input_names(self.energy)
-        system = single_point(self._cases, self._axes, names, inputs, self.params)
-        arrays = {name: real_array(name, value) for name, value in inputs.items()}
-        params = self.params | {name: float(arrays[name]) for name in self.params.keys() & inputs.keys() - names}
-        loss, penalty = (formula.name or formula.definition for formula in self.formulas)
-        equations = self._equations(self._formulas(loss, penalty, params), params)
-        case = TheoryCase(system, self.solve(on_failure="raise", **inputs), arrays, self.solve, equations)
-        point = ", ".join(f"{name}={value:g}" for name, value in arrays.items() if not value.ndim)
-        with np.errstate(all="ignore"):  # the far nodes of a quadrature overflow, and weigh 0
-            return report(f"The theory at {point}", THEORY_CHECKS, case)
-
-    @property
-    def _axes(self) -> dict[str, str]:
-        return {name: letters for formula in self.formulas for name, letters in self._module(formula).AXES.items()}
-
-    def _equations(self, functions: list[Formula], params: Mapping[str, float]) -> Equations:
-        result = written(self.energy, *(read(formula).graph for formula in functions))
-        result, values = with_parameters(result, params)
-        python = partial(joined_source, functions, "", self.energy)
-        return Equations("Derived equations", *finished(result), python=python, values=values)
-
-    def _formulas(
-        self, loss: str | sp.Expr, penalty: str | sp.Expr, params: Mapping[str, float] | None
-    ) -> list[Formula]:
-        terms = zip(formulas([loss], penalty, params), (self.energy.loss, self.energy.penalty), strict=True)
-        return [replace(formula, added=term.envelope.added) for formula, term in terms]
-
-    def _cases(self, values: Mapping[str, Array], count: int) -> list[tuple[Indices, HalfModule, HalfModule]]:
-        groups = list(self._groups(values, count))  # so that a bad value is refused before any work
-        return [(points, self._module(loss), self._module(penalty)) for points, (loss, penalty) in groups]
-
-    def _groups(self, values: Mapping[str, Array], count: int) -> Iterator[tuple[Indices, list[Formula]]]:
-        """Sets of points that one derivation serves, each with the formulas at the first of them."""
-        left, (loss, penalty) = np.arange(count), (one.name or one.definition for one in self.formulas)
-        while left.size:
-            first = self._formulas(loss, penalty, {name: column[left[0]] for name, column in values.items()})
-            served = np.ones(len(left), dtype=bool)
-            for formula in first:
-                varying = {name: values[name][left] for name in formula.params}
-                same = np.all([varying[name] == value for name, value in formula.params.items()], axis=0)
-                served &= same if same.all() else same | holds_for(formula, varying)
-            yield left[served], first
-            left = left[~served]
-
-    def _module(self, formula: Formula) -> HalfModule:
-        if (key := (formula.role, read(formula).graph)) not in self._modules:
-            self._modules[key] = load(source(formula, "", self.energy), formula.role)
-        return self._modules[key]
+    def _require_numbers(self, what: str) -> None:
+        if self._algebra != "numbers":
+            raise InputError(
+                f"{what} needs a theory whose order parameters are numbers. For a mixture, Model has the limits."
+            )

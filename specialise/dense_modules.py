@@ -4,7 +4,7 @@ import sympy as sp
 
 from saddlemix.derive import resolvent
 from saddlemix.derive.free_energy import FREE_ENERGY
-from saddlemix.derive.indices import entry, indices_of, name_of
+from saddlemix.derive.indices import COLUMN, entry, indices_of, name_of
 from saddlemix.derive.matrices import (
     Contracted,
     KroneckerProduct,
@@ -14,14 +14,14 @@ from saddlemix.derive.matrices import (
     Tr,
     Transposed,
     is_symbol,
+    mentions,
     split,
     transposed,
 )
-from saddlemix.derive.matrix_envelope import Average, Expect, Steps, changed, derivative_symbol, mentions
-from saddlemix.derive.stationarity import COLUMN
+from saddlemix.derive.means import Average, Expect, Steps, changed, derivative_symbol
 from saddlemix.derive.terms import FreeEnergy
 from saddlemix.specialise.dense_structures import dense, matrix_dense
-from saddlemix.specialise.matrix_modules import half_of, module_text
+from saddlemix.specialise.matrix_modules import matrix_half, module_text
 from saddlemix.specialise.matrix_printer import function_source
 from saddlemix.specialise.structures import fewest_unknowns
 
@@ -41,7 +41,7 @@ def dense_files(energy: FreeEnergy = FREE_ENERGY) -> dict[str, str]:
 
 def penalty_source(energy: FreeEnergy, function: str | None) -> str:
     """Each function takes the results of those before it as inputs."""
-    half = half_of(matrix_dense(fewest_unknowns(energy)), "penalty", function)
+    half = matrix_half(matrix_dense(fewest_unknowns(energy)), "penalty", function)
     free_energy = entry("free_energy")
     results = [*half.equations, derivative_symbol(half.term), *(s for s in half.observables if s != free_energy)]
     stages = {"equations": results, "energy": [free_energy]}  # the latter is the same for every penalty
@@ -61,7 +61,7 @@ def penalty_source(energy: FreeEnergy, function: str | None) -> str:
 
 
 def jacobian_source(energy: FreeEnergy) -> str:
-    blocks = resolvent.jacobian(half_of(dense(fewest_unknowns(energy)), "penalty", "ridge"))
+    blocks = resolvent.jacobian(matrix_half(dense(fewest_unknowns(energy)), "penalty", "ridge"))
     body = function_source("jacobian", _Lowering(blocks).steps, blocks)
     return module_text("The Jacobian of the ridge penalty's equations on dense covariances, for one output.", [body])
 

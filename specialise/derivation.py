@@ -1,73 +1,85 @@
 """The one path from a formula to its module, for built-in functions and users' expressions alike."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping
 from functools import lru_cache
-from textwrap import indent
 from types import ModuleType
-from typing import cast
+from typing import Any
 
 from saddlemix.derive.free_energy import FREE_ENERGY
+from saddlemix.derive.indices import name_of
 from saddlemix.derive.pieces import Graph
-from saddlemix.derive.stationarity import loss_half, penalty_half
 from saddlemix.derive.terms import FreeEnergy
+from saddlemix.derive.vanishing import NEXT_ORDER, at_constant, with_sites
 from saddlemix.halves import HalfModule
-from saddlemix.problem.formula import VARIABLES, Formula, Role
-from saddlemix.specialise.modules import BANNER, module_source
-from saddlemix.specialise.printer import python
+from saddlemix.problem.formula import BEND, TANGENT, VARIABLES, Formula, Role, Variant
+from saddlemix.specialise.limit_cases import energy_for
+from saddlemix.specialise.modules import module_source
+from saddlemix.specialise.printer import ArrayPrinter, Printer, python, quoted
 from saddlemix.specialise.reading import read
+from saddlemix.specialise.statements import BANNER, NUMERICAL, body, imports
 from saddlemix.specialise.structures import STRUCTURES
 
 
-def source(formula: Formula, structure: str, energy: FreeEnergy = FREE_ENERGY) -> str:
-    """The module for a loss, or for a penalty on a structure. With no structure, `energy` is taken as it is."""
-    what = f"the {formula.name} {formula.role}" if formula.name else f"a {formula.role}"
-    what += f", in its {formula.variant} form," if formula.variant else ""
-    where = f" on a mixture of kind {structure}" if formula.role == "penalty" and structure else ""
-    graph = read(formula).graph
+def source(formula: Formula, structure: str, energy: FreeEnergy = FREE_ENERGY, printer: Printer = python) -> str:
+    """The module for a loss, or for a penalty on a structure."""
+    energy, graph = energy_of(formula, structure, energy), read(formula).graph
+    title = title_of(formula.role, formula.name, formula.variant, structure, graph)
+    return module_source(energy, formula.role, {formula.role: graph}, title, printer)
+
+
+def energy_of(formula: Formula, structure: str, energy: FreeEnergy = FREE_ENERGY) -> FreeEnergy:
+    """The free energy from which the formula's steps are derived, for its module and for its display."""
+    if formula.name == BEND.name:
+        return NEXT_ORDER
+    energy = STRUCTURES[structure](energy)
+    return with_sites(energy) if formula.name == TANGENT.name else energy_for(energy, formula.variant)
+
+
+def title_of(role: Role, name: str | None, variant: Variant | None, structure: str, graph: Graph) -> str:
+    what = f"the {name} {role}" if name else f"a {role}"
+    what += f", in its {variant} form," if variant else ""
+    where = f" on a mixture of kind {structure}" if role == "penalty" and structure else ""
     pieces = [
         f"    {python(s.value)}  for x from {python(s.lower)} to {python(s.upper)}"
         for s in graph.segments
         if not s.is_kink or len(graph.segments) == 1
     ]
-    title = "\n".join(
-        [f"The equations of {(what + where).rstrip(',')}. With x for {VARIABLES[formula.role]}, it is\n", *pieces, ""]
+    return "\n".join(
+        [f"The equations of {(what + where).rstrip(',')}. With x for {VARIABLES[role]}, it is\n", *pieces, ""]
     )
-    return module_for(formula.role, graph, STRUCTURES[structure](energy) if structure else energy, title)
 
 
-def joined_source(formulas: Sequence[Formula], structure: str, energy: FreeEnergy = FREE_ENERGY) -> str:
-    """The modules of a model as one, in which every name that they define starts with loss or penalty."""
-    imports: list[str] = []
-    bodies = []
-    prefixes = ["loss", "penalty"] if len(formulas) == 2 else ["negative_loss", "positive_loss", "penalty"]
-    for prefix, formula in zip(prefixes, formulas, strict=True):
-        code = source(formula, structure, energy)
-        _, title, rest = code.split('"""', 2)
-        header, body = rest.split("\nVARIABLES", 1)
-        imports += [line for line in header.splitlines() if line and line not in imports]
-        body = re.sub(r"(?m)^(def |)(?=\w+( =|\())(?!return)", rf"\g<1>{prefix}_", "VARIABLES" + body)
-        bodies.append(indent(title.strip(), "# ", lambda _: True).replace("# \n", "#\n") + "\n\n" + body)
-    return "\n".join([BANNER, *imports, "", "", "\n\n".join(bodies)])
+def constant_source() -> str:
+    energy, printer = STRUCTURES["diagonal"](FREE_ENERGY), ArrayPrinter(python)
+    steps = at_constant(*energy.terms)
+    for symbol, value in steps.items():
+        printer.assign(name_of(symbol), value, ())
+    returned = ", ".join(f"{quoted(name)}: {name}" for name in map(name_of, steps))
+    code = "def observables(given: Given) -> Given:\n" + body(
+        [("Observables", printer.lines)], [f"return {{{returned}}}"], {}, str
+    )
+    title = "The observables that follow from the values of the loss and the penalty alone."
+    return f'{BANNER}\n"""{title}"""\n\n{imports(code, str, NUMERICAL)}\n\n\n{code}\n'
 
 
 def derived_module(formula: Formula, structure: str) -> HalfModule:
     """The module for a user's expression. One derivation serves all parameter values that keep its shape."""
-    return _derived_module(formula.role, read(formula).graph, structure)
+    is_bend = formula.name == BEND.name
+    variant = formula.variant if formula.variant == "population" else None  # any other is all in the graph
+    return _derived_module(formula.role, read(formula).graph, variant, None if is_bend else structure)
 
 
-def load(code: str, name: str) -> HalfModule:
+def load(code: str, name: str, library: Mapping[str, Any] | None = None) -> Any:
     """Run printed code. It holds nothing that a user typed, except parameters' names as string literals."""
     module = ModuleType(name)
+    vars(module).update(library or {}, __source__=code)
     exec(compile(code, f"<saddlemix {name}>", "exec"), vars(module))
-    return cast(HalfModule, module)
+    return module
 
 
 @lru_cache(maxsize=256)
-def _derived_module(role: Role, graph: Graph, structure: str) -> HalfModule:
-    return load(module_for(role, graph, STRUCTURES[structure](FREE_ENERGY)), role)
-
-
-def module_for(role: Role, graph: Graph, energy: FreeEnergy, title: str = "Derived at run time.") -> str:
-    """The module for one term of a specialised free energy."""
-    return module_source(loss_half(energy) if role == "loss" else penalty_half(energy), graph, energy.positive, title)
+def _derived_module(role: Role, graph: Graph, variant: Variant | None, structure: str | None) -> HalfModule:
+    energy = NEXT_ORDER if structure is None else energy_for(STRUCTURES[structure](FREE_ENERGY), variant)
+    title = title_of(role, None, variant, structure or "", graph)
+    module: HalfModule = load(module_source(energy, role, {role: graph}, title), role)
+    return module

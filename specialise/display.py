@@ -11,15 +11,16 @@ from sympy.core.function import AppliedUndef
 
 from saddlemix.arrays import Array
 from saddlemix.derive.closed_forms import closed_mean, readable, tidy
-from saddlemix.derive.envelope import integrand, optimum
+from saddlemix.derive.envelope import Optimum
 from saddlemix.derive.functions import Parameter, normal_tail
-from saddlemix.derive.gaussian import observe
-from saddlemix.derive.indices import Index, Total, entry, indices_of, name_of, total
-from saddlemix.derive.limits import epsilon
-from saddlemix.derive.matrices import Matrix
+from saddlemix.derive.gaussian import taken
+from saddlemix.derive.indices import Index, Total, entry, indices_of, name_of
+from saddlemix.derive.matrices import Matrix, total
+from saddlemix.derive.means import Average, derivative_symbol
 from saddlemix.derive.pieces import Graph
-from saddlemix.derive.stationarity import Half, envelope_symbol, loss_half, penalty_half
-from saddlemix.derive.terms import FreeEnergy, Mean, Term
+from saddlemix.derive.rescaling import epsilon
+from saddlemix.derive.stationarity import ENERGY, Half, is_condition
+from saddlemix.derive.terms import Mean, Term
 from saddlemix.specialise.typeset import appearance
 
 Pairs = list[tuple[sp.Expr, sp.Expr]]
@@ -35,6 +36,21 @@ class Written:
     observables: Pairs
     definitions: Pairs
 
+    def __add__(self, other: "Written") -> "Written":
+        """Terms' shares of one equation, or of one observable, add up."""
+
+        def added(pairs: Pairs) -> Pairs:
+            places = dict.fromkeys((left, place * (left == 0)) for place, (left, _) in enumerate(pairs, start=1))
+            return [
+                pairs[place - 1] if place else (left, sp.Add(*(v for s, v in pairs if s == left)))
+                for left, place in places
+            ]
+
+        equations, observables = added(self.equations + other.equations), added(self.observables + other.observables)
+        return Written(
+            self.free_energy + other.free_energy, equations, observables, self.definitions + other.definitions
+        )
+
     def mapped(self, rule: Callable[[sp.Expr], sp.Expr]) -> "Written":
         def both(pairs: Pairs) -> Pairs:
             return [(rule(left), rule(right)) for left, right in pairs]
@@ -46,26 +62,22 @@ class Written:
         return [self.free_energy, *(side for pair in pairs for side in pair)]
 
 
-def written(energy: FreeEnergy, *graphs: Graph) -> Written:
-    """Both halves of the equations, for a loss (or those of y = −1 and +1) and a penalty, in closed form."""
-    return written_halves([(loss_half(energy), graphs[:-1]), (penalty_half(energy), graphs[-1:])])
+def written(halves: Sequence[tuple[Half, Sequence[Graph]]], coupling: Pairs | None = None) -> Written:
+    """Halves in numbers, in closed form. Each has its function, or those of the labels y = −1 and +1.
 
-
-def written_halves(halves: Sequence[tuple[Half, Sequence[Graph]]]) -> Written:
-    result = Written(sum(half.observables["free_energy"] for half, _ in halves), [], [], [])
+    `coupling` is that one's share of each condition.
+    """
+    result = Written(sp.S.Zero, coupling or [], [], [])
     for half, functions in halves:
-        equations = [
-            (sp.S.Zero, _without_common_factor(e.value)) if e.result is None else (e.result, e.value)
-            for e in half.equations
-        ]
-        observables = [(entry(n, *indices_of(v)), v) for n, v in half.observables.items() if n != "free_energy"]
-        uses = [half.observables["free_energy"], *(value for _, value in equations + observables)]
-        inline, definitions = _means(half, functions, uses)
-        result.equations.extend((_plain(left), _plain(right.xreplace(_both(inline)))) for left, right in equations)
-        result.observables.extend((left, right.xreplace(inline)) for left, right in observables)
-        result.definitions.extend(definitions)
-        result = result.mapped(partial(_in_shown_arguments, term=half.term))
-    return result
+        inline, definitions = _means(half, functions, [*half.equations.values(), *half.observables.values()])
+        equations, observables = (
+            [(left, substituted(right, inline)) for left, right in steps.items() if left != ENERGY]
+            for steps in (half.equations, half.observables)
+        )
+        own = Written(half.observables[ENERGY], equations, observables, definitions)
+        result += own.mapped(partial(_in_shown_arguments, term=half.term))
+    conditions = [(sp.S.Zero, _without_common_factor(v)) if is_condition(s) else (s, v) for s, v in result.equations]
+    return replace(result, equations=conditions)
 
 
 def finished(result: Written) -> tuple[sp.Eq, tuple[sp.Eq, ...], tuple[sp.Eq, ...], tuple[sp.Eq, ...]]:
@@ -91,9 +103,8 @@ def _without_unused(result: Written) -> Written:
 
 def general_equations(half: Half) -> list[sp.Eq]:
     """One half's equations and the envelope's arguments, for any convex function."""
-    sites = [] if half.term.site is None else [half.term.site]
-    pairs = [(_plain(sp.S.Zero if e.result is None else e.result), _plain(e.value)) for e in half.equations]
-    pairs += [(entry(symbol.name, *sites), value) for symbol, value in half.term.arguments.items()]
+    pairs = [(sp.S.Zero if is_condition(left) else left, value) for left, value in half.equations.items()]
+    pairs += [(entry(symbol.name, *half.term.sites), value) for symbol, value in half.term.arguments.items()]
     return [sp.Eq(left, _in_sums(right), evaluate=False) for left, right in pairs]
 
 
@@ -140,9 +151,8 @@ def _restored(expr: sp.Expr, held: type) -> sp.Expr:
 
 def _means(half: Half, graphs: Sequence[Graph], uses: list[sp.Expr]) -> tuple[dict[sp.Expr, sp.Expr], Pairs]:
     """The Gaussian means that are short enough to write in place, and the definitions of all else."""
-    term, best = half.term, optimum(half.term.envelope)
-    sites = [] if term.site is None else [term.site]
-    simple = _simple_arguments(term)
+    term, best = half.term, Optimum(half.term.envelope)
+    sites, simple = term.sites, _simple_arguments(term)
     named = {s: entry(s.name, *(i for i in sites if i in indices_of(v))) for s, v in term.arguments.items()} | simple
 
     def used(symbol: sp.Expr) -> bool:
@@ -150,9 +160,8 @@ def _means(half: Half, graphs: Sequence[Graph], uses: list[sp.Expr]) -> tuple[di
 
     def means_for(graph: Graph) -> dict[sp.Expr, sp.Expr]:
         mean = partial(closed_mean, best, graph)
-        found = {symbol: mean(integrand(best, by)) for symbol, by in half.derivatives.items() if used(symbol)}
-        found |= {symbol: readable(observe(node, best, graph, mean)) for symbol, node in half.measured.items()}
-        return {symbol: substituted(value, named) for symbol, value in found.items()}
+        steps = {symbol: step for symbol, step in half.means.steps.items() if used(symbol)}
+        return {s: substituted(readable(taken(step, best, graph, mean)), named) for s, step in steps.items()}
 
     means = means_for(graphs[0])
     for symbol, value in means_for(graphs[1]).items() if len(graphs) > 1 else ():
@@ -162,12 +171,12 @@ def _means(half: Half, graphs: Sequence[Graph], uses: list[sp.Expr]) -> tuple[di
     inline = {
         symbol: value
         for symbol, value in means.items()
-        if half.derivatives.get(symbol) != ()
+        if symbol != derivative_symbol(term)
         and not isinstance(value, sp.Piecewise)
-        and (not value.has(sp.erfc, sp.Integral) or not isinstance(half.measured.get(symbol, Mean(0)), Mean))
+        and (not value.has(sp.erfc, sp.Integral) or not isinstance(half.means.steps[symbol], Average | Mean))
     }
     definitions = [(named[symbol], value) for symbol, value in term.arguments.items() if symbol not in simple]
-    densities = _densities(means.values(), best.envelope.optimiser, named[best.envelope.variance], sites)
+    densities = _densities(means.values(), term, named[best.envelope.variance])
     definitions += [(s, substituted(value, densities)) for s, value in means.items() if s not in inline]
     return inline, definitions + [(name, density) for density, name in densities.items()]
 
@@ -180,16 +189,14 @@ def _simple_arguments(term: Term) -> dict[sp.Symbol, sp.Expr]:
 def _in_shown_arguments(expr: sp.Expr, term: Term) -> sp.Expr:
     """Psi_loss_q becomes Psi_loss_Q where q is just Q."""
     names = {
-        name_of(envelope_symbol(term, [symbol])): f"{name_of(envelope_symbol(term))}_{name_of(value)}"
+        name_of(derivative_symbol(term, symbol)): f"{name_of(derivative_symbol(term))}_{name_of(value)}"
         for symbol, value in _simple_arguments(term).items()
     }
     found = [s for s in expr.atoms(sp.Indexed, sp.Symbol) if name_of(s) in names]
     return substituted(expr, {s: entry(names[name_of(s)], *indices_of(s)) for s in found})
 
 
-def _densities(
-    means: Iterable[sp.Expr], optimiser: sp.Symbol, variance: sp.Expr, sites: list[Index]
-) -> dict[sp.Expr, sp.Expr]:
+def _densities(means: Iterable[sp.Expr], term: Term, variance: sp.Expr) -> dict[sp.Expr, sp.Expr]:
     """A name for the Gaussian factor that the integrals over one curved segment share."""
     factors = {
         factor
@@ -198,25 +205,11 @@ def _densities(
         for factor in integral.atoms(sp.exp)
         if factor.has(variance)
     }
-    letter = "G" if optimiser.name == "h" else "H"
+    letter = {"loss": "G", "penalty": "H"}.get(term.name, f"G{term.name}")
     return {
-        factor: sp.Function(f"{letter}{number}" if len(factors) > 1 else letter)(optimiser, *sites)
+        factor: sp.Function(f"{letter}{number}" if len(factors) > 1 else letter)(term.envelope.optimiser, *term.sites)
         for number, factor in enumerate(sorted(factors, key=sp.default_sort_key), start=1)
     }
-
-
-def _both(inline: Mapping[sp.Expr, sp.Expr]) -> dict[sp.Expr, sp.Expr]:
-    """The same means at the index of an equation's row too."""
-    at_rows = {}
-    for symbol, value in inline.items():
-        rows = {index: index.copy_number(2) for index in indices_of(symbol)}
-        at_rows[symbol.xreplace(rows)] = substituted(value, rows)
-    return {**inline, **at_rows}
-
-
-def _plain(expr: sp.Expr) -> sp.Expr:
-    """An equation's row index as the plain letter."""
-    return substituted(expr, {index: index.copy_number(0) for index in indices_of(expr)})
 
 
 def _without_common_factor(condition: sp.Expr) -> sp.Expr:

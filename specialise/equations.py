@@ -2,13 +2,28 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from math import inf
 
 import sympy as sp
 
 from saddlemix.arrays import Array
+from saddlemix.errors import InputError
 from saddlemix.specialise import typeset
 
 _EXPANSION = "To first order in 1/$alpha$"
+
+
+def asked_limit(alpha: float | None, lam: float | None) -> tuple[str, float] | None:
+    """From the keywords of `equations`."""
+    asked = [(name, value) for name, value in (("alpha", alpha), ("lam", lam)) if value is not None]
+    if not all(isinstance(value, int | float) for _, value in asked) or asked not in (
+        [],
+        [("alpha", inf)],
+        [("lam", 0)],
+        [("lam", inf)],
+    ):
+        raise InputError("The equations hold for every alpha and lam. Give one of lam=0, lam=inf, alpha=inf, or none.")
+    return asked[0] if asked else None
 
 
 @dataclass(frozen=True, eq=False, repr=False)

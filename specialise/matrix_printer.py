@@ -5,10 +5,22 @@ from itertools import groupby
 from textwrap import indent
 
 import sympy as sp
+from sympy.core.function import Application, AppliedUndef
 
+from saddlemix.derive.closed_root import positive_root
 from saddlemix.derive.indices import Total, indices_of, name_of
-from saddlemix.derive.matrices import Matrix, SymmetricMatrix, Tr, Transposed, is_symbol, split, symmetrised, transposed
-from saddlemix.derive.matrix_envelope import RANDOM, Average, Expect, Steps, mentions
+from saddlemix.derive.matrices import (
+    Matrix,
+    SymmetricMatrix,
+    Tr,
+    Transposed,
+    is_symbol,
+    mentions,
+    split,
+    symmetrised,
+    transposed,
+)
+from saddlemix.derive.means import RANDOM, Average, Expect, Steps, wrong
 from saddlemix.specialise.printer import Code, python, quoted
 
 HELPERS = "inverse mixed positive_root root_change sandwich shifted square_root symmetric total trace"
@@ -55,9 +67,10 @@ class _Writer:
             return self._mean(node.args[0])
         if isinstance(node, Transposed):
             return f"{self.code(node.args[0])}.mT"
-        if isinstance(node, Tr | sp.Function):
+        if isinstance(node, Tr | AppliedUndef | wrong | positive_root):
             name = "trace" if isinstance(node, Tr) else type(node).__name__
-            return f"{name if name in HELPERS.split() else self._symbol(name)}({', '.join(map(self.code, node.args))})"
+            name = name if name in [*HELPERS.split(), "zeros_like"] else self._symbol(name)
+            return f"{name}({', '.join(map(self.code, node.args))})"
         if node.is_commutative:
             return python(self._scalar(node))
         return self._sum(node) if node.is_Add else self._product(node)
@@ -76,7 +89,7 @@ class _Writer:
         return name
 
     def _scalar(self, node: sp.Expr) -> sp.Expr:
-        if node.is_Add or node.is_Mul or node.is_Pow:
+        if node.is_Add or node.is_Mul or node.is_Pow or _is_entrywise(node):
             return node.func(*map(self._scalar, node.args))
         return node if node.is_number else Code(self.code(node))
 
@@ -127,6 +140,10 @@ class _Writer:
         name = "E_" + "_".join(request.replace("'", "T").replace("|", "by").split())
         self.moments[name] = request
         return name
+
+
+def _is_entrywise(node: sp.Expr) -> bool:
+    return isinstance(node, Application) and not isinstance(node, AppliedUndef | wrong | positive_root)
 
 
 def _response_first(term: sp.Expr) -> sp.Expr:

@@ -7,7 +7,7 @@ import sympy as sp
 
 from saddlemix.derive import free_energy as spec
 from saddlemix.derive.indices import Index, Total, entry, indices_of, name_of
-from saddlemix.derive.matrices import Matrix, SymmetricMatrix, inner, is_symbol, split, summed, tr, transposed
+from saddlemix.derive.matrices import Matrix, SymmetricMatrix, inner, is_symbol, split, total, tr, transposed
 from saddlemix.derive.terms import Convex, Dot, Envelope, Form, FreeEnergy, Inverse, NonZero, Term, Trace, Wrong
 from saddlemix.specialise import structures
 from saddlemix.specialise.structures import COVARIANCES, MEANS, centred, diagonal, g, j, k, spanned, without_bias
@@ -24,7 +24,7 @@ _LOADINGS = ("U", "mu")  # vectors, which stand to the right of the matrix that 
 
 # The quadratic functions of a vector x, whose Gaussian means have closed forms. The target is y.
 _x, _y = Matrix("x"), Matrix("y")
-QUADRATICS = {"square": inner(_x - _y, _x - _y) / 2, "ridge": inner(_x, _x) / 2}
+QUADRATICS = {"square": inner(_x - _y, _x - _y) / 2, "ridge": inner(_x, _x) / 2, "linear": -inner(_y, _x)}
 
 
 def lifted(energy: FreeEnergy, kinds: Kinds) -> FreeEnergy:
@@ -72,7 +72,7 @@ def _lift(expr: sp.Expr, kinds: Kinds) -> sp.Expr:
         Trace: lambda a, b: tr(a * b),
         Form: lambda a, x: inner(x, a * x),
         Inverse: lambda a: a**-1,
-        Total: summed,
+        Total: total,
     }
     return rules.get(expr.func, expr.func)(*parts)
 
@@ -111,6 +111,14 @@ def exchangeable(energy: FreeEnergy, site: Index | None = j) -> FreeEnergy:
     result = lifted(scalar, _VECTORS)
     envelope = result.loss.envelope
     return replace(result, loss=replace(result.loss, envelope=replace(envelope, mean=envelope.mean * Matrix("e", k))))
+
+
+def along_some_outputs(energy: FreeEnergy) -> FreeEnergy:
+    """λ → 0 where only some classes can be separated. In each output's own unit, a ridge leaves the curvature Lambda.
+
+    That is the fitted branch's along the outputs that separate them, and 0 along the others.
+    """
+    return energy.with_terms(penalty=energy.penalty.with_arguments(a=lambda a: a + SymmetricMatrix("Lambda")))
 
 
 def unweighted(energy: FreeEnergy) -> FreeEnergy:

@@ -4,17 +4,20 @@ That form is a multiple of one convex function, plus a quadratic in the optimise
 envelope's arguments vary.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import count
 from keyword import iskeyword
+from typing import Literal
 
 import sympy as sp
 from sympy.core.function import AppliedUndef
 
-from saddlemix.derive.indices import Index, derivative, name_of
+from saddlemix.derive.calculus import gradient
+from saddlemix.derive.indices import ROW, Index, indices_of, name_of, renumbered
+from saddlemix.derive.matrices import SIZE, Matrix, SymmetricMatrix, mentions
 from saddlemix.derive.pieces import degree, x
-from saddlemix.derive.stationarity import COLUMN, ROW, renumbered
+from saddlemix.derive.stationarity import partners_of
 from saddlemix.derive.terms import (
     AddedHeight,
     Convex,
@@ -30,63 +33,89 @@ from saddlemix.derive.terms import (
     Wrong,
 )
 from saddlemix.errors import InputError
-from saddlemix.specialise.modules import is_reserved
+from saddlemix.problem.formula import Formula
+from saddlemix.specialise.statements import is_reserved
 
-_MATRICES = (Dot, Form, Inverse, Kron, Trace, sp.MatrixExpr, sp.MatrixBase, sp.Determinant, sp.Trace)
+_ABSTRACT = (Dot, Form, Inverse, Kron, Trace)
+_FOREIGN = (sp.MatrixExpr, sp.MatrixBase, sp.Determinant, sp.Trace)
 _UNEVALUATED = (AppliedUndef, sp.Derivative, sp.Integral, sp.Limit, sp.Product, sp.Sum)
+# What a free energy is written in. `FREE_ENERGY` itself is "whole": no rule has given it a structure yet.
+Algebra = Literal["numbers", "matrices", "whole"]
+
+
+def algebra_of(energy: FreeEnergy) -> Algebra:
+    if not isinstance(energy, FreeEnergy):
+        raise InputError("energy must be a saddlemix.derive.FreeEnergy.")
+    if (energy.loss.name, energy.penalty.name) != ("loss", "penalty"):
+        raise InputError('The first two terms must be named "loss" and "penalty".')
+    return "whole" if _whole(energy).has(*_ABSTRACT) else "matrices" if _whole(energy).has(Matrix) else "numbers"
+
+
+def check_functions(algebra: Algebra, functions: Mapping[str, Formula]) -> None:
+    if algebra == "numbers" and any(formula.name == "cross_entropy" for formula in functions.values()):
+        raise InputError('cross_entropy is a loss of many outputs, and this free energy has one. Use "logistic".')
+    if algebra == "matrices" and functions["loss"].name not in ("square", "cross_entropy"):
+        raise InputError('With matrices, the loss is "square" or "cross_entropy".')
 
 
 def prepared(energy: FreeEnergy) -> FreeEnergy:
     """Raises an `InputError` that names any part which is not supported."""
-    if not isinstance(energy, FreeEnergy):
-        raise InputError("energy must be a saddlemix.derive.FreeEnergy.")
-    if (energy.loss.name, energy.penalty.name) != ("loss", "penalty"):
-        raise InputError('The two terms must be named "loss" and "penalty".')
     if not energy.positive:
         raise InputError("At least one order parameter, a variance, must be declared positive.")
     _check_nodes(energy)
+    if (algebra := algebra_of(energy)) == "whole":
+        return energy
+    exact = {number: sp.Rational(repr(float(number))) for number in _whole(energy).atoms(sp.Float)}
+    energy = energy.rewritten(lambda expr: expr.xreplace(exact))
     _check_coupling(energy)
+    if algebra == "matrices":
+        _check_matrices(energy)
+        return energy
     spare = (sp.Symbol(f"tau{n}", positive=True) for n in count(1) if f"tau{n}" not in _names(_whole(energy)))
-    loss = _prepared_term(energy.loss, energy.order_parameters, energy.conjugates, spare)
-    penalty = _prepared_term(energy.penalty, energy.conjugates, energy.order_parameters, spare)
-    return energy.with_terms(loss=loss, penalty=penalty)
+    return energy.mapped(lambda term: _prepared_term(_apart(term, energy), energy, spare))
 
 
 def input_names(energy: FreeEnergy) -> frozenset[str]:
     """The symbols to which the free energy itself gives no value."""
-    bound = [*energy.order_parameters, *energy.conjugates, *_whole(energy).atoms(AddedHeight)]
-    for term in (energy.loss, energy.penalty):
+    bound = [*energy.unknowns, *_whole(energy).atoms(AddedHeight), SIZE]
+    for term in energy.terms:
         bound += [term.envelope.optimiser, term.envelope.field, *term.arguments]
-    return frozenset(_names(_whole(energy)) - {*map(name_of, bound)})
+    return frozenset(_names(_whole(energy)) - {*map(name_of, bound), "height"})
+
+
+def symbols_of(energy: FreeEnergy) -> list[sp.Expr]:
+    """The inputs that are arrays or matrices."""
+    names = input_names(energy)
+    return sorted((symbol for symbol in _whole(energy).atoms(sp.Indexed, Matrix) if name_of(symbol) in names), key=str)
 
 
 def _whole(energy: FreeEnergy) -> sp.Tuple:
-    parts = [energy.coupling, *energy.order_parameters, *energy.conjugates]
-    for term in (energy.loss, energy.penalty):
+    parts = [energy.coupling, *energy.unknowns]
+    for term in energy.terms:
         parts += [term.weight, term.envelope.objective, term.envelope.mean, term.envelope.variance]
         parts += [*term.arguments, *term.arguments.values(), *term.observables.values()]
     return sp.Tuple(*parts)
 
 
 def _names(expr: sp.Basic) -> set[str]:
-    return {name_of(symbol) for symbol in expr.atoms(sp.Symbol, sp.Indexed) if not isinstance(symbol, Index)}
+    return {name_of(symbol) for symbol in expr.atoms(sp.Symbol, sp.Indexed, Matrix) if not isinstance(symbol, Index)}
 
 
 def _check_nodes(energy: FreeEnergy) -> None:
     for node in sp.preorder_traversal(_whole(energy)):
-        if isinstance(node, _MATRICES):
+        if isinstance(node, _FOREIGN):
             raise InputError(
-                f"A Theory takes numbers, and {type(node).__name__} is a part of matrix algebra. "
-                "For two classes, start from on_mixture. For more, use Model."
+                f"The free energy holds SymPy's {type(node).__name__}, whose derivatives cannot be trusted. "
+                "Write matrices with Matrix, SymmetricMatrix, inner and tr from saddlemix.derive."
             )
         if isinstance(node, _UNEVALUATED):
             raise InputError(f"The free energy holds {node}, which has no value. A sum over an index is a Total.")
-    own = [
-        symbol for term in (energy.loss, energy.penalty) for symbol in (term.envelope.optimiser, term.envelope.field)
-    ]
-    for name in sorted(
-        {*_names(_whole(energy)) - {*map(name_of, own)}, *energy.loss.observables, *energy.penalty.observables}
-    ):
+    for term in energy.further:
+        if not (term.name.isascii() and term.name.isalpha()):
+            raise InputError(f"A term's name is a word of plain letters, and {term.name!r} is not.")
+    own = [symbol for term in energy.terms for symbol in (term.envelope.optimiser, term.envelope.field)]
+    observables = {name for term in energy.terms for name in term.observables}
+    for name in sorted({*_names(_whole(energy)) - {*map(name_of, own)}, *observables}):
         if not (name.isascii() and name.isidentifier()) or iskeyword(name):
             raise InputError(f"The symbol {name!r} must be named like a Python variable, such as P_hat.")
         if is_reserved(name):
@@ -94,29 +123,48 @@ def _check_nodes(energy: FreeEnergy) -> None:
 
 
 def _check_coupling(energy: FreeEnergy) -> None:
-    unknowns = (*energy.order_parameters, *energy.conjugates)
-    varying = {*map(name_of, unknowns)}
-    for unknown in unknowns:
-        slope = derivative(energy.coupling, renumbered(unknown, ROW))
-        partners = [other for other in unknowns if name_of(other) in _names(slope)]
-        if slope == 0 and unknown in energy.order_parameters:  # it gives a condition
-            continue
+    paired = len(energy.conjugates)
+    for place, unknown in enumerate(energy.unknowns):
         others = energy.conjugates if unknown in energy.order_parameters else energy.order_parameters
-        is_linear = not any(_names(derivative(slope, renumbered(p, COLUMN))) & varying for p in partners)
-        if len(partners) != 1 or partners[0] not in others or slope.is_Add or not is_linear:
+        is_joined = mentions(gradient(energy.coupling, renumbered(unknown, ROW)), [*map(name_of, others)])
+        if is_joined == (paired <= place < len(energy.order_parameters)):
             raise InputError(
-                f"The coupling must join {name_of(unknown)} to one unknown of the other kind, bilinearly, "
-                f"but its derivative by {name_of(unknown)} is {slope}."
+                f"The coupling must join each conjugate to the first {paired} order parameters, and to no other. "
+                f"It {'joins' if is_joined else 'does not join'} {name_of(unknown)}."
             )
 
 
-def _prepared_term(
-    term: Term, own: tuple[sp.Expr, ...], foreign: tuple[sp.Expr, ...], spare: Iterator[sp.Symbol]
-) -> Term:
-    envelope = term.envelope
+def _check_matrices(energy: FreeEnergy) -> None:
+    if energy.further or partners_of(energy) is None:
+        raise InputError("With matrices, the free energy has two terms, and a bilinear coupling.")
+    if len(biases := energy.order_parameters[len(energy.conjugates) :]) > 1 or any(map(indices_of, biases)):
+        raise InputError("With matrices, one vector at most may be without a conjugate.")
+    for variable in energy.order_parameters:
+        if isinstance(variable, Matrix) and isinstance(variable, SymmetricMatrix) != (variable.name in energy.positive):
+            raise InputError(f"The matrix {variable.name} must be both symmetric and declared positive, or neither.")
+    for term in energy.terms:
+        if moving := sorted(_names(sp.Tuple(term.weight, term.envelope.objective)) & {*map(name_of, energy.unknowns)}):
+            raise InputError(f"With matrices, {moving[0]} may enter the {term.name} term only through its arguments.")
+
+
+def _apart(term: Term, energy: FreeEnergy) -> Term:
+    """A further term's arguments take its number, so that the printed equations tell them from another's."""
+    if (number := list(energy.named).index(term.name)) < 2:
+        return term
+    names = {symbol: sp.Symbol(f"{symbol.name}{number}", **symbol.assumptions0) for symbol in term.arguments}
+    term, envelope = term.rewritten(lambda expr: expr.xreplace(names)), term.envelope
+    envelope = replace(term.envelope, mean=envelope.mean.xreplace(names), variance=envelope.variance.xreplace(names))
+    return replace(
+        term, envelope=envelope, arguments={names[symbol]: value for symbol, value in term.arguments.items()}
+    )
+
+
+def _prepared_term(term: Term, energy: FreeEnergy, spare: Iterator[sp.Symbol]) -> Term:
+    envelope, sides = term.envelope, (energy.order_parameters, energy.conjugates)
+    own, foreign = sides if energy.role_of(term) == "loss" else sides[::-1]
     used = _names(sp.Tuple(term.weight, envelope.objective, *term.arguments.values()))
     if misplaced := sorted(used & {*map(name_of, foreign)}):
-        raise InputError(f"{misplaced[0]} belongs in the other term, not in the {term.name} term.")
+        raise InputError(f"{misplaced[0]} belongs in the other half, not in the {term.name} term.")
     for place in (envelope.mean, envelope.variance):
         if place != 0 and (place not in term.arguments or envelope.objective.has(place)):
             raise InputError(
@@ -160,7 +208,7 @@ def _with_added_functions(term: Term, spare: Iterator[sp.Symbol]) -> Term:
                 f"{where} holds {function}. It takes a multiple of {convex}, multiples of other convex functions of "
                 f"{optimiser} alone, and a quadratic in {optimiser} and {envelope.field}."
             )
-    if quadratic.diff(optimiser, envelope.field) == 0:
+    if optimiser != envelope.field and quadratic.diff(optimiser, envelope.field) == 0:
         raise InputError(f"{where} must couple {optimiser} to the field {envelope.field}.")
     if not weights:
         return term

@@ -1,9 +1,9 @@
-"""Print indexed SymPy expressions as NumPy code.
+"""Print indexed SymPy expressions as code for NumPy's floats, or for mpmath's numbers.
 
 An array has an axis for each of its indices, and a last one for the points that are solved together.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import count
 from typing import Any
 
@@ -11,9 +11,10 @@ import sympy as sp
 from sympy.core.function import Application, AppliedUndef
 from sympy.printing.numpy import SciPyPrinter
 from sympy.printing.precedence import PRECEDENCE
+from sympy.printing.pycode import MpmathPrinter
 from sympy.printing.str import StrPrinter
 
-from saddlemix.derive.functions import Parameter, Stable
+from saddlemix.derive.functions import Parameter, Stable, textbook
 from saddlemix.derive.indices import Index, Kronecker, Total, entry, indices_of, name_of
 from saddlemix.errors import InputError
 from saddlemix.problem.formula import alias
@@ -75,8 +76,45 @@ class ScalarPrinter(_Parameters, StrPrinter):
         return str(super()._print_Pow(power, rational))
 
 
+class _MpmathPrinter(_Parameters, MpmathPrinter):
+    """Likewise, for one number at a time."""
+
+
+class PrecisePrinter(ScalarPrinter):
+    """For arrays of mpmath numbers, with the functions of `saddlemix.numerics.precise.library`."""
+
+    def _print(self, expr: Any, **options: Any) -> str:
+        if not isinstance(expr, Application) or isinstance(expr, _IMPORTED):
+            return super()._print(expr, **options)
+        arrays = sorted(expr.free_symbols, key=str)
+        numbers = sp.symbols(f"s:{len(arrays)}", real=True)
+        try:
+            body = _MpmathPrinter({"strict": True}).doprint(
+                textbook(expr).xreplace(dict(zip(arrays, numbers, strict=True)))
+            )
+        except NotImplementedError:
+            raise InputError(f"digits needs {type(expr).__name__}, which mpmath cannot evaluate.") from None
+        return f"entrywise(lambda {', '.join(map(str, numbers))}: {body}, {', '.join(map(self._print, arrays))})"
+
+    def _print_Float(self, number: sp.Float) -> str:
+        raise InputError(f"digits needs exact numbers, and {number:.6} is a knot that was found numerically.")
+
+    def _print_Integer(self, number: sp.Integer) -> str:
+        return str(number.p)
+
+    def _print_Rational(self, number: sp.Rational) -> str:
+        return f"mpf({number.p})/{number.q}"
+
+
+Printer = Callable[[sp.Expr], str]
+
+
 def python(expr: sp.Expr) -> str:
     return str(ScalarPrinter().doprint(expr))
+
+
+def precise(expr: sp.Expr) -> str:
+    return str(PrecisePrinter().doprint(expr))
 
 
 def quoted(name: str) -> str:
@@ -87,8 +125,8 @@ def quoted(name: str) -> str:
 class ArrayPrinter:
     """Prints sums as `einsum`. Operands that need computing go to `lines`, each once."""
 
-    def __init__(self, prefix: str = "factor") -> None:
-        self.prefix, self.lines = prefix, list[str]()
+    def __init__(self, scalar: Printer, prefix: str = "factor") -> None:
+        self.scalar, self.prefix, self.lines = scalar, prefix, list[str]()
         self._names: dict[str, str] = {}
         self._numbers = count(1)
 
@@ -104,7 +142,7 @@ class ArrayPrinter:
                 own = [axis for axis in axes if axis in indices_of(node)]
                 parts[node] = Code(_aligned(self._part(node, own), own, axes))
                 walk.skip()
-        return python(expr.xreplace(parts))
+        return self.scalar(expr.xreplace(parts))
 
     def assign(self, name: str, expr: sp.Expr, axes: Sequence[Index]) -> None:
         code = self.array(expr, axes)

@@ -8,8 +8,9 @@ from functools import lru_cache
 import sympy as sp
 
 from saddlemix.arrays import Array, Mask
-from saddlemix.derive.functions import Parameter
-from saddlemix.derive.pieces import Graph, Values, split, x
+from saddlemix.derive.functions import Parameter, evaluate
+from saddlemix.derive.limits import bend, confined
+from saddlemix.derive.pieces import Graph, Values, graph, split, x
 from saddlemix.errors import InputError
 from saddlemix.problem.formula import VARIABLES, Formula, Role, Shape, Variant, alias
 from saddlemix.specialise.convexity import convex_graph, is_graph_of
@@ -32,16 +33,25 @@ def read(formula: Formula) -> Reading:
             kind = type(formula.definition).__name__
             raise InputError(f"must be a name, a string or a SymPy expression, not a {kind}.")
         params = tuple(sorted(formula.params.items()))
-        return _varied(_read(formula.role, formula.definition, params, formula.added), formula.variant)
+        if formula.variant is None:
+            return _read(formula.role, formula.definition, params, formula.added)
+        return _varied(_read(formula.role, formula.definition, params, ()), formula.variant, formula.added)
 
 
 @lru_cache(maxsize=256)
-def _varied(reading: Reading, variant: Variant | None) -> Reading:
-    if variant is None:
-        return reading
-    graph = variant_graph(reading.graph, variant, reading.values)
-    assert graph is not None
-    return replace(reading, graph=graph)
+def _varied(reading: Reading, variant: Variant, added: tuple[tuple[sp.Expr, sp.Expr], ...]) -> Reading:
+    """What an objective adds has a weight of its own, so it stays as it is."""
+    function = variant_graph(reading.graph, variant, reading.values)
+    assert function is not None
+    if not added:
+        return replace(reading, graph=function)
+    values = {**reading.values, **{weight: 1.0 for weight, _ in added}}
+    more, (first, *others) = sp.Add(*(weight * addition for weight, addition in added)), function.segments
+    if first.is_kink and not others:
+        return replace(reading, graph=confined(first.value + more, first.lower, first.upper, values), values=values)
+    arcs = [arc for arc in function.segments if not arc.is_kink]
+    pieces = [piece for arc in arcs for piece in split(arc.value + more, values, arc.lower, arc.upper)]
+    return replace(reading, graph=graph(pieces, values), values=values)
 
 
 @lru_cache(maxsize=256)
@@ -94,8 +104,8 @@ def _read(
     # Every positive weight gives the same pieces.
     values = {symbols[name]: value for name, value in params} | {weight: 1.0 for weight, _ in added}
     more = sp.Add(*(weight * function for weight, function in added))
-    graph = convex_graph(split(expression + more, values), values, VARIABLES[role])
-    return Reading(symbolic + more, graph, values, frozenset(used - set(variable)))
+    function = convex_graph(split(expression + more, values), values, VARIABLES[role])
+    return Reading(symbolic + more, function, values, frozenset(used - set(variable)))
 
 
 def _exact(params: Mapping[str, float]) -> dict[str, sp.Expr]:
@@ -110,3 +120,10 @@ def _blaming(formula: Formula) -> Iterator[None]:
         text = formula.definition
         shown = f" {text!r}" if isinstance(text, str) and len(text) <= 80 else ""
         raise InputError(f"The {formula.role}{shown} {error}") from None
+
+
+def bend_at_zero(formula: Formula) -> tuple[float, float, float]:
+    """`saddlemix.derive.limits.bend` in numbers, for a function that has one."""
+    reading = read(formula)
+    degree, left, right = (float(evaluate(part, reading.values)) for part in bend(reading.graph, reading.values) or ())
+    return degree, left, right

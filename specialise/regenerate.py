@@ -5,14 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from saddlemix.derive.pieces import Graph
-from saddlemix.problem.formula import Entry, Formula, Role, Shape
-from saddlemix.problem.module_names import module_name
+from saddlemix.problem.formula import BEND, TANGENT, Entry, Formula, Role, Shape
+from saddlemix.problem.module_names import graph_name, module_name
 from saddlemix.specialise.catalogue import LOSSES, PENALTIES
 from saddlemix.specialise.dense_modules import dense_files
-from saddlemix.specialise.derivation import source
-from saddlemix.specialise.matrix_modules import matrix_files
-from saddlemix.specialise.modules import BANNER
+from saddlemix.specialise.derivation import constant_source, source
+from saddlemix.specialise.matrix_modules import graph_source, matrix_files
 from saddlemix.specialise.reading import read, shape
+from saddlemix.specialise.statements import BANNER
 from saddlemix.specialise.structures import STRUCTURES
 from saddlemix.system.files import replacing
 
@@ -27,19 +27,22 @@ def generated_files() -> dict[str, str]:
 def scalar_files() -> dict[str, str]:
     """The modules for one output, and the index."""
     files, shared = {}, {}
-    owners: dict[tuple[Role, Graph, str], str] = {}
+    owners: dict[tuple[Role, Graph, str, bool], str] = {}
     plain = [Formula(role, n, e.definition, e.defaults) for role in CATALOGUE for n, e in CATALOGUE[role].items()]
     shapes = {formula: shape(read(formula), formula.role) for formula in plain}
     varied = [replace(formula, variant=variant) for formula in plain for variant in shapes[formula].variants]
-    for formula in plain + varied:
+    for formula in [*plain, *varied, TANGENT, BEND]:
         for structure in STRUCTURES if formula.role == "penalty" else ["blocks"]:
             name = module_name(formula, structure)
-            owner = owners.setdefault((formula.role, read(formula).graph, structure), name)
+            owner = owners.setdefault(
+                (formula.role, read(formula).graph, structure, formula.variant == "population"), name
+            )
             if owner == name:
                 files[f"{name}.py"] = source(formula, structure)
             else:
                 shared[name] = owner
-    files["__init__.py"] = _index(shapes, shared)
+    files |= {f"{graph_name(str(formula.name))}.py": graph_source(read(formula).graph) for formula in plain}
+    files |= {"constant.py": constant_source(), "__init__.py": _index(shapes, shared)}
     return files
 
 

@@ -6,7 +6,8 @@ from dataclasses import replace
 import sympy as sp
 
 from saddlemix.derive import free_energy as spec
-from saddlemix.derive.indices import Index, Symmetric, Total, entry, indices_of, name_of, total
+from saddlemix.derive.indices import Index, Symmetric, Total, entry, indices_of, name_of
+from saddlemix.derive.matrices import total
 from saddlemix.derive.terms import Dot, Form, FreeEnergy, Inverse, Kron, Trace
 
 k = spec.k
@@ -61,8 +62,8 @@ def fewest_unknowns(energy: FreeEnergy) -> FreeEnergy:
 
 
 def without_bias(energy: FreeEnergy) -> FreeEnergy:
-    others = tuple(symbol for symbol in energy.order_parameters if symbol != spec.b)
-    return replace(energy.rewritten(lambda expr: expr.xreplace({spec.b: sp.S.Zero})), order_parameters=others)
+    *others, bias = energy.order_parameters
+    return replace(energy.rewritten(lambda expr: expr.xreplace({bias: sp.S.Zero})), order_parameters=tuple(others))
 
 
 def diagonal(energy: FreeEnergy, site: Index | None = j) -> FreeEnergy:

@@ -6,22 +6,24 @@ import numpy as np
 import pytest
 import sympy as sp
 
+from saddlemix.derive import calculus
 from saddlemix.derive import matrices as mx
+from saddlemix.derive.calculus import differential, solved
 from saddlemix.derive.indices import Index, Total, entry, name_of
-from saddlemix.derive.matrices import KroneckerProduct, Matrix, SymmetricMatrix, inner, summed, tr, transposed
+from saddlemix.derive.matrices import KroneckerProduct, Matrix, SymmetricMatrix, inner, total, tr, transposed
 
 k, k2 = Index("k"), Index("k2")
 lam, rho = sp.Symbol("lam"), entry("rho", k)
 A, B, x = Matrix("A"), Matrix("B"), Matrix("x")
 P, V, Q, Sigma = SymmetricMatrix("P"), *(SymmetricMatrix(name, k) for name in ("V", "Q", "Sigma"))
-RESOLVENT = (lam + summed(KroneckerProduct(V, Sigma), k)) ** -1
+RESOLVENT = (lam + total(KroneckerProduct(V, Sigma), k)) ** -1
 CASES = {
     "product": tr(A * B * transposed(A) * P),
     "powers": tr(A**2 * B * P**-2),
     "form": inner(x, (lam + A * P) ** -1 * x),
     "logarithm": sp.log(tr(A * P * transposed(A))) * tr(B * A) ** 2,
-    "sum": summed(rho * tr(Q * (P + lam * summed(rho * V, k)) ** -1 * V * A), k),
-    "dense ridge": tr(RESOLVENT * summed(KroneckerProduct(Q, Sigma), k)) / 2,
+    "sum": total(rho * tr(Q * (P + lam * total(rho * V, k)) ** -1 * V * A), k),
+    "dense ridge": tr(RESOLVENT * total(KroneckerProduct(Q, Sigma), k)) / 2,
 }
 VARIABLES = [A, x, P, lam, SymmetricMatrix("V", k2), SymmetricMatrix("Q", k2), entry("rho", k2)]
 
@@ -67,28 +69,28 @@ def slope(expr, at, direction):
 def test_first_and_second_differentials(name):
     at, one, two = draw(0), draw(1), draw(2)
     at |= {f"d{n}": d for n, d in one.items()} | {f"e{n}": d for n, d in two.items()}
-    first = mx.differential(CASES[name], one)
+    first = differential(CASES[name], one)
     assert value(first, at) == pytest.approx(slope(CASES[name], at, one), rel=1e-6)
-    assert value(mx.differential(first, two, "e"), at) == pytest.approx(slope(first, at, two), rel=1e-6)
+    assert value(differential(first, two, "e"), at) == pytest.approx(slope(first, at, two), rel=1e-6)
 
 
 @pytest.mark.parametrize("variable", VARIABLES, ids=str)
 @pytest.mark.parametrize("name", CASES)
 def test_gradients_and_their_differentials(name, variable):
     at, moves, own = draw(0), draw(1), name_of(variable)
-    gradient = mx.gradient(CASES[name], variable)
+    gradient = calculus.gradient(CASES[name], variable)
     entries = np.array([value(gradient, at | {"k2": n}) for n in range(2 if variable.has(k2) else 1)])
     expected = slope(CASES[name], at, {own: moves[own]})
     assert (entries.T * np.transpose([moves[own]] if len(entries) == 1 else moves[own])).sum() == (
         pytest.approx(expected, rel=1e-6, abs=1e-8)
     )
     at |= {f"d{n}": d for n, d in moves.items()} | {"k2": 1}
-    second = value(mx.differential(gradient, moves), at)
+    second = value(differential(gradient, moves), at)
     np.testing.assert_allclose(second, slope(gradient, at, moves), rtol=1e-5, atol=1e-6)
 
 
 def test_the_gradient_by_a_symmetric_matrix_is_symmetric():
-    assert mx.gradient(tr(A * P), P) == A / 2 + transposed(A) / 2
+    assert calculus.gradient(tr(A * P), P) == A / 2 + transposed(A) / 2
 
 
 def test_traces_are_equal_up_to_rotation_and_transposition():
@@ -100,9 +102,9 @@ def test_traces_are_equal_up_to_rotation_and_transposition():
 @pytest.mark.parametrize("equation", [lam * A + P * A - B, A * P + lam * A * B - P])
 def test_one_sided_linear_equations(equation):
     at = draw(0)
-    np.testing.assert_allclose(value(equation, at | {"A": value(mx.solved(equation, A), at)}), 0, atol=1e-12)
+    np.testing.assert_allclose(value(equation, at | {"A": value(solved(equation, A), at)}), 0, atol=1e-12)
 
 
 def test_a_two_sided_equation_is_refused():
     with pytest.raises(ValueError, match="one-sided"):
-        mx.solved(P * A + A * B - P, A)
+        solved(P * A + A * B - P, A)

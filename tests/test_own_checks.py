@@ -49,7 +49,7 @@ def test_a_wrong_module_fails(monkeypatch, part, failing):
 
         return SimpleNamespace(**vars(module) | {"equations": equations}) if role == "penalty" else module
 
-    monkeypatch.setattr("saddlemix.theory.load", spoiled)
+    monkeypatch.setattr("saddlemix.theories.numbers.load", spoiled)
     assert verdicts(Theory(TEACHER["energy"], "z**2/2", "lasso").check(**POINT))["FAIL"] >= failing
 
 

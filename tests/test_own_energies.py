@@ -12,7 +12,7 @@ import sympy as sp
 from scipy import special
 
 import saddlemix as sm
-from saddlemix.derive import FREE_ENERGY, Convex, Index, Mean, Total, Wrong, entry, normal_tail
+from saddlemix.derive import Convex, Index, Mean, Total, Wrong, entry, normal_tail
 from saddlemix.specialise import Theory, on_mixture
 from saddlemix.witnesses.printed.evaluation import Scope
 from saddlemix.witnesses.printed.latex import read_latex
@@ -169,9 +169,8 @@ SPRING = (h - omega) ** 2 / (2 * v)
         (lambda: with_loss(observables={"jump": sp.DiracDelta(m)}), "DiracDelta"),
         (lambda: with_loss(weight="alpha"), "not 'alpha'"),
         (lambda: with_loss(weight=sp.log(sp.Determinant(sp.MatrixSymbol("M", 2, 2)))), "Determinant"),
-        (lambda: replace(ENERGY, coupling=ENERGY.coupling + m**2 / 2), "derivative by m is"),
-        (lambda: replace(ENERGY, coupling=ENERGY.coupling + SCRIPT.m_hat * (m**2 - m)), "derivative by m is"),
-        (lambda: FREE_ENERGY, "matrix algebra"),
+        (lambda: replace(ENERGY, coupling=ENERGY.coupling - SCRIPT.m_hat * m), "does not join m"),
+        (lambda: ENERGY.with_terms(second=ENERGY.loss), "functions="),
     ],
 )
 def test_what_is_not_supported_is_named(energy, part):

@@ -19,6 +19,7 @@ from saddlemix.derive import FREE_ENERGY, Index, entry, total
 from saddlemix.specialise import Theory, on_mixture, structures
 
 OPPOSITE = sm.Mixture.opposite(0.5)
+STORED = Path(__file__).parent / "stored"
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
@@ -32,7 +33,7 @@ def written(theory, folder):
 
 def released():
     """The modules of "Max(0, t - z)**2" and "Abs(w) + g*w**2" on a block mixture, as release 0.1.0 wrote them."""
-    folder = Path(__file__).parent / "stored"
+    folder = STORED
     return [SimpleNamespace(**runpy.run_path(str(folder / f"released_{role}.py"))) for role in ("loss", "penalty")]
 
 
@@ -115,7 +116,7 @@ def test_written_modules_run_without_sympy(tmp_path):
 
 @pytest.mark.parametrize("name", ["adversarial", "teacher_student"])
 def test_modules_of_the_first_release_give_its_numbers(name):
-    folder = Path(__file__).parent / "stored"
+    folder = STORED
     modules = [SimpleNamespace(**runpy.run_path(str(folder / f"{name}_{role}.py"))) for role in ("loss", "penalty")]
     case = json.loads((folder / "results.json").read_text(encoding="utf-8"))[name]
     found = sm.solve_modules(*modules, case["inputs"])
@@ -127,10 +128,20 @@ def test_modules_of_the_first_release_give_its_numbers(name):
 def test_modules_of_a_later_format_are_refused(tmp_path):
     energy, inputs = on_mixture(OPPOSITE)
     loss, penalty = written(Theory(energy, "square", "ridge"), tmp_path)
-    assert loss.FORMAT == penalty.FORMAT == 2
-    penalty.FORMAT = 3
-    with pytest.raises(sm.InputError, match="format 3"):
+    assert loss.FORMAT == penalty.FORMAT == 3
+    penalty.FORMAT = 4
+    with pytest.raises(sm.InputError, match="format 4"):
         sm.solve_modules(loss, penalty, {"alpha": 2, "lam": 0.1, **inputs})
+
+
+def test_modules_of_format_2_keep_their_parameters():
+    loss, penalty = (
+        SimpleNamespace(**runpy.run_path(str(STORED / f"second_{role}.py"))) for role in ("loss", "penalty")
+    )
+    point = {"alpha": 2, "lam": 0.1, **on_mixture(OPPOSITE)[1]}
+    for t, given in ((1.5, {}), (2, {"t": 2})):
+        expected = sm.Model(OPPOSITE, "(t - z)**2", params={"t": t}).solve(2, 0.1).train_loss
+        assert sm.solve_modules(loss, penalty, point | given)["train_loss"] == pytest.approx(expected, rel=1e-12)
 
 
 def test_the_jacobian_follows_curved_arguments_and_a_weight_that_moves(tmp_path):
@@ -276,7 +287,7 @@ def test_mistakes_in_a_theory_are_named():
     energy, inputs = on_mixture(sm.Mixture.opposite(1))
     mistakes = {
         "Did you mean 'M'": lambda: energy.loss.with_arguments(m=abs),
-        "other term": lambda: Theory(
+        "other half": lambda: Theory(
             energy.with_terms(loss=energy.loss.with_arguments(M=lambda M: M + sp.Symbol("m_hat"))), "square", "ridge"
         ),
         "uses the name 'sd'": lambda: Theory(

@@ -282,16 +282,10 @@ def test_a_misprint_fails(monkeypatch, model, point, text, latex):
     assert failures(model, point) == {"text", "LaTeX"}
 
 
-NO_CURVATURE = pytest.mark.xfail(
-    strict=True, raises=sm.ConvergenceError, reason="W's scale is not factored out, so rounding hides a bias this flat."
-)
-
-
 @pytest.mark.parametrize(
     ("mixture", "loss", "point"),
     [(*model, point) for model in ((BALANCED, "logistic"), (SPREAD, "square")) for point in EVERYWHERE]
-    + [(BALANCED, loss, STRONG) for loss in ("Abs(z)**1.5 - z", "(1 - z)**2 + Max(0, z)**2")]
-    + [pytest.param(BALANCED, "z**4 - z", STRONG, marks=NO_CURVATURE)],
+    + [(BALANCED, loss, STRONG) for loss in ("Abs(z)**1.5 - z", "(1 - z)**2 + Max(0, z)**2", "z**4 - z")],
 )
 def test_the_bias_condition_fixes_the_bias(monkeypatch, mixture, loss, point):
     """At lam=inf the leading order holds for any bias, so it is not enough that the printed condition holds."""
@@ -358,7 +352,6 @@ def test_the_catalogue_holds_at_the_root(loss, penalty):
     assert coupling + of_loss - by_site("Psi^r", "j").mean() == pytest.approx(found.free_energy, rel=1e-8)
 
 
-@pytest.mark.xfail(strict=True, reason="The solver reaches lam=inf on the kernels of a finite lam.")
 def test_the_source_of_an_infinite_penalty_is_the_limits():
     model = sm.Model(OPPOSITE, "logistic")
     assert model.equations(lam=inf).source() != model.equations().source()

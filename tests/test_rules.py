@@ -8,18 +8,21 @@ from scipy import integrate, optimize, stats
 
 from saddlemix.derive import free_energy as spec
 from saddlemix.derive import limits
+from saddlemix.derive.calculus import gradient
 from saddlemix.derive.closed_forms import closed_mean
-from saddlemix.derive.envelope import g, g_response, height, integrand, optimum, x_response
+from saddlemix.derive.envelope import Optimum, g, g_response, height, x_response
 from saddlemix.derive.functions import Parameter, evaluate, log_cosh, softplus, stable
-from saddlemix.derive.indices import Index, Symmetric, Total, derivative, entry, total
+from saddlemix.derive.indices import Index, Symmetric, Total, entry, name_of
+from saddlemix.derive.matrices import total
 from saddlemix.derive.pieces import graph, split, x
-from saddlemix.derive.stationarity import loss_half, penalty_half
+from saddlemix.derive.rescaling import Scaling, Unbalanced, limit
+from saddlemix.derive.stationarity import half_of
 from saddlemix.numerics import quadrature, special
 from saddlemix.specialise import structures
 
 t = Parameter("t", real=True)
 SCALAR = structures.diagonal(structures.one_output(spec.FREE_ENERGY))
-LOSS, PENALTY = optimum(SCALAR.loss.envelope), optimum(SCALAR.penalty.envelope)
+LOSS, PENALTY = Optimum(SCALAR.loss.envelope), Optimum(SCALAR.penalty.envelope)
 HUBER = sp.Piecewise((x**2 / 2, sp.Abs(x) <= t), (t * sp.Abs(x) - t**2 / 2, True))
 
 
@@ -61,18 +64,18 @@ def test_logarithms_become_functions_that_cannot_overflow():
 
 def test_envelope_theorem():
     M, q, v, u, c, a = spec.M, spec.q, spec.v, spec.u, spec.c, spec.a
-    assert [integrand(LOSS, by) for by in ([], [M], [q], [v])] == [
+    assert [LOSS.integrand(by) for by in ([], [M], [q], [v])] == [
         height + v * g**2 / 2,
         g,
         g_response / 2,
         -(g**2) / 2,
     ]
-    assert [integrand(PENALTY, by) for by in ([u], [c], [a])] == [x, x_response / 2, -(x**2) / 2]
+    assert [PENALTY.integrand(by) for by in ([u], [c], [a])] == [x, x_response / 2, -(x**2) / 2]
 
 
 def test_lasso_gives_the_erfc_form():
     c, a, lam = spec.c, spec.a, spec.lam
-    derived = closed_mean(PENALTY, graph_of(sp.Abs(x)), integrand(PENALTY, [])).subs(spec.u, 0)
+    derived = closed_mean(PENALTY, graph_of(sp.Abs(x)), PENALTY.integrand([])).subs(spec.u, 0)
     expected = (c + lam**2) * sp.erfc(lam / sp.sqrt(2 * c)) - lam * sp.sqrt(2 * c / sp.pi) * sp.exp(-(lam**2) / (2 * c))
     assert sp.simplify(derived - expected / (2 * a)) == 0
 
@@ -89,7 +92,7 @@ def test_closed_form_is_the_mean_of_the_envelope(function):
 
     nodes = np.linspace(-7, 7, 401)
     direct = integrate.simpson([envelope(M + q**0.5 * one) for one in nodes] * stats.norm.pdf(nodes), x=nodes)
-    derived = closed_mean(LOSS, graph_of(function), integrand(LOSS, []))
+    derived = closed_mean(LOSS, graph_of(function), LOSS.integrand([]))
     assert not derived.has(sp.Integral)
     assert float(derived.subs({spec.M: M, spec.q: q, spec.v: v, t: 0.7})) == pytest.approx(direct, rel=1e-6)
 
@@ -137,38 +140,45 @@ def test_derivative_of_sums():
     i, other, free = Index("i"), Index("i1"), Index("i2")
     matrix = sp.IndexedBase("A", real=True)
     form = total(entry("x", i) * total(Symmetric(matrix, i, other) * entry("x", other), other), i)
-    assert derivative(form, entry("x", free)) == 2 * Total(Symmetric(matrix, other, free) * entry("x", other), other)
-    assert derivative(total(sp.exp(entry("x", i)), i), entry("x", free)) == sp.exp(entry("x", free))
+    assert gradient(form, entry("x", free)) == 2 * Total(Symmetric(matrix, other, free) * entry("x", other), other)
+    assert gradient(total(sp.exp(entry("x", i)), i), entry("x", free)) == sp.exp(entry("x", free))
 
 
 def test_stationarity_gives_theorem_one_and_the_bias_condition():
-    k, row = spec.k, Index("k2")
-    equations = {equation.name: equation.value for equation in loss_half(SCALAR).equations}
+    k, steps = spec.k, half_of(SCALAR, SCALAR.loss).equations
+    equations = {name_of(result): value for result, value in steps.items()}
     weight = spec.alpha * spec.rho * spec.kappa
-    assert equations["V_hat"] == (2 * weight * entry("Psi_loss_q", k)).subs(k, row)
+    assert equations["V_hat"] == 2 * weight * entry("Psi_loss_q", k)
     assert equations["b_condition"] == total(weight * entry("y", k) * entry("Psi_loss_M", k), k)
-    assert [equation.name for equation in penalty_half(SCALAR).equations] == ["m", "Q", "V"]
+    assert [*map(name_of, half_of(SCALAR, SCALAR.penalty).equations)] == ["m", "Q", "V"]
 
 
 def test_rescaling_leaves_a_power_of_epsilon_on_one_function():
-    fitted, free = limits.limit(SCALAR, limits.FITTED), limits.limit(SCALAR, limits.UNREGULARISED)
+    fitted, free = limit(SCALAR, spec.FITTED), limit(SCALAR, spec.UNREGULARISED)
     assert (fitted.function_orders, free.function_orders) == ({"loss": -1, "penalty": 0}, {"loss": 0, "penalty": 1})
     # The solver relies on this: apart from the functions, both are the free energy at λ = 1.
     at_one = SCALAR.rewritten(lambda expr: expr.xreplace({spec.lam: sp.S.One}))
-    for limit in (fitted, free):
-        assert limit.energy.coupling == at_one.coupling
-        for term, original in ((limit.energy.loss, at_one.loss), (limit.energy.penalty, at_one.penalty)):
+    for found in (fitted, free):
+        assert found.energy.coupling == at_one.coupling
+        for term, original in ((found.energy.loss, at_one.loss), (found.energy.penalty, at_one.penalty)):
             assert term.arguments == original.arguments
             assert sp.expand(term.envelope.objective - original.envelope.objective) == 0
 
 
-def test_infinite_alpha_drops_v():
-    assert limits.limit(SCALAR, limits.POPULATION).energy.order_parameters == (spec.m, spec.Q, spec.b)
+def test_at_infinite_alpha_the_loss_is_taken_at_the_field():
+    found = limit(SCALAR, spec.POPULATION)
+    assert found.energy.loss.arguments.keys() == {spec.M, spec.q}
+    assert [found.orders[name] for name in ("m", "V", "m_hat", "Q_hat", "V_hat")] == [0, 1, -1, -2, -1]
+
+
+def test_where_w_vanishes_each_unknown_has_the_order_of_its_role():
+    orders = limit(SCALAR, spec.vanishing(2)).orders
+    assert [orders[name] for name in ("m", "Q", "V", "b", "m_hat", "Q_hat", "V_hat")] == [1, 2, 1, 1, 0, 0, -1]
 
 
 def test_a_scaling_that_does_not_balance_is_refused():
-    with pytest.raises(ValueError, match="does not balance"):
-        limits.limit(SCALAR, limits.Scaling("lam", 1, 1, {"V": -1}))
+    with pytest.raises(Unbalanced, match="outgrows"):
+        limit(SCALAR, Scaling("alpha", 1, 0))
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,4 @@
-"""Points at which the weights, their share, a variance or the classes' overlap all but vanish.
-
-A test that is marked with a cause holds the right value, which the solver does not reach while that cause remains.
-"""
+"""Points at which the weights, their share, a variance or the classes' overlap all but vanish."""
 
 import mpmath as mp
 import numpy as np
@@ -10,17 +7,6 @@ from scipy import integrate, optimize
 from scipy.stats import norm
 
 import saddlemix as sm
-
-
-def known_fault(cause, raises):
-    return pytest.mark.xfail(strict=True, reason=cause, raises=raises)
-
-
-FLOOR = known_fault("W's scale is not factored out, so the solver keeps a floor under it", AssertionError)
-LEAST_VARIANCE = known_fault(
-    "a variance of 0 is solved at a tiny stand-in, which a kink divides by", sm.ConvergenceError
-)
-STAND_IN = known_fault("alpha=inf is solved at a stand-in for V = 0, which tiny forces underflow", sm.ConvergenceError)
 
 
 def strong_lasso_error(variances, alpha, lam):
@@ -39,7 +25,7 @@ def strong_lasso_error(variances, alpha, lam):
         return float(mp.ncdf(-bias / (size * deviations[0])) + mp.ncdf(bias / (size * deviations[1]))) / 2
 
 
-@pytest.mark.parametrize("lam", [30, 50, *(pytest.param(lam, marks=FLOOR) for lam in (53.5, 54, 80))])
+@pytest.mark.parametrize("lam", [30, 50, 53.5, 54, 80])
 def test_the_hinge_under_a_strong_lasso_has_a_smooth_error(lam):
     found = sm.Model(sm.Mixture.opposite([0.5, 0.8]), "hinge", "lasso").solve(2, lam)
     assert found.test_error == pytest.approx(strong_lasso_error([0.5, 0.8], 2, lam), abs=1e-7)
@@ -98,7 +84,6 @@ def test_the_hinge_nears_its_limit_as_the_root_of_a_small_variance():
         assert (10 * getattr(near, name) - getattr(far, name)) / 9 == pytest.approx(np.array(value), abs=1e-6), name
 
 
-@LEAST_VARIANCE
 @pytest.mark.parametrize("variance", [1e-14, 0])
 def test_the_hinge_on_a_cluster_without_variance_is_the_limit_of_small_ones(variance):
     found = sm.Model(sm.Mixture.opposite([variance, 1]), "hinge").solve(2, 0.1)
@@ -106,7 +91,7 @@ def test_the_hinge_on_a_cluster_without_variance_is_the_limit_of_small_ones(vari
         assert getattr(found, name) == pytest.approx(np.array(value), abs=1e-6), name
 
 
-@pytest.mark.parametrize("variance", [0.01, pytest.param(0.002, marks=STAND_IN)])
+@pytest.mark.parametrize("variance", [0.01, 0.002])
 @pytest.mark.parametrize(("loss", "factor"), [("logistic", 1), ("exponential", 0.5)])
 def test_endless_samples_give_the_log_odds_of_classes_far_apart(loss, factor, variance):
     found = sm.Model(sm.Mixture.opposite(variance, weights=[0.7, 0.3]), loss).solve(np.inf, 0.1)
@@ -114,3 +99,44 @@ def test_endless_samples_give_the_log_odds_of_classes_far_apart(loss, factor, va
     assert (found.m[0, 0], found.bias[0]) == pytest.approx((factor * m, factor * bias), rel=1e-7)
     errors = norm.sf(np.array([m + bias, m - bias]) / (m * np.sqrt(variance)))
     assert found.test_error == pytest.approx([0.7, 0.3] @ errors, rel=1e-5, abs=0)
+
+
+@pytest.mark.parametrize("lam", [300, 1e4])
+def test_rare_weights_keep_their_variance_past_the_range_of_a_float(lam):
+    """With variances this close, the error is still far from that of a constant at such depths."""
+    variances = [0.5, 0.5 + 2 / lam]
+    found = sm.Model(sm.Mixture.opposite(variances), "hinge", "lasso").solve(2, lam)
+    assert found.class_errors.min() > 0.1
+    assert found.test_error == pytest.approx(strong_lasso_error(variances, 2, lam), abs=1e-9)
+    assert found.Q[0, 0, 0] == pytest.approx(2 * 5 / lam**2, rel=0.02)  # the kinks lie λ/√(2·field) deviations out
+
+
+@pytest.mark.parametrize(
+    ("mixture", "loss", "penalty", "lam"),
+    [
+        (sm.Mixture.opposite([0.5, 1.5], weights=[0.7, 0.3]), "hinge", "Piecewise((w**2/2, w >= 0), (oo, True))", 1e6),
+        (sm.Mixture.opposite([0.5, 1.5], weights=[0.7, 0.3]), {1: "hinge", -1: "Max(0, 1 - z)**2/2"}, "ridge", 1e6),
+        (sm.Mixture.opposite([0.5, 0.8], weights=[0.75, 0.25]), "Max(0, 1 - z, 1 - 3*z)", "ridge", 1e6),
+        (sm.Mixture.opposite([0.5, 0.8]), "Max(0, z)**3 - z", "w**4", 1e16),
+        (sm.Mixture.opposite([0.5, 0.8]), "Max(0, z)**3 - z", "lasso", 18),
+        (sm.Mixture.sparse(0.1, [0.2, 0.5], [1, 0.7]), "hinge", "lasso", 1e6),
+        (sm.Mixture.opposite([0.5, 0.8]), "logistic", "Max(0, w)**4 + Max(0, -w)**2", 1e16),
+    ],
+)
+def test_a_large_lam_approaches_the_limit(mixture, loss, penalty, lam):
+    found = sm.Model(mixture, loss, penalty).solve(2, [lam, np.inf])
+    for name in ("class_errors", "train_error", "train_loss", "nonzero_fraction", "bias", "auc"):
+        near, limit = getattr(found, name)
+        assert near == pytest.approx(limit, abs=1e-4), name
+
+
+def test_infinite_lam_decides_between_the_classes_that_tie():
+    mixture = sm.Mixture.orthogonal(3, [0.3, 0.6, 1], weights=[0.4, 0.4, 0.2])
+    found = sm.Model(mixture, "square").solve(2, [1e6, np.inf])
+    assert found.confusion[0] == pytest.approx(found.confusion[1], abs=1e-5)
+    assert 0.2 < found.test_error[1] < 0.4
+
+
+def test_a_lasso_on_a_cluster_without_variance_counts_its_weights():
+    tiny, none = (sm.Model(sm.Mixture.opposite([v, 1]), "hinge", "lasso").solve(2, 0.1) for v in (1e-14, 0))
+    assert none.nonzero_fraction == pytest.approx(tiny.nonzero_fraction, abs=1e-6)

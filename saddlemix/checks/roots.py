@@ -65,7 +65,8 @@ class Root:
     def free_energy(self, unit: float | None) -> tuple[float, float]:
         """What the printed f stands for, and its error."""
         solution = self.solution
-        if solution.alpha == inf:
+        assert self.finite.problem is not None
+        if self.finite.problem.loss.variant == "population":
             return float(solution.train_loss), 0.0
         if solution.lam < inf:
             return float(self.finite.free_energy), 0.0
@@ -89,7 +90,7 @@ def root_at(model: "Model", alpha: float, lam: float) -> Root:
     solution = model.solve(alpha, lam)
     if 0 < lam < inf and alpha < inf:
         return Root(model, solution, solution)
-    ((_, finite, _),) = solver_for(model.problem).regimes(np.array([alpha]), np.array([lam]))
+    ((_, finite, _),) = solver_for(model.problem)._regimes(np.array([alpha]), np.array([lam]))
     if lam == 0 and (finite.alpha[0] != alpha < inf or not np.isfinite(finite.Q).all()):
         raise InputError("Neither branch of lam=0 holds on a threshold, or between two.")
     return Root(model, solution, finite.reshaped(()))

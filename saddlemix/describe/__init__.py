@@ -1,1 +1,1 @@
-"""A model's equations as people read them. `dispatch` picks the module for its structure and limit."""
+"""A model's equations as people read them: the steps that its solver runs, with what its mixture settles put in."""

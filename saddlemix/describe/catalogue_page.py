@@ -4,11 +4,12 @@ import numpy as np
 import sympy as sp
 
 from saddlemix.derive.closed_forms import closed_mean
-from saddlemix.derive.envelope import integrand, optimum
+from saddlemix.derive.envelope import Optimum
 from saddlemix.derive.free_energy import FREE_ENERGY
 from saddlemix.derive.indices import entry, name_of
-from saddlemix.derive.stationarity import loss_half, penalty_half
-from saddlemix.describe.dispatch import equations_for
+from saddlemix.derive.means import Average
+from saddlemix.derive.stationarity import half_of
+from saddlemix.describe.equations import equations_for
 from saddlemix.problem.formula import Formula
 from saddlemix.problem.mixture import GaussianMixture
 from saddlemix.solve.naming import problem_of
@@ -34,17 +35,17 @@ These equations hold for every loss and penalty on a diagonal mixture. The two e
 
 def catalogue_page() -> str:
     energy = structures.diagonal(structures.one_output(FREE_ENERGY))
-    halves = {"loss": loss_half(energy), "penalty": penalty_half(energy)}
+    halves = {"loss": half_of(energy, energy.loss), "penalty": half_of(energy, energy.penalty)}
     parts = [_INTRODUCTION, *(_display(general_equations(half)) for half in halves.values())]
     for role, entries in CATALOGUE.items():
         half = halves[role]
-        best = optimum(half.term.envelope)
+        best = Optimum(half.term.envelope)
         for name, listed in entries.items():
             graph = read(Formula(role, name, listed.definition, listed.defaults)).graph
             means = [
-                sp.Eq(entry(name_of(symbol)), closed_mean(best, graph, integrand(best, by)), evaluate=False)
-                for symbol, by in half.derivatives.items()
-                if len(by) < 2
+                sp.Eq(entry(name_of(symbol)), closed_mean(best, graph, step.args[0]), evaluate=False)
+                for symbol, step in half.means.steps.items()
+                if isinstance(step, Average)
             ]
             parts += [f"### The {role} `{name}`\n\n`{listed.definition}`\n", _display(means)]
     unequal = GaussianMixture.orthogonal(3, [0.3, 0.6, 1.0], weights=[0.5, 0.3, 0.2])

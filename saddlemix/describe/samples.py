@@ -36,7 +36,3 @@ def tested_shares(problem: Problem) -> dict[str, Array]:
     clean, shares = samples.class_index == mixture.class_index[samples.cluster], np.zeros(len(samples.share))
     shares[clean] = np.outer(mixture.test_weights, mixture.scales.weights[mixture.scales.weights > 0]).ravel()
     return {"rho_test": shares}
-
-
-def problem_parameters(problem: Problem) -> dict[str, float]:
-    return {name: value for formula in (*problem.losses, problem.penalty) for name, value in formula.params.items()}

@@ -1,107 +1,165 @@
-"""What is left of a penalty, and of a loss of the margin, as λ → ∞ takes W to 0 in the unit ε."""
+"""The equations at λ = ∞, where W vanishes in the unit ε, from the halves that `saddlemix.solve.vanishing` runs."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import replace
 
-import numpy as np
 import sympy as sp
 
 from saddlemix.derive import limits
+from saddlemix.derive import vanishing as derived
 from saddlemix.derive.closed_forms import closed_mean
-from saddlemix.derive.envelope import g, optimum
-from saddlemix.derive.free_energy import h, lam
-from saddlemix.derive.functions import evaluate, textbook
+from saddlemix.derive.envelope import Optimum
+from saddlemix.derive.free_energy import M, alpha, b, lam, q
+from saddlemix.derive.functions import textbook
 from saddlemix.derive.indices import Total, entry
-from saddlemix.derive.pieces import Graph, Piece, Segment, Values, exact_limit, graph, slope, x
-from saddlemix.derive.terms import Convex, Envelope
+from saddlemix.derive.matrices import Matrix
+from saddlemix.derive.means import derivative_symbol
+from saddlemix.derive.pieces import Graph, Piece, graph, x
+from saddlemix.derive.rescaling import epsilon
+from saddlemix.derive.stationarity import ENERGY, Half, half_of
+from saddlemix.derive.terms import Term
+from saddlemix.describe.settings import setting_of
+from saddlemix.describe.simplest import Setting
 from saddlemix.errors import InputError
-from saddlemix.specialise.display import Pairs
-from saddlemix.specialise.operators import Least
-from saddlemix.specialise.reading import Reading
+from saddlemix.problem.problem import Problem
+from saddlemix.solve import regimes
+from saddlemix.solve.lookup import shape
+from saddlemix.solve.many_class.constant import best_scores
+from saddlemix.solve.many_class.modules import simplest_penalty
+from saddlemix.solve.vanishing import Vanishing
+from saddlemix.specialise import operators
+from saddlemix.specialise.display import Pairs, Written, substituted
+from saddlemix.specialise.reading import Reading, read
+from saddlemix.specialise.shown_optima import by_pieces
 from saddlemix.specialise.structures import k, y
 
-UNIT_NOTES = (
+Writer = Callable[[Problem, list[Half], Setting, list[Graph]], Written]
+Shown = tuple[Written, Setting, bool]  # the last tells whether the direction of W counts
+
+LEAST_PENALTY_NOTE = "Here $f$ leaves out $lam$ times the least value of the penalty."
+_UNIT_NOTES = (
     "Here $m$, $b$, $V$ and the root of $Q$ are in the unit $epsilon$, which vanishes.",
     "So is $f$, the rise of the free energy over that of W = 0.",
 )
-LEAST_PENALTY_NOTE = "Here $f$ leaves out $lam$ times the least value of the penalty."
+_BIAS_NOTES = (
+    "The step function is 1/2 at 0.",
+    "If several $b$ are least, the tails of the vanishing margins pick one.",
+)
 
 
-@dataclass(frozen=True)
-class LeadingPenalty:
-    graph: Graph
-    unit: sp.Expr  # ε, in terms of λ
-    counts_weights: bool  # False if a side that it forbids holds weights that are only smaller still, and not 0
+def one_output(problem: Problem, write: Writer) -> Shown:
+    if problem.positive_loss is not None:
+        raise InputError("The equations at lam=inf need one loss for both classes. solve takes that limit for any.")
+    limit, loss, constant = regimes.strongly_penalised(problem), read(problem.loss), Vanishing(problem).constant
+    halves, setting = setting_of(limit)
+    term, slopes = setting.applied(halves[0]).term, constant.tangent
+    if shape(problem.penalty).is_sparse or constant.bias[0] or slopes["left"][0] <= 0 <= slopes["right"][0]:
+        setting.notes += [LEAST_PENALTY_NOTE, *_BIAS_NOTES]
+        return _bias_alone(problem, term, loss.graph), setting, False
 
-
-def leading_penalty(penalty: Reading) -> LeadingPenalty:
-    """For a penalty that is least at 0 alone. The side that rises as the higher power gets the larger weights."""
-    powers = limits.leading_powers(penalty.graph, sp.S.Zero, penalty.values)
-    degree = max(power.degree for power in powers if power)
-    leading = [power if power and power.degree == degree else None for power in powers]
-    if (function := limits.homogeneous(leading, penalty.values)) is None:
-        raise InputError("The equations at lam=inf need a penalty that leaves 0 as a power of |w|. solve takes any.")
-    strength = degree * next(power.coefficient for power in leading if power)
-    unit = (strength * lam) ** (1 / (1 - degree))
-    return LeadingPenalty(function, unit, all(power.degree in (1, degree) for power in powers if power))
-
-
-def tangent(loss: Reading) -> Graph:
-    """The loss to first order at 0, less its value there. It keeps a kink."""
     left, right = map(textbook, loss.graph.slopes_at_zero)
-    if not has_kink(loss):
-        return graph([Piece(-sp.oo, sp.oo, right * x)], loss.values)
-    sides = Piece(-sp.oo, sp.S.Zero, left * x), Piece(sp.S.Zero, sp.oo, right * x)
-    return graph([side for side, rate in zip(sides, (left, right), strict=True) if rate.is_finite], loss.values)
+    sides = [Piece(-sp.oo, sp.S.Zero, left * x), Piece(sp.S.Zero, sp.oo, right * x)]
+    has_kink = bool(slopes["left"][0] < slopes["right"][0])
+    tangent = (
+        [side for side in sides if not side.value.has(sp.oo, -sp.oo)] if has_kink else [Piece(-sp.oo, sp.oo, right * x)]
+    )
+    setting.hide(derived.SITES)
+    result = _in_unit(
+        problem,
+        setting,
+        lambda: write(limit, halves, setting, [graph(tangent, loss.values), read(limit.penalty).graph]),
+    )
+    if problem.fit_bias and not has_kink:
+        condition, definitions = _next_order(loss, term, graph(tangent, loss.values))
+        result.definitions.extend(definitions)
+        result.equations[:] = [(left, condition if left == 0 else right) for left, right in result.equations]
+        setting.notes.append(
+            "The slopes at 0 balance for any $b$, so the next order fixes it. A training margin has the mean $z$."
+        )
+    at_zero = _at_constant(term, textbook(limits.value_at(loss.graph, sp.S.Zero, loss.values)))
+    result.observables.insert(2, (entry("train_loss"), at_zero[entry("train_loss")]))
+    return result, setting, True
 
 
-def has_kink(loss: Reading) -> bool:
-    left, right = (evaluate(side, loss.values) for side in loss.graph.slopes_at_zero)
-    return bool(left != right)
+def many_outputs(problem: Problem, write: Writer) -> Shown:
+    limit, scores = regimes.strongly_penalised(problem), best_scores(problem)
+    if shape(problem.penalty).is_sparse or not scores.picked.all():
+        at_rest = problem.varied("population", None)
+        (loss, _), setting = setting_of(at_rest, use_symmetry=False)
+        for name in ("m", "Q", "V", "m_hat", "Q_hat", "V_hat"):
+            setting.fix(name, 0)
+        setting.notes.append(LEAST_PENALTY_NOTE)
+        result = write(at_rest, [loss], setting, [read(problem.penalty).graph])
+        result.equations[:0] = [(Matrix(name), sp.S.Zero) for name in "mQV"]
+        return replace(result, free_energy=alpha * result.free_energy), setting, False
+    limit = replace(limit, penalty=simplest_penalty(limit.penalty))
+    halves, setting = setting_of(limit)
+    if "e" not in setting.values:
+        setting.values["y"] = setting.values["y"] - scores.prediction
+    setting.notes += ["The target $y$ and the bias are centred over the outputs."] * bool(scores.prediction.any())
+    setting.fix("V_hat", 0)
+    return _in_unit(problem, setting, lambda: write(limit, halves, setting, [read(limit.penalty).graph])), setting, True
 
 
-def next_order_condition(loss: Reading, weight: sp.Expr, margin: sp.Expr, variance: sp.Expr) -> tuple[sp.Expr, Pairs]:
-    """Where the tangent's slopes balance for any bias: what must vanish instead, and the definitions that it needs.
+def _in_unit(problem: Problem, setting: Setting, write: Callable[[], Written]) -> Written:
+    penalty = read(problem.penalty)
+    power = next(power for power in limits.leading_near_zero(penalty.graph, penalty.values) if power)
+    loses_weights = shape(problem.penalty).is_smooth_at_zero and None in limits.leading_near_zero(
+        penalty.graph, penalty.values
+    )
+    setting.notes += _UNIT_NOTES
+    setting.hide(["train_loss", *["nonzero_fraction"] * loses_weights])
+    setting.fix("lam", 1)
+    result = write()
+    result.definitions.append((epsilon, (power.degree * power.coefficient * lam) ** (1 / (1 - power.degree))))
+    return result
 
-    A training margin has the mean `margin` and this `variance`. `weight` is that of its kind in the risk.
-    """
-    arcs = [_beside_zero(loss.graph, side, loss.values) for side in (-1, 1)]
-    powers = [_departure(arc, side, loss) for arc, side in zip(arcs, (-1, 1), strict=True)]
-    if not any(powers):
-        return _tail_balance(arcs[0].lower, arcs[1].upper, margin, variance)
-    degree = min(power.degree for power in powers if power)
-    left, right = (power.coefficient if power and power.degree == degree else sp.S.Zero for power in powers)
-    left, right = (side / (degree * (right or left)) for side in (left, right))
+
+def _at_constant(term: Term, height: sp.Expr) -> dict[sp.Expr, sp.Expr]:
+    return {
+        name: value.xreplace({entry("loss_height", k): height}) for name, value in derived.at_constant(term).items()
+    }
+
+
+def _bias_alone(problem: Problem, term: Term, loss: Graph) -> Written:
+    """The risk of a constant classifier, which its bias minimises."""
+    bias = b if problem.fit_bias else sp.S.Zero
+    values, wrong = _at_constant(term, operators.loss(y * bias)), sp.Heaviside(-y * bias)
+    risk = values[entry("train_loss")]
+    conditions = [(b, operators.argmin(risk.xreplace({b: x}), x))] if problem.fit_bias else []
+    observables = {"train_error": Total(entry("rho", k) * wrong, k), "train_loss": risk}
+    return Written(
+        values[ENERGY],
+        [(entry(name), sp.S.Zero) for name in "mQV"] + conditions,
+        [(entry("error", k), wrong), *((entry(name), value) for name, value in observables.items())],
+        [(operators.loss(x), by_pieces(loss))],
+    )
+
+
+def _next_order(loss: Reading, term: Term, tangent: Graph) -> tuple[sp.Expr, Pairs]:
+    """What must vanish where the tangent's slopes balance for any bias, and the definitions that it needs."""
+    mean, variance, force = entry("z", k), term.arguments[q], entry("g", k)
+    margin = closed_mean(Optimum(term.envelope), tangent, x).xreplace(dict(term.arguments))
+    definitions = [(mean, sp.expand_mul(margin))]
+    if (bend := limits.bend(loss.graph, loss.values)) is None:
+        ends = (limits.beside_zero(loss.graph, side, loss.values) for side in (-1, 1))
+        condition, edges = _tail_balance(next(ends).lower, next(ends).upper, mean, variance)
+        return condition, definitions + edges
+    degree, *sides = bend
+    left, right = (side / (degree * (sides[1] or sides[0])) for side in sides)
     pieces = [Piece(-sp.oo, sp.S.Zero, left * (-x) ** degree), Piece(sp.S.Zero, sp.oo, right * x**degree)]
-    bend = graph([Piece(-sp.oo, sp.oo, right * x**2)] if (left, degree) == (right, 2) else pieces, loss.values)
-    mean, force = entry("z", k), entry("g", k)
-    at_field = optimum(Envelope(Convex(h), h, field=h, mean=mean, variance=variance))
-    return Total(weight * y * force, k), [(mean, margin), (force, closed_mean(at_field, bend, g))]
+    function = graph([Piece(-sp.oo, sp.oo, right * x**2)] if (left, degree) == (right, 2) else pieces, loss.values)
+    half, slope = half_of(derived.NEXT_ORDER, derived.BEND), derivative_symbol(derived.BEND, M)
+    value = closed_mean(Optimum(derived.BEND.envelope), function, half.means.steps[slope].args[0])
+    meanings = {derived.weight: term.weight / alpha, derived.lever: y, slope: force}
+    (condition,) = half.equations.values()
+    return condition.xreplace(meanings), [*definitions, (force, substituted(value, {M: mean, q: variance}))]
 
 
-def _beside_zero(function: Graph, side: int, values: Values) -> Segment:
-    spans = {arc: (evaluate(arc.lower, values), evaluate(arc.upper, values)) for arc in function.segments}
-    return next(arc for arc, (lower, upper) in spans.items() if lower < side * 1e-300 < upper)
-
-
-def _departure(arc: Segment, side: int, loss: Reading) -> limits.Power | None:
-    """How one side of the loss leaves its tangent at 0, or None if it does not."""
-    curvature = slope(slope(arc.value)).xreplace({x: side * x})
-    if 0 < (at_zero := evaluate(curvature, {**loss.values, x: 0.0})) < np.inf:
-        return limits.Power(textbook(curvature.xreplace({x: sp.S.Zero})) / 2, sp.Integer(2))
-    if arc.is_straight and not at_zero:
-        return None
-    order = exact_limit(x * slope(curvature) / curvature, sp.S.Zero, loss.values)
-    if not (order.is_Number and order.is_finite):
-        raise InputError("The equations at lam=inf need a loss that leaves its tangent at 0 as a power of |z|.")
-    size = exact_limit(curvature / x**order, sp.S.Zero, loss.values)
-    return limits.Power(size / ((order + 1) * (order + 2)), order + 2)
-
-
-def _tail_balance(lower: sp.Expr, upper: sp.Expr, margin: sp.Expr, variance: sp.Expr) -> tuple[sp.Expr, Pairs]:
+def _tail_balance(lower: sp.Expr, upper: sp.Expr, mean: sp.Expr, variance: sp.Expr) -> tuple[sp.Expr, Pairs]:
     """Only the Gaussian tails that leave the linear piece push the bias. The nearest on each side must be as far."""
-    mean, deviation = entry("z", k), sp.sqrt(variance)
     above, below = (
-        side * (end / limits.epsilon - mean) / deviation if end.is_finite else sp.oo
+        side * (end / epsilon - mean) / sp.sqrt(variance) if end.is_finite else sp.oo
         for side, end in ((1, upper), (-1, lower))
     )
     down, up = entry("down", k), entry("up", k)
@@ -109,4 +167,4 @@ def _tail_balance(lower: sp.Expr, upper: sp.Expr, margin: sp.Expr, variance: sp.
         (name, sp.Piecewise((first, y > 0), (second, y < 0), evaluate=False))
         for name, first, second in ((down, above, below), (up, below, above))
     ]
-    return Least(down, k) - Least(up, k), [(mean, margin), *edges]
+    return operators.Least(down, k) - operators.Least(up, k), edges

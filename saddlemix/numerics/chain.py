@@ -47,10 +47,23 @@ def chained(
     pushed[0] = outer[0]
     np.einsum("pakn,abkn->pbkn", inner, outer[1:], out=pushed[1:])
     result = product(inner.reshape(size, -1, count), pushed.reshape(1 + size, -1, count).swapaxes(0, 1))
-    for numbers, value in (direct or {}).items():
+    if direct:
+        _add(result, places, direct)
+    return [result[strip] for strip in strips]
+
+
+def assembled(variables: Sequence[Array], parts: Mapping[tuple[int, ...], Any]) -> Array:
+    """As the rows of `chained`, from `direct` parts alone."""
+    places, _, size = _places(tuple([variable.shape[:-1] for variable in variables]))
+    result = np.zeros((size, 1 + size, max(variable.shape[-1] for variable in variables)), variables[0].dtype)
+    _add(result, places, parts)
+    return result
+
+
+def _add(result: Array, places: Sequence[slice | int], parts: Mapping[tuple[int, ...], Any]) -> None:
+    for numbers, value in parts.items():
         part = result[:, 1:] if numbers[1:] else result[:, 0]
         part[tuple([places[number] for number in numbers])] += value
-    return [result[strip] for strip in strips]
 
 
 def linearised(*results: Array) -> Linearised:

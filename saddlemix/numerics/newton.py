@@ -38,6 +38,9 @@ class Linearisation(NamedTuple):
     moved: Callable[[Array], Array]  # the unknowns after a step
     logarithms: slice | Indices = slice(None)  # the unknowns whose residual is the logarithm of a ratio
     variances: slice | Indices = slice(0)
+    # On a path: a step's effects, each in its own unit. Large moves of two unknowns may cancel in all that is stiff.
+    effects: Array | None = None
+    units: Array | float = 1.0  # of the steps, in a measure in which those from different places add up
 
 
 class System(Protocol):
@@ -53,9 +56,16 @@ class System(Protocol):
 
 
 class Roots(NamedTuple):
+    """Where a point did not converge, its unknowns are the last ones on its path, at this `progress`."""
+
     unknowns: Array
-    converged: Mask
+    noise: Array  # in the residual at the root, or NaN if there is none
     level: Indices  # of the quadrature that each point needed
+    progress: Array
+
+    @property
+    def converged(self) -> Mask:
+        return ~np.isnan(self.noise)
 
 
 def find_roots(system: System, points: Indices, guess: Array | None = None) -> Roots:
@@ -63,11 +73,11 @@ def find_roots(system: System, points: Indices, guess: Array | None = None) -> R
     start = system.start(points) if guess is None else guess
     rough = TOLERANCE if system.finest_level == 0 else 1e-3
     spares = [system.rest] if guess is None else [system.rest, system.start]
-    unknowns, converged = _raced(system, points, start, spares, rough, _COLD_STEPS if guess is None else _WARM_STEPS)
-    if np.count_nonzero(hard := ~converged):
-        unknowns[hard], converged[hard] = _follow_path(system, points[hard], rough)
-    levels = np.zeros(len(points), dtype=np.intp)
-    moving = np.flatnonzero(converged)
+    unknowns, noise = _raced(system, points, start, spares, rough, _COLD_STEPS if guess is None else _WARM_STEPS)
+    levels, progress = np.zeros(len(points), dtype=np.intp), np.ones(len(points))
+    if np.count_nonzero(hard := np.isnan(noise)):
+        unknowns[hard], noise[hard], progress[hard] = _follow_path(system, points[hard], rough)
+    moving = np.flatnonzero(~np.isnan(noise))
     for level in range(1, system.finest_level + 1):
         if not moving.size:
             break
@@ -78,10 +88,11 @@ def find_roots(system: System, points: Indices, guess: Array | None = None) -> R
             size = _consequence(here, step, unknowns[moving])
         unsettled = ~_settled(here, _largest(here.residual), size, TOLERANCE)
         far, moving = moving[unsettled & ~(size < _CLOSE)], moving[unsettled]
-        converged[moving] = level < system.finest_level
+        if level == system.finest_level:
+            noise[moving] = np.nan
         if far.size:
             unknowns[far], _ = _iterate(system, unknowns[far], points[far], None, level, _CLOSE, _POLISH_STEPS)
-    return Roots(unknowns, converged, levels)
+    return Roots(unknowns, noise, levels, progress)
 
 
 def nearby_roots(system: System, points: Indices, *guesses: Array) -> tuple[Array, Mask]:
@@ -90,30 +101,31 @@ def nearby_roots(system: System, points: Indices, *guesses: Array) -> tuple[Arra
     Each guess has a row for every point of the system.
     """
     spares = [guess.__getitem__ for guess in guesses[1:]]
-    return _raced(system, points, guesses[0][points], spares, TOLERANCE, _COLD_STEPS)
+    unknowns, noise = _raced(system, points, guesses[0][points], spares, TOLERANCE, _COLD_STEPS)
+    return unknowns, ~np.isnan(noise)
 
 
 def _raced(
     system: System, points: Indices, start: Array, spares: Sequence[Start], tolerance: float, steps: int
-) -> tuple[Array, Mask]:
+) -> tuple[Array, Array]:
     """After these steps from `start`, the spare starts join in. The root is unique, so any of them may find it."""
-    unknowns, converged = _iterate(system, start, points, None, 0, tolerance, steps)
-    if np.count_nonzero(slow := ~converged):
+    unknowns, noise = _iterate(system, start, points, None, 0, tolerance, steps)
+    if np.count_nonzero(slow := np.isnan(noise)):
         points = points[slow]
         starts = [unknowns[slow], *(other for spare in spares if (other := spare(points)) is not None)]
-        found, done = _iterate(
+        found, left = _iterate(
             system, np.vstack(starts), np.tile(points, len(starts)), None, 0, tolerance, _LATER_STEPS
         )
-        winners = done.reshape(len(starts), -1).argmax(axis=0) * len(points) + np.arange(len(points))
-        unknowns[slow], converged[slow] = found[winners], done[winners]
-    return unknowns, converged
+        winners = np.isnan(left).reshape(len(starts), -1).argmin(axis=0) * len(points) + np.arange(len(points))
+        unknowns[slow], noise[slow] = found[winners], left[winners]
+    return unknowns, noise
 
 
 def _iterate(
     system: System, start: Array, points: Indices, progress: float | None, level: int, tolerance: float, limit: int
-) -> tuple[Array, Mask]:
-    """Pseudo-transient continuation: fixed-point steps far from the root, and Newton's near it."""
-    unknowns, converged = np.empty_like(start), np.zeros(len(points), dtype=bool)
+) -> tuple[Array, Array]:
+    """Pseudo-transient continuation: fixed-point steps far from the root, and Newton's near it. As in `Roots`."""
+    unknowns, noise = np.empty_like(start), np.full(len(points), np.nan)
     current, active = start, np.arange(len(points))
     previous, radius = np.zeros(start.shape), np.full(len(points), _LONGEST_STEP)
     longest = np.full(len(points), np.inf)
@@ -134,15 +146,15 @@ def _iterate(
         settled = _settled(here, distance, size, tolerance)
         going = ~settled & np.isfinite(size)
         if np.count_nonzero(going) < len(going):
-            unknowns[active], converged[active] = current, settled
+            unknowns[active], noise[active] = current, np.where(settled, here.noise, np.nan)
             if np.count_nonzero(going):  # a point that is here twice needs to settle only once
                 going &= ~np.isin(points, points[settled])
             if not np.count_nonzero(going):
-                return unknowns, converged
+                return unknowns, noise
             active, points = active[going], points[going]
             current, previous, radius, longest = current[going], step[going], radius[going], longest[going]
     unknowns[active] = current
-    return unknowns, converged
+    return unknowns, noise
 
 
 def _limited(here: Linearisation, step: Array, size: Array, damping: Array, radius: Array, longest: Array) -> Array:
@@ -161,14 +173,14 @@ def _limited(here: Linearisation, step: Array, size: Array, damping: Array, radi
     return step
 
 
-def _follow_path(system: System, points: Indices, tolerance: float) -> tuple[Array, Mask]:
+def _follow_path(system: System, points: Indices, tolerance: float) -> tuple[Array, Array, Array]:
     count = len(points)
-    anchor, anchored = _iterate(system, system.start(points), points, 0.0, 0, _NEAR, _EASY_STEPS)
+    anchor, noise = _iterate(system, system.start(points), points, 0.0, 0, _NEAR, _EASY_STEPS)
     unknowns, converged = anchor.copy(), np.zeros(count, dtype=bool)
     reached, stride = np.zeros(count), np.full(count, 0.05)
     last_size, tries = np.full(count, np.inf), np.zeros(count)
     travel = np.zeros_like(anchor)  # the steps of the present stride, added up
-    active = np.flatnonzero(anchored)
+    active = np.flatnonzero(~np.isnan(noise))
     for _ in range(_PATH_STEPS):
         if not active.size:
             break
@@ -176,14 +188,17 @@ def _follow_path(system: System, points: Indices, tolerance: float) -> tuple[Arr
         here = system.linearise(unknowns[active], points[active], goal, 0)
         step, size = newton_step(here, 0.0)
         distance = _largest(here.residual)
+        if here.effects is not None:
+            size = _largest((here.effects @ step[..., None])[..., 0])
         converged[active] = (goal == 1) & _settled(here, distance, size, tolerance)
+        noise[active] = here.noise
         # One short step can mislead where the equations are ill-conditioned. Two that shrink fast do not.
         near = np.where(tries[active] > 0, np.clip(0.2 * last_size[active], _NEAR / 20, _NEAR), _NEAR / 20)
         arrived = (goal < 1) & _settled(here, distance, size, near)
         lost = ~(arrived | converged[active] | (size < np.minimum(0.9 * last_size[active], 40)))
         tries[active] += 1
         last_size[active] = size
-        travel[active] += step
+        travel[active] += step * here.units
 
         ahead, back = active[arrived], active[lost]
         if ahead.size:  # carry on in the direction of the last stride
@@ -191,13 +206,17 @@ def _follow_path(system: System, points: Indices, tolerance: float) -> tuple[Arr
             reached[ahead] = goal[arrived]
             stride[ahead] = np.minimum(covered * np.where(tries[ahead] <= 3, 2, 1), 1 - reached[ahead] + 1e-8)
             travel[ahead] *= (stride[ahead] / covered)[:, None]
-            step[arrived] += travel[ahead]
+            step[arrived] += (travel[active] / here.units)[arrived]
         unknowns[active] = here.moved(step)
         unknowns[back], stride[back], travel[back] = anchor[back], (goal[lost] - reached[back]) / 3, 0
         restarted = active[arrived | lost]
         last_size[restarted], tries[restarted] = np.inf, 0
         active = active[~converged[active] & (stride[active] > 1e-9)]
-    return unknowns, converged
+    return (
+        np.where(converged[:, None], unknowns, anchor),
+        np.where(converged, noise, np.nan),
+        np.fmax(reached, converged),
+    )
 
 
 def newton_step(here: Linearisation, damping: Array | float) -> tuple[Array, Array]:

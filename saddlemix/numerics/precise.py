@@ -45,6 +45,7 @@ def library(mp: Any) -> dict[str, Any]:
     return {
         **{name: each(getattr(mp, name)) for name in ("cosh", "exp", "log", "sinh", "sqrt", "tanh")},
         **{"einsum": np.einsum, "maximum": np.maximum, "minimum": np.minimum, "inf": mp.inf, "pi": +mp.pi},
+        **{"mpf": mp.mpf, "mpmath": mp, "entrywise": lambda function, *arrays: each(function, len(arrays))(*arrays)},
         "sigmoid": each(lambda x: 1 / (1 + mp.exp(-x))),
         "softplus": each(lambda x: max(x, 0) + mp.log1p(mp.exp(-abs(x)))),
         "log_cosh": each(lambda x: mp.log1p(2 * mp.sinh(x / 2) ** 2)),

@@ -158,6 +158,6 @@ class Separable:
 
 
 class GraphModule(Protocol):
-    """A generated module that gives a penalty's pieces."""
+    """A generated module that gives a function's pieces."""
 
     def segments(self, params: Given) -> tuple[Segment, ...]: ...

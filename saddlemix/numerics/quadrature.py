@@ -19,8 +19,10 @@ FINEST_LEVEL = 8
 _GROWTH = 1.6  # of the number of nodes, from one level to the next
 _NODES_PER_UNIT = 9
 _RESOLVED = 1e-7
+_UNDERFLOW = 39  # deviations
 _MOST_NODES = 8192
 _MOST_VALUES = 500_000
+_STEEPEST = 1e140  # a curvature, at a node that rounds onto an end where it is infinite
 
 Slopes = Callable[[Array], tuple[Array, Array]]
 Number = Array | float
@@ -67,11 +69,14 @@ def line_nodes(
     # A narrower Gaussian would fall between neighbouring floats. This one differs from it by 1e-12.
     asked, deviation = deviation, np.maximum(deviation, 1e-6 * np.abs(centre))
     reach = _reach(level) * deviation
-    ends = field.invert(np.array([centre - reach, centre + reach]), -np.inf, np.inf, bend, 0.1 * deviation)
+    window = np.array([centre - reach, centre + reach])
+    if not np.count_nonzero(g_weight):  # a slope that falls exponentially then moves the integrand towards the bend
+        tilt = np.minimum(deviation / np.abs(width), _UNDERFLOW) * deviation
+        window = np.sort([*window, *(window + np.clip(bend - centre, -tilt, tilt))], axis=0)[::3]
+    ends = field.invert(window, -np.inf, np.inf, bend, 0.1 * deviation)
     origin, scale = np.minimum(np.maximum(bend, ends[0]), ends[1]), 2 * np.abs(width)
     first, last = np.arcsinh((ends - origin) / scale)
     span = last - first
-    trust = asked / deviation * (span > _RESOLVED)
     # Each mean has its own number of nodes, so that its error does not depend on what it is computed with.
     counts = np.floor(np.fmin(np.fmax(span, 3.0), 40.0) * (_NODES_PER_UNIT * _GROWTH**level))
     while True:
@@ -91,7 +96,10 @@ def line_nodes(
         if len(x) >= _MOST_NODES or x.size > _MOST_VALUES or not np.count_nonzero(unresolved):
             weight *= np.where(unresolved, np.nan, 1 / total)
             response = np.reciprocal(stiffness, out=stiffness)
-            return Nodes(weight, xi, x, g, response, curvature * response, trust)
+            trust = span > _RESOLVED
+            if np.count_nonzero(trust) < trust.size:  # a power's curvature varies on every scale
+                trust |= np.ptp(curvature + 0 * x, axis=0) > _RESOLVED * np.max(curvature + 0 * x, axis=0)
+            return Nodes(weight, xi, x, g, response, curvature * response, asked / deviation * trust)
         counts += counts // 2 * unresolved
 
 
@@ -105,11 +113,13 @@ def interval_nodes(
     edges: Pair,
     bends: Sequence[Pair],
     level: int,
+    log_unit: Number = 0.0,
 ) -> Nodes:
-    """Nodes for a piece between `ends`, which are at the values `edges` of ξ."""
+    """Nodes for a piece between `ends`, which are at the values `edges` of ξ. The weights are in a unit."""
     weight, xi, x, g, dx, dg = _cut(Field(slopes, x_weight, g_weight), centre, deviation, ends, edges, bends, level)
-    weight *= np.exp(log_mass(*edges, edges[1] - edges[0]))
-    by_parts = _by_parts(weight, xi, centre, deviation, edges)
+    weight *= np.exp(log_mass(*edges, edges[1] - edges[0]) - log_unit)
+    densities = [np.exp(-0.5 * edge * edge - log_unit) / np.sqrt(2 * np.pi) for edge in edges]
+    by_parts = _by_parts(weight, xi, centre, deviation, densities)
     dx, dg = by_parts(x, ends, dx), by_parts(g, [slopes(np.array(end))[0] for end in ends], dg)
     near_an_end = np.minimum(np.abs(edges[0]), np.abs(edges[1])) < 40
     return Nodes(weight, xi, x, g, dx, dg, 1.0 * (near_an_end | (np.ptp(x, axis=0) > _RESOLVED)))
@@ -162,14 +172,13 @@ def _cut(
 
 
 def _by_parts(
-    weight: Array, xi: Array, centre: Number, deviation: Array, edges: Pair
+    weight: Array, xi: Array, centre: Number, deviation: Array, densities: Sequence[Number]
 ) -> Callable[[Array, Sequence[Number], Array], Array]:
     """The function that scales the response of some values to have the mean that integration by parts gives.
 
     A response can have a spike at an end that is narrower than the field's rounding. The values have none.
     """
     mass, leverage = weight.sum(0), weight * (1 + np.abs(xi))
-    densities = [np.exp(-0.5 * edge * edge) / np.sqrt(2 * np.pi) for edge in edges]
     blur = average(leverage, 1e-13 * (np.abs(centre) / deviation + 1 + np.abs(xi)))  # of the ξ at which values lie
 
     def scaled(values: Array, ends: Sequence[Number], response: Array) -> Array:
@@ -213,6 +222,7 @@ def _tanh_sinh(
         finer = field.invert(target, *ends, x, 1e-14 * (np.abs(centre) + np.abs(target)))
         x = np.where(np.isnan(finer), x, finer)
     (g, curvature), x_weight, g_weight = field.slopes(x), field.x_weight, field.g_weight
+    curvature = np.minimum(curvature, _STEEPEST)
     # Where the slope is steep, the field tells it more accurately than x does.
     g = np.where(g_weight * curvature > x_weight, (target - x_weight * x) / g_weight, g)
     return Nodes(weight, xi, x, g, 1 / (x_weight + g_weight * curvature), 1 / (x_weight / curvature + g_weight))

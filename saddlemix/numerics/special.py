@@ -99,6 +99,13 @@ def log_mass(lower: Array | float, upper: Array | float, width: Array | float) -
     return logarithm
 
 
+def heaviest(*log_masses: Array) -> Array:
+    """The greatest at each point, over segments and sites."""
+    stack = np.array(np.broadcast_arrays(*log_masses))
+    greatest: Array = stack.reshape(-1, stack.shape[-1]).max(axis=0)
+    return greatest
+
+
 def _narrow(lower: Array, width: Array) -> tuple[Array, Array, Array]:
     offset = np.outer(_NODES, width / 2)
     middle = lower + width / 2

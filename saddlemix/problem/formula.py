@@ -12,12 +12,14 @@ VARIABLES: dict[Role, str] = {"loss": "z", "penalty": "w"}
 
 
 # What a function becomes in a limit:
-#   fitted   a loss, as λ → 0: the constraint that it be least, or that the margin be 1 if it has an exponential tail
-#   free     a penalty, as λ → 0: only its constraint
-#   far      a penalty, as the weights grow: its leading power
-#   stiff    a penalty, as λ → ∞: the constraint that it be least, unless that is only at 0
+#   fitted      a loss, as λ → 0: the constraint that it be least, or that the margin be 1 if it has an exponential tail
+#   population  a loss, as α → ∞: itself, at the field
+#   tangent     a loss of many outputs, as λ → ∞: its tangent at the best constant. For one output, see `TANGENT`
+#   free        a penalty, as λ → 0: only its constraint
+#   far, near   a penalty, as the weights grow or vanish: its leading power
+#   stiff       a penalty, as λ → ∞: the constraint that it be least
 #   ridge_on_domain, ridge_on_cone   a ridge under the constraint of the penalty, or of its far form
-Variant = Literal["fitted", "free", "far", "stiff", "ridge_on_domain", "ridge_on_cone"]
+Variant = Literal["fitted", "population", "tangent", "free", "far", "near", "stiff", "ridge_on_domain", "ridge_on_cone"]
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class Shape:
     least: float
     degree_at_zero: float  # of a penalty that is least at 0 alone
     variants: tuple[Variant, ...]
+    strength_at_zero: float = 1.0  # such a penalty is this times its `near` form there
+    is_smooth_at_zero: bool = False  # and then holds no weight at 0
 
     @property
     def is_sparse(self) -> bool:
@@ -64,6 +68,11 @@ class Formula:
     params: Mapping[str, float]
     variant: Variant | None = None
     added: "tuple[tuple[Expr, Expr], ...]" = ()  # what an objective adds to it: see `saddlemix.derive.Envelope`
+
+
+# Any loss of the margin beside the best constant, and its bend there. Their parameters may differ from site to site.
+TANGENT = Formula("loss", "tangent", "Max(left*z, right*z)", {"left": -1.0, "right": 0.0})
+BEND = Formula("loss", "bend", "left*Max(0, -z)**2 + right*Max(0, z)**2", {"left": 1.0, "right": 2.0}, "population")
 
 
 def alias(name: str) -> str:

@@ -20,5 +20,5 @@ def closed_form_name(fit_bias: bool) -> str:
     return "closed_form_with_bias" if fit_bias else "closed_form_without_bias"
 
 
-def graph_name(penalty: str) -> str:
-    return f"graph_{penalty}"
+def graph_name(function: str) -> str:
+    return f"graph_{function}"

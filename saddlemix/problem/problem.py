@@ -48,6 +48,10 @@ class Problem:
     def varied(self, loss: Variant | None, penalty: Variant | None) -> "Problem":
         return self.with_formulas(partial(replace, variant=loss), partial(replace, variant=penalty))
 
+    @property
+    def is_fitted(self) -> bool:
+        return self.loss.variant == "fitted"
+
     @cached_property
     def outputs(self) -> int:
         """L: one for a margin loss on two classes, and otherwise the number of classes."""

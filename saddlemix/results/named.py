@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from saddlemix.arrays import Array, Mask
+from saddlemix.arrays import Array, Indices, Mask
 from saddlemix.errors import InputError, unknown_name
+from saddlemix.results.results import failure_names
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -14,14 +15,17 @@ if TYPE_CHECKING:
 
 
 class NamedResults(dict[str, Array]):
-    """Order parameters, conjugates and observables by name. Where `converged` is false, they are NaN.
+    """Order parameters, conjugates and observables by name. Where `converged` is false, they are NaN,
+    and `failure` says why.
 
     `quantities` holds the inputs that vary from point to point. All arrays start with the axes of the points.
     """
 
-    def __init__(self, arrays: Mapping[str, Array], converged: Mask, quantities: Mapping[str, Array]) -> None:
+    def __init__(
+        self, arrays: Mapping[str, Array], converged: Mask, reason: Indices, quantities: Mapping[str, Array]
+    ) -> None:
         super().__init__(arrays)
-        self.converged, self.quantities = converged, quantities
+        self.converged, self.failure, self.quantities = converged, failure_names(converged, reason), quantities
 
     def to_frame(self) -> "DataFrame":
         """A table with a row for each point, and a column for each entry of an array with indices."""

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from saddlemix.arrays import Array, Indices, Mask
+from saddlemix.errors import FAILURES, Failure
 from saddlemix.problem.problem import Problem
 
 OBSERVABLES = ("test_error", "train_error", "train_loss", "free_energy", "nonzero_fraction")
@@ -20,8 +21,12 @@ SCALARS = (
     "false_positive_rate",
     "lam",
 )
-_RESULTS = (*OBSERVABLES, "converged", "m", "Q", "V", "bias", "class_errors", "accuracy", "roots")
+_RESULTS = (*OBSERVABLES, "converged", "m", "Q", "V", "bias", "class_errors", "accuracy", "roots", "reason")
 _NO_ROOTS = np.empty(0, dtype=object)
+
+
+def failure_names(converged: Mask, reason: Indices) -> NDArray[np.str_]:
+    return np.where(converged, "", np.array([FAILURES[failure][0] for failure in Failure])[reason])[()]
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +55,7 @@ class Results:
     bias: Array
     class_errors: Array
     classes: tuple[Any, ...]
+    reason: Indices  # the `Failure` of each point that did not converge
     # The estimated error from sampling or a coarse quadrature. It is 0 where that is below 1e-9.
     accuracy: Array = field(default_factory=lambda: np.zeros(0))
     swept: Mapping[str, Array] = field(default_factory=dict)  # the values of what a sweep varied, by name
@@ -68,6 +74,11 @@ class Results:
         """All that may vary from point to point."""
         return {"alpha": self.alpha, **self.swept, "lam": self.lam}
 
+    @property
+    def failure(self) -> NDArray[np.str_]:
+        """Why each point has no result, or "" where it has one."""
+        return failure_names(self.converged, self.reason)
+
     @classmethod
     def blank(cls, problem: Problem, alpha: Array, lam: Array) -> Self:
         """Flat arrays in which no point has converged yet, for a solver to `fill`."""
@@ -83,6 +94,7 @@ class Results:
             lam,
             converged=np.zeros(count, dtype=bool),
             classes=tuple(classes.tolist()),
+            reason=np.zeros(count, dtype=np.intp),
             problem=problem,
             **arrays,
         )
@@ -98,9 +110,10 @@ class Results:
         for name in _RESULTS:
             getattr(self, name)[points] = getattr(other, name)
 
-    def blank_out(self, points: Indices) -> None:
+    def blank_out(self, points: Indices, reason: Failure = Failure.NO_CONVERGENCE) -> None:
+        blanks = {"converged": False, "roots": None, "reason": np.where(self.converged, reason, self.reason)[points]}
         for name in _RESULTS:
-            getattr(self, name)[points] = {"converged": False, "roots": None}.get(name, np.nan)
+            getattr(self, name)[points] = blanks.get(name, np.nan)
 
     def taken(self, points: Indices) -> Self:
         """Some of the points of a flat solution."""

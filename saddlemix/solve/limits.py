@@ -1,28 +1,30 @@
 """Solve at λ = 0, λ = ∞ and α = ∞, next to ordinary points.
 
-Each limit is an ordinary problem for another loss or penalty, which `saddlemix.derive.limits` derives. This
-module picks the branch, and marks what diverges.
+Each limit is a problem of its own, from `regimes`, with generated modules. This module picks the branch, and marks
+what diverges.
 """
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Protocol
+from functools import cached_property, partial
+from typing import Any, Protocol
 
 import numpy as np
 
 from saddlemix.arrays import Array, Indices, Mask
-from saddlemix.errors import InputError
+from saddlemix.errors import Failure, InputError
+from saddlemix.generated import constant
 from saddlemix.problem.formula import Variant
 from saddlemix.problem.problem import Problem
 from saddlemix.results.results import Results
+from saddlemix.solve import regimes
+from saddlemix.solve.constants import at_constant, at_mean_loss
 from saddlemix.solve.lookup import shape
-from saddlemix.solve.scalar.population import VANISHED
+from saddlemix.solve.many_class.constant import best_scores
 from saddlemix.solve.units import Centring, standardised
+from saddlemix.solve.vanishing import Vanishing
 
-# At λ = ∞, W = 0 is a removable singularity of the closed forms, so λ is chosen to leave margins of about this size.
-_MARGIN_SIZE = 1e-22
-_VANISHED_SPREAD, _MOST_RAISES = 1e-11, 12
+_VANISHED = 1e-140  # a V for the measures, whose closed forms divide by it
 _AT_THRESHOLD = 1e-11  # relative; the threshold itself is known ten times better
 _BESIDE_THRESHOLD = 1e-5
 _STEEPEST = 3  # the fall of the test error per relative step in α, just past the separability threshold
@@ -31,11 +33,14 @@ Completion = Callable[[Results], Results]
 
 
 class Backend(Protocol):
-    """A solver for ordinary points. Its formulas may be variants, and α may be ∞ at a point that comes alone."""
+    """A solver for ordinary points. Its formulas may be variants."""
 
     def solve(self, problem: Problem, alpha: Array, lam: Array, near: Results | None = None) -> Results: ...
 
     def threshold(self, problem: Problem) -> float: ...
+
+    def modules(self, problem: Problem) -> dict[str, Any]:
+        """The generated code that `solve` runs, by its job."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,13 +54,31 @@ class Solver:
     def solve(self, alpha: Array, lam: Array, near: Results | None = None) -> Results:
         if alpha.size and (np.isfinite(alpha + lam) & (lam > 0)).all():
             found = self.backend.solve(self.centring.problem, alpha, lam, near and self.centring.entered(near))
-            return self.centring.restored(found, self.problem)
-        solution = Results.blank(self.problem, alpha, lam)
-        for points, finite, completed in self.regimes(alpha, lam):
-            solution.absorb(points, completed(finite.with_roots()))
+            solution = self.centring.restored(found, self.problem)
+        else:
+            solution = Results.blank(self.problem, alpha, lam)
+            for points, finite, completed in self._regimes(alpha, lam):
+                solution.absorb(points, completed(finite.with_roots()))
+        if np.count_nonzero(solution.reason == Failure.NOT_UNIQUE) and regimes.margins_diverge(self.problem):
+            solution.reason[solution.reason == Failure.NOT_UNIQUE] = Failure.NO_MINIMUM
         return solution
 
-    def regimes(self, alpha: Array, lam: Array) -> Iterator[tuple[Indices, Results, Completion]]:
+    def modules(self, problem: Problem) -> dict[str, Any]:
+        """The generated code that runs for this solver's problem, or for one of its `regimes`."""
+        loss, penalty = problem.loss.variant, problem.penalty.variant
+        if penalty == "near":
+            return self._vanishing.modules(self.backend.modules) | {"constant": constant}
+        found = self.backend.modules(self._solved_as(self.centring.problem.varied(loss, penalty)))
+        if (problem.is_fitted or (loss, penalty) == (None, "free")) and (critical := self._critical) is not None:
+            more = self.backend.modules(critical)
+            found |= {f"threshold_{job}": module for job, module in more.items() if module not in found.values()}
+        if penalty == "free" and problem.loss.name == "cross_entropy":
+            from saddlemix.solve.many_class.shift import shift_modules
+
+            found |= shift_modules(self.centring.problem.varied(loss, None))
+        return found | {"constant": constant} if problem.is_fitted or penalty == "stiff" else found
+
+    def _regimes(self, alpha: Array, lam: Array) -> Iterator[tuple[Indices, Results, Completion]]:
         """The points of each regime, the finite solution that stands for them, and what turns it into theirs."""
         strong, endless = np.isinf(lam), np.isinf(alpha)
         if (strong & endless).any():
@@ -63,45 +86,42 @@ class Solver:
         free, ordinary = (lam == 0) & ~endless, (lam > 0) & ~strong & ~endless
         gap = np.where(free, self.threshold / alpha - 1, np.nan) if free.any() else np.full(len(alpha), np.nan)
         at = max(self._blur, _AT_THRESHOLD)
-        regimes: list[tuple[Mask, Callable[[Array], Results], Completion]] = [
-            (ordinary, lambda alphas: self._at(None, None, alphas, lam[ordinary]), lambda found: found),
+        cases: list[tuple[Mask, Callable[[Array], Results], Completion]] = [
+            (ordinary, lambda alphas: self._at(self.centring.problem, alphas, lam[ordinary]), lambda found: found),
             (gap > at, self._constrained, self._completed_fit),
-            (gap < -at, self._unregularised, _partly_diverging),
+            (gap < -at, partial(self._unpenalised, regimes.unregularised), _partly_diverging),
             (np.abs(gap) <= at, self._beside_threshold, self._at_threshold),
             (strong, self._strongly_penalised, self._with_infinite_penalty),
             (endless, self._endless, _on_population),
         ]
-        for chosen, method, completion in regimes:
+        for chosen, method, completion in cases:
             if chosen.any():
                 yield np.flatnonzero(chosen), self._restored(method(alpha[chosen])), completion
 
     @cached_property
     def threshold(self) -> float:
         """The α below which the data can be fitted at λ = 0, or NaN if it was not found."""
-        losses, penalty = [shape(loss) for loss in self.problem.losses], shape(self.problem.penalty)
-        if len(losses) > 1 and any(loss.minimisers is None for loss in losses):
-            raise InputError("lam=0 with a loss for each class needs both to attain their minimum. Use a small lam.")
-        if "fitted" not in losses[0].variants:
-            raise InputError(
-                "lam=0 needs a loss that attains its minimum or has an exponential tail, and this one does neither. "
-                "Use a small positive lam."
-            )
+        regimes.check_fitting(self.problem)
+        losses = [shape(loss) for loss in self.problem.losses]
         if (negative := losses[0].minimisers) and (positive := losses[-1].minimisers):
             lowest, highest = max(-negative[1], positive[0]), min(-negative[0], positive[1])
             if lowest <= highest and (self.problem.fit_bias or lowest <= 0 <= highest):
                 return np.inf  # a constant fits any data
-        ridge: Variant = "ridge_on_cone" if self._margins_diverge else "ridge_on_domain"
-        if ridge not in penalty.variants:
-            return 0.0  # bounded weights cannot follow a tail
-        return self.backend.threshold(self._standardised.varied("fitted", ridge))
+        return 0.0 if self._critical is None else self.backend.threshold(self._critical)
+
+    @property
+    def _critical(self) -> Problem | None:
+        """The problem that has the threshold. There is none if the weights are bounded, and so cannot follow a tail."""
+        ridge: Variant = "ridge_on_cone" if regimes.margins_diverge(self.problem) else "ridge_on_domain"
+        return self._standardised.varied("fitted", ridge) if ridge in shape(self.problem.penalty).variants else None
 
     @cached_property
     def _standardised(self) -> Problem:
         return standardised(self.centring.problem)
 
-    @property
-    def _margins_diverge(self) -> bool:
-        return shape(self.problem.loss).minimisers is None
+    @cached_property
+    def _vanishing(self) -> Vanishing:
+        return Vanishing(self.centring.problem)
 
     @property
     def _blur(self) -> float:
@@ -114,11 +134,12 @@ class Solver:
     def _beside(self) -> float:
         return max(2 * self._blur, _BESIDE_THRESHOLD)
 
-    def _at(self, loss: Variant | None, penalty: Variant | None, alpha: Array, lam: Array | float = 1.0) -> Results:
-        """The centred problem's variant."""
-        problem = self.centring.problem.varied(loss, penalty)
-        solved = self._standardised.varied(loss, penalty) if penalty == "free" else problem
-        return replace(self.backend.solve(solved, alpha, lam + np.zeros(len(alpha))), problem=problem)
+    def _at(self, problem: Problem, alpha: Array, lam: Array | float = 1.0) -> Results:
+        """For a variant of the centred problem."""
+        return replace(self.backend.solve(self._solved_as(problem), alpha, lam + np.zeros(len(alpha))), problem=problem)
+
+    def _solved_as(self, problem: Problem) -> Problem:
+        return self._standardised.varied(problem.loss.variant, "free") if problem.penalty.variant == "free" else problem
 
     def _restored(self, found: Results) -> Results:
         assert found.problem is not None
@@ -126,35 +147,29 @@ class Solver:
             found, self.problem.varied(found.problem.loss.variant, found.problem.penalty.variant)
         )
 
-    def _unregularised(self, alpha: Array) -> Results:
-        found = self._at(None, "free", alpha)
+    def _unpenalised(self, regime: Callable[[Problem], Problem], alpha: Array) -> Results:
+        found = self._at(regime(self.centring.problem), alpha)
         if self.problem.loss.name != "cross_entropy":
             return found
         from saddlemix.solve.many_class.shift import with_shifted_zeros
 
-        return with_shifted_zeros(self.centring.problem, found)
+        return with_shifted_zeros(regime(self.centring.problem), self.problem.penalty, found)
 
     def _endless(self, alpha: Array) -> Results:
-        """Every such point is the same problem. A backend gives α·V there, and the measures need a finite α."""
-        found = self._unregularised(alpha[:1])
-        found = replace(found, alpha=np.full(1, 1e100), V=np.maximum(1e-100 * found.V, VANISHED))
-        return found.taken(np.zeros(len(alpha), dtype=np.intp))
+        """Every such point is the same problem, in whose modules α is 1."""
+        found = self._unpenalised(regimes.population, np.ones(1))
+        if self.centring.problem.mixture.moments.features.noise.all():  # classes that overlap at all fix the weights
+            found.reason[found.reason == Failure.NOT_UNIQUE] = Failure.PRECISION
+        return replace(found, V=_VANISHED + 0 * found.V).taken(np.zeros(len(alpha), dtype=np.intp))
 
     def _constrained(self, alpha: Array) -> Results:
-        if self._margins_diverge and "far" not in shape(self.problem.penalty).variants:
-            raise InputError(
-                "lam=0 on separable data needs a penalty that grows as one power of |w| on both sides. "
-                "Use a small positive lam."
-            )
-        return self._at("fitted", "far" if self._margins_diverge else None, alpha)
+        return self._at(regimes.fitted(self.centring.problem), alpha)
 
     def _completed_fit(self, found: Results) -> Results:
-        samples = self.problem.training
         by_class = np.resize([shape(loss).least for loss in self.problem.losses], len(self.problem.mixture.classes))
-        least = np.full(len(found.alpha), by_class[samples.class_index] @ (samples.share * samples.weight))
-        diverging = ("V", "m", "Q", "bias") if self._margins_diverge else ("V",)
-        changes = {name: _infinite(getattr(found, name), found) for name in diverging}
-        return _changed(found, {"train_loss": least, "free_energy": found.alpha * least, **changes})
+        least = at_constant(self.problem, found.alpha, by_class[self.problem.training.class_index, None])
+        diverging = ("V", "m", "Q", "bias") if regimes.margins_diverge(self.problem) else ("V",)
+        return _changed(found, {name: _infinite(getattr(found, name), found) for name in diverging} | least)
 
     def _beside_threshold(self, alpha: Array) -> Results:
         return self._constrained(alpha * (1 - self._beside))
@@ -176,38 +191,24 @@ class Solver:
         return self._completed_fit(_changed(replace(close, alpha=alpha), changes))
 
     def _strongly_penalised(self, alpha: Array) -> Results:
-        penalty = shape(self.problem.penalty)
-        if penalty.minimisers is None:
-            raise InputError("lam=inf needs a penalty that attains its minimum. Use a large finite lam.")
-        if "stiff" in penalty.variants:
-            return self._at(None, "stiff", alpha)
-        exponent = penalty.degree_at_zero - 1 or 1
-        found = self._at(None, None, alpha, alpha * _MARGIN_SIZE**-exponent)
-        flat = np.flatnonzero(~found.converged)
-        # How large a λ it takes depends on the scale of the data, and much so for a power of |w| close to 1.
-        for _ in range(_MOST_RAISES):
-            spread = np.sqrt(found.Q.max(axis=(1, 2, 3))) + np.abs(found.m).max(axis=(1, 2))
-            # Where no weight is left, the spread is only a floor that the solver keeps under Q.
-            if not (large := np.flatnonzero((spread > _VANISHED_SPREAD) & (found.nonzero_fraction > 0))).size:
-                break
-            found.lam[large] *= 2 * (spread[large] / _MARGIN_SIZE) ** exponent
-            found.absorb(large, self._at(None, None, alpha[large], found.lam[large]))
-        found.blank_out(large)
-        # Beside a kink at 0, a flat stretch of the bias shrinks with W, and is lost once that is smaller than this.
-        if flat.size:
-            found.lam[flat] = alpha[flat] * 1e8**exponent
-            found.absorb(flat, self._at(None, None, alpha[flat], found.lam[flat]))
-        return found
+        limit = regimes.strongly_penalised(self.centring.problem)
+        if limit.penalty.variant == "near":
+            return self._vanishing.solve(alpha, self.backend.solve)
+        found = self._at(limit, alpha)
+        return replace(found, V=_VANISHED + 0 * found.V) if limit.loss.variant == "population" else found
 
     def _with_infinite_penalty(self, found: Results) -> Results:
-        penalty = shape(self.problem.penalty)
-        cost = np.copysign(np.inf, penalty.least) if penalty.least else 0
-        changes = {"free_energy": found.alpha * found.train_loss + cost}
-        if "stiff" not in penalty.variants:
-            changes |= {name: np.zeros_like(getattr(found, name)) for name in ("m", "Q", "V")}
+        problem, penalty = self.problem, shape(self.problem.penalty)
+        if penalty.minimisers != (0, 0):
+            return _changed(found, at_mean_loss(found, penalty.least))
+        changes = {name: np.zeros_like(getattr(found, name)) for name in ("m", "Q", "V")}
+        if problem.outputs == 1:
             bias = found.bias + found.m.mean(axis=1)  # an offset multiplies what is left of W
-            changes["bias"] = np.where(np.abs(bias) < 1e-6, 0, bias)
-        return _changed(found, changes)
+            changes["bias"], heights = np.where(np.abs(bias) < 1e-12, 0, bias), self._vanishing.constant.heights
+        else:
+            scores = best_scores(problem)
+            changes["bias"], heights = scores.bias + 0 * found.bias, scores.heights[problem.training.class_index, None]
+        return _changed(found, changes | at_constant(problem, found.alpha, heights, penalty.least))
 
 
 def _partly_diverging(found: Results) -> Results:
@@ -219,7 +220,7 @@ def _partly_diverging(found: Results) -> Results:
 
 
 def _on_population(found: Results) -> Results:
-    risk = np.where(found.train_loss == 0, 0, np.copysign(np.inf, found.train_loss))
+    risk = np.where(found.train_loss == 0, 0, np.copysign(np.inf, found.train_loss))  # it is in the unit α
     return _changed(found, {"V": 0 * found.V, "free_energy": risk})
 
 

@@ -1,13 +1,13 @@
 """Turn what a user passes as a loss and a penalty into checked formulas, and those into a problem."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from saddlemix.arrays import Array, Mask, real_number
+from saddlemix.arrays import Array, Indices, Mask, real_number
 from saddlemix.errors import InputError, unknown_name
 from saddlemix.generated import CATALOGUE
 from saddlemix.problem.formula import VARIABLES, Entry, Formula, Role
@@ -55,13 +55,20 @@ def formulas(
     losses: "Sequence[str | Expr]", penalty: "str | Expr", params: Mapping[str, float] | None
 ) -> list[Formula]:
     """The losses and then the penalty, each with the parameters that it uses."""
+    named: dict[str, tuple[Role, str | Expr]] = {str(number): ("loss", loss) for number, loss in enumerate(losses)}
+    return [*named_formulas(named | {"penalty": ("penalty", penalty)}, params).values()]
+
+
+def named_formulas(
+    named: "Mapping[str, tuple[Role, str | Expr]]", params: Mapping[str, float] | None
+) -> dict[str, Formula]:
     if not isinstance(params, Mapping | None):
         raise InputError('params must map names to numbers, as in {"t": 1.0}.')
     values = {str(name): real_number(f"params[{str(name)!r}]", value) for name, value in (params or {}).items()}
     if len(values) > MAX_PARAMS:
         raise InputError(f"params has more than {MAX_PARAMS} entries, which is the limit.")
-    found = [*(_formula("loss", loss, values) for loss in losses), _formula("penalty", penalty, values)]
-    used = [name for formula in found for name in formula.params]
+    found = {name: _formula(role, definition, values) for name, (role, definition) in named.items()}
+    used = [name for formula in found.values() for name in formula.params]
     for name in values:
         if name not in used:
             raise unknown_name("parameter of the loss or penalty:", name, used)
@@ -78,9 +85,27 @@ def losses_by_class(mixture: GaussianMixture, loss: "str | Expr | Mapping[Any, s
     return [by_number[0], by_number[1]]
 
 
-def check_values(formula: Formula, varying: Mapping[str, Array]) -> Mask:
+def groups_of_one_shape(
+    formulas_at: Callable[[Mapping[str, float]], Iterable[Formula]], parameters: Mapping[str, Array], count: int
+) -> Iterator[tuple[Indices, dict[str, float]]]:
+    """Sets of points that one derivation serves, each with the parameters of one of its points."""
+    left = np.arange(count)
+    while left.size:
+        values, served = (
+            {name: float(column[left[0]]) for name, column in parameters.items()},
+            np.ones(len(left), dtype=bool),
+        )
+        for formula in formulas_at(values):
+            varying = {name: parameters[name][left] for name in formula.params if name in parameters}
+            same = np.all([column == column[0] for column in varying.values()], axis=0)
+            served &= same if same.all() else same | _check_values(formula, varying)
+        yield left[served], values
+        left = left[~served]
+
+
+def _check_values(formula: Formula, varying: Mapping[str, Array]) -> Mask:
     """Check a formula, and tell at which of these values of its parameters the same derivation holds."""
-    if formula.name is None:
+    if formula.name is None or formula.added:
         from saddlemix.specialise.reading import holds_for
 
         return holds_for(formula, varying)

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,22 +11,23 @@ from saddlemix.errors import InputError
 from saddlemix.halves import Given, HalfModule
 from saddlemix.problem.formula import VARIABLES, Formula, Role, alias
 
-FORMAT = 2  # the first has no stamp, and lists neither its inputs nor its parameters
+# The first has no stamp, and lists neither its inputs nor its parameters. The second has one function in each module.
+FORMAT = 3
+
+
+class Function(NamedTuple):
+    definition: str  # with each parameter under its `alias`
+    params: Mapping[str, float | None]  # the values at which it was derived, where the module tells them
 
 
 class Needs(NamedTuple):
     inputs: frozenset[str]
-    definition: str  # of the loss or penalty, with each parameter under its `alias`
-    params: Mapping[str, float | None]  # the values at which it was derived, where the module tells them
+    functions: Sequence[Function]  # of its terms
 
 
 def footer(needs: Needs) -> str:
-    lines = {
-        "FORMAT": FORMAT,
-        "INPUTS": sorted(needs.inputs),
-        "DEFINITION": needs.definition,
-        "PARAMS": dict(needs.params),
-    }
+    functions = [(function.definition, dict(function.params)) for function in needs.functions]
+    lines = {"FORMAT": FORMAT, "INPUTS": sorted(needs.inputs), "FUNCTIONS": functions}
     return "\n\n" + "".join(f"{name} = {value!a}\n" for name, value in lines.items())
 
 
@@ -36,31 +37,32 @@ def needs_of(module: Any, role: Role) -> Needs:
         raise InputError(
             f"The {role} module has format {version}, and this saddlemix reads up to {FORMAT}. Upgrade it."
         )
-    if version == FORMAT:
-        return Needs(frozenset(module.INPUTS), module.DEFINITION, module.PARAMS)
+    if version > 1:
+        functions = module.FUNCTIONS if version > 2 else [(module.DEFINITION, module.PARAMS)]
+        return Needs(frozenset(module.INPUTS), [Function(*function) for function in functions])
     inputs, params = _names_read(module)
     pieces = re.findall(r"(?m)^ *(.+)  for x from (.+) to (.+)$", module.__doc__ or "")
     cases = "".join(f"(oo, x < {lower}), ({value}, x <= {upper}), " for value, lower, upper in pieces)
     definition = re.sub(r"\bx\b", VARIABLES[role], f"Piecewise({cases}(oo, True))")
     # Under a penalty that is only a constraint, the code has no use for lam.
-    return Needs(frozenset({*inputs, *module.AXES, "lam"}), definition, dict.fromkeys(params))
+    return Needs(frozenset({*inputs, *module.AXES, "lam"}), [Function(definition, dict.fromkeys(params))])
 
 
-def check_parameters(needs: Needs, role: Role, values: Given) -> None:
+def check_parameters(function: Function, role: Role, values: Given) -> None:
     """Refuse values at which the function's pieces are not those that the module was derived for."""
-    if all(np.all(values[name] == own) for name, own in needs.params.items()):
+    if all(np.all(values[name] == own) for name, own in function.params.items()):
         return
     from saddlemix.specialise.reading import holds_for
 
-    varying = {alias(name): values[name] for name in needs.params}
-    own = {alias(name): float(values[name][0]) if own is None else own for name, own in needs.params.items()}
+    varying = {alias(name): values[name] for name in function.params}
+    own = {alias(name): float(values[name][0]) if own is None else own for name, own in function.params.items()}
     same = np.all([varying[name] == own[name] for name in own], axis=0)
     try:
-        holds = same | holds_for(Formula(role, None, needs.definition, own), varying)
+        holds = same | holds_for(Formula(role, None, function.definition, own), varying)
     except InputError:  # the pieces do not even join into a convex function
         holds = np.zeros_like(same)
     if not holds.all():
-        point = ", ".join(f"{name}={values[name][holds.argmin()]:g}" for name in needs.params)
+        point = ", ".join(f"{name}={values[name][holds.argmin()]:g}" for name in function.params)
         raise InputError(
             f"At {point} the {role} has other pieces than its module was written for. "
             "Use Theory.solve, which derives each case, or write the modules at these values."

@@ -18,7 +18,8 @@ from saddlemix.problem.moments import DenseMoments
 from saddlemix.problem.problem import Problem
 from saddlemix.results.results import Results
 from saddlemix.solve.scalar import two_class
-from saddlemix.specialise.derivation import load, module_for
+from saddlemix.specialise.derivation import load
+from saddlemix.specialise.modules import module_source
 from saddlemix.specialise.reading import read
 from saddlemix.specialise.structures import STRUCTURES
 
@@ -68,4 +69,6 @@ def _module(role: Role, graph: Graph, structure: str) -> HalfModule:
     term = getattr(energy, role)
     optimiser = term.envelope.optimiser
     laws = {"below": Below(optimiser, *sp.symbols("at right_slope", real=True)), "nonzero": NonZero(optimiser)}
-    return load(module_for(role, graph, energy.with_terms(**{role: replace(term, observables=laws)})), role)
+    energy = energy.with_terms(**{role: replace(term, observables=laws)})
+    module: HalfModule = load(module_source(energy, role, {role: graph}, "The law of the optimiser."), role)
+    return module

@@ -6,18 +6,20 @@ Limits, and the other solvers, go through the distinct problems one by one.
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import product
 
 import numpy as np
 
 from saddlemix.arrays import Array, Indices
 from saddlemix.errors import InputError
+from saddlemix.problem.formula import Formula
 from saddlemix.problem.knobs import Knob, knob, with_params
 from saddlemix.problem.moments import BlockMoments, DenseMoments
 from saddlemix.problem.problem import Problem
 from saddlemix.results.results import Results
 from saddlemix.solve.backends import solver_for
-from saddlemix.solve.naming import check_values
+from saddlemix.solve.naming import groups_of_one_shape, named_formulas
 from saddlemix.solve.reduction import Reduction, reduced, without_idle
 from saddlemix.solve.scalar import two_class
 from saddlemix.solve.scalar.saddle import PARAMETER
@@ -33,7 +35,7 @@ def sweep(problem: Problem, swept: Mapping[str, Array], alpha: Array, lam: Array
     solution = replace(Results.blank(problem, alpha, lam), swept=swept)
     together = np.isfinite(alpha + lam) & (lam > 0) & _is_affine(problem, swept)
     parameters = {one.name: swept[one.name] for one in knobs if one.is_parameter}
-    for group, values in _groups_of_one_shape(problem, parameters, len(alpha)):
+    for group, values in groups_of_one_shape(partial(_formulas, problem), parameters, len(alpha)):
         chosen = group[together[group]]
         for points in (chosen[first : first + _BATCH] for first in range(0, len(chosen), _BATCH)):
             here = {name: column[points] for name, column in swept.items()}
@@ -86,21 +88,14 @@ def _turned(problem: Problem, knobs: Sequence[Knob], values: Sequence[float]) ->
     return problem
 
 
-def _groups_of_one_shape(
-    problem: Problem, parameters: Mapping[str, Array], count: int
-) -> Iterator[tuple[Indices, dict[str, float]]]:
-    """Sets of points that one derivation serves, each with the parameters of one of its points."""
-    left = np.arange(count)
-    while left.size:
-        values = {name: float(column[left[0]]) for name, column in parameters.items()}
-        served = np.ones(len(left), dtype=bool)
-        first = with_params(problem, values)
-        for formula in (*first.losses, first.penalty):
-            if varying := {name: parameters[name][left] for name in formula.params if name in parameters}:
-                served &= check_values(formula, varying)
-        served[0] = True
-        yield left[served], values
-        left = left[~served]
+def _formulas(problem: Problem, values: Mapping[str, float]) -> list[Formula]:
+    """Each is checked at these values of the parameters."""
+    turned = with_params(problem, values)
+    formulas = [*turned.losses, turned.penalty]
+    definitions = {str(number): (one.role, one.name or one.definition) for number, one in enumerate(formulas)}
+    return [
+        *named_formulas(definitions, {name: value for one in formulas for name, value in one.params.items()}).values()
+    ]
 
 
 def _solve_together(

@@ -3,11 +3,13 @@
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from saddlemix.arrays import Array
 from saddlemix.errors import InputError
+from saddlemix.generated import dense_jacobian, dense_penalty_convex, dense_penalty_ridge
 from saddlemix.problem.moments import DenseMoments, DiagonalMoments, as_diagonal, diagonal_part
 from saddlemix.problem.problem import Problem
 from saddlemix.results.results import OBSERVABLES, Results
@@ -16,9 +18,10 @@ from saddlemix.solve.dense.bases import dense_reduction, principal, used_share, 
 from saddlemix.solve.dense.penalties import Ridge, Sampled, ridge_strength
 from saddlemix.solve.dense.sparse import can_be_sparse, solve_sparse
 from saddlemix.solve.limits import Backend
-from saddlemix.solve.lookup import shape
+from saddlemix.solve.lookup import graph_module, shape
+from saddlemix.solve.many_class.modules import simplest_penalty
 from saddlemix.solve.many_class.setups import output_basis
-from saddlemix.solve.scalar.population import from_many_samples
+from saddlemix.solve.scalar import two_class
 from saddlemix.system.memory import keep_freed_memory, require_memory
 
 _REPLICATES = 4
@@ -65,6 +68,19 @@ class DenseBackend:
         energy = found.free_energy / ratio
         return replace(found, problem=problem, alpha=alpha, lam=lam, free_energy=energy, nonzero_fraction=nonzero)
 
+    def modules(self, problem: Problem) -> dict[str, Any]:
+        strength = ridge_strength(problem.penalty)
+        moments = as_diagonal(_moments(problem)) if strength is None else self._principal(problem, not strength)[0]
+        if isinstance(moments, DiagonalMoments):
+            return self.diagonal.modules(problem.on(moments))
+        _refuse_limits(problem)
+        found: dict[str, Any] = {"ridge": dense_penalty_ridge, "penalty": dense_penalty_convex}
+        if strength is None:
+            found["graph"] = graph_module(simplest_penalty(problem.penalty))
+        if problem.outputs == 1:
+            return two_class.loss_modules(problem) | found | {"jacobian": dense_jacobian}
+        return {"loss": many_outputs.setup_of(problem, dense_reduction(moments)).modules["loss"]} | found
+
     def threshold(self, problem: Problem) -> float:
         if ridge_strength(problem.penalty) is None:
             if isinstance(plain := as_diagonal(_moments(problem)), DiagonalMoments):
@@ -97,8 +113,6 @@ class DenseBackend:
     def _sampled(self, problem: Problem, alpha: Array, lam: Array, near: Results | None) -> Results:
         _refuse_limits(problem)
         _check_memory(problem, _moments(problem))
-        if np.isinf(alpha).any():
-            return from_many_samples(lambda many: self._sampled(problem, many, lam, near))
         solution, points, entries = Results.blank(problem, alpha, lam), np.arange(len(alpha)), _ENTRIES
         while points.size and entries <= _MOST_ENTRIES:  # larger samples, wherever they miss the accuracy asked for
             found = self._replicated(problem, alpha[points], lam[points], near, entries)
@@ -140,7 +154,7 @@ class DenseBackend:
 
 
 def _refuse_limits(problem: Problem) -> None:
-    if problem.outputs > 1 and (problem.loss.variant or problem.penalty.variant):
+    if problem.outputs > 1 and (problem.is_fitted or problem.penalty.variant not in (None, "near")):
         raise InputError("With dense covariances, this limit needs one output. Use a positive, finite alpha and lam.")
 
 

@@ -33,7 +33,7 @@ class DenseHalf:
     RESULTS: tuple[str, ...] = ("m", "Q", "V")
     POSITIVE: tuple[str, ...] = ()
     EXACT = True
-    tails = None
+    tails = faint = None
 
     def __init__(self, penalty: Penalty, probes: int | None = None) -> None:
         self.penalty, self.probes, self.evaluations = penalty, probes, 0

@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 
 from saddlemix.arrays import Array
+from saddlemix.errors import Failure
 from saddlemix.halves import Given
 from saddlemix.numerics.anderson import Anderson, Proposal, followed
 from saddlemix.numerics.stacks import inverse
@@ -20,9 +21,10 @@ from saddlemix.solve.dense.anchored import Anchored
 from saddlemix.solve.dense.bias import with_sharp_bias
 from saddlemix.solve.dense.penalties import Penalty, Ridge, free_energy
 from saddlemix.solve.dense.walk import Walk
+from saddlemix.solve.many_class.modules import NO_PENALTY
 from saddlemix.solve.many_class.refinement import DEFAULT_ACCURACY
-from saddlemix.solve.many_class.saddle import Chart
 from saddlemix.solve.many_class.setups import Setup, general_setup, output_basis, outweighs_rounding
+from saddlemix.solve.many_class.stacking import Chart
 from saddlemix.solve.reduction import Reduction
 
 _ROUGH = 1e-2  # the tolerance on the coarsest quadrature, whose root is only a start
@@ -40,6 +42,12 @@ def ridge(problem: Problem, reduction: Reduction, strength: float, accuracy: flo
     return Ridge(reduction, strength)
 
 
+def setup_of(problem: Problem, reduction: Reduction) -> Setup:
+    """Its penalty half is not used."""
+    plain = replace(problem, penalty=NO_PENALTY)
+    return general_setup(plain, replace(reduction, structure="diagonal", coordinates={"p": np.ones(1)}))
+
+
 def solve(
     problem: Problem,
     reduction: Reduction,
@@ -49,7 +57,7 @@ def solve(
     near: Results | None,
     accuracy: float | None,
 ) -> Results:
-    setup = general_setup(problem, replace(reduction, structure="diagonal", coordinates={"p": np.ones(1)}))
+    setup = setup_of(problem, reduction)
     solution, walk = Results.blank(problem, alpha, lam), Walk(alpha, lam)
     cold, strong = setup.layout.cold_start(1), problem.mixture.typical_variance
     for number in walk:
@@ -59,6 +67,7 @@ def solve(
             start = setup.layout.joined(setup.unknowns(near.taken(np.array([number]))))
         if found := point.solved(cold if start is None else start, cold, accuracy or DEFAULT_ACCURACY):
             walk.roots[number], values = found
+            solution.reason[number] = Failure.PRECISION
             if not setup.layout.bias or outweighs_rounding(values).all():
                 solution.fill(np.array([number]), values)
     return solution
@@ -130,7 +139,7 @@ class _Point:
         if root is None or not (layout := self.setup.layout).bias:
             return root
         spread = Chart(layout, root).spread.item()
-        return with_sharp_bias(self._proposal(level, 1.0), root, slice(layout.ends[2], None), spread, tolerance)
+        return with_sharp_bias(self._proposal(level, 1.0), root, layout.places["b"], spread, tolerance)
 
     def _values(self, root: Array) -> Given:
         at = self.setup.layout.split(root)
@@ -164,8 +173,8 @@ class _Point:
     def _mean_step(self, chart: Chart, given: Given, forces: Given, answer: Given, level: int) -> tuple[Given, Array]:
         """Newton's step in m and b at fixed Q and V, and the change in m̂ that it makes."""
         layout = self.setup.layout
-        places = np.r_[: layout.ends[0], layout.ends[2] : layout.ends[3]]  # of m and b
-        directions = np.zeros((len(places), 1, layout.ends[-1]))
+        places = np.r_[layout.places["m"], layout.places["b"]]
+        directions = np.zeros((len(places), 1, layout.size))
         directions[np.arange(len(places)), 0, places] = 1
         changes = chart.changes(directions)
         moved = self.setup.loss.linearised({**given, **changes}, level)

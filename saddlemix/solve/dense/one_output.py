@@ -20,6 +20,7 @@ from saddlemix.solve.reduction import Reduction
 from saddlemix.solve.scalar import two_class
 from saddlemix.solve.scalar.batches import solved
 from saddlemix.solve.scalar.critical import critical_alpha
+from saddlemix.solve.scalar.roots import observed
 from saddlemix.solve.scalar.saddle import Saddle, Side
 
 _MOST_BATCHED = 300_000  # G·d³. Beyond it an evaluation costs more than the Python around it.
@@ -38,7 +39,7 @@ def solve(
     system, solution = _saddle(problem, reduction, half, alpha, lam), Results.blank(problem, alpha, lam)
     guesses = None if near is None else two_class.unknowns_of(near, system, reduction)
     if batched:
-        for points, found in solved(system, len(alpha), covariances * d**2 + 200, guesses):
+        for points, found in solved(system, solution.reason, covariances * d**2 + 200, guesses):
             two_class.record(solution, points, found, system.loss, problem, reduction)
         return solution
     walk = Walk(alpha, lam)
@@ -113,6 +114,8 @@ def _record(
     reduction: Reduction,
 ) -> None:
     points = np.array([point])
-    two_class.record(solution, points, system.observe(root, points, level), system.loss, problem, reduction)
+    two_class.record(
+        solution, points, observed(system, root, points, level, np.zeros(1)), system.loss, problem, reduction
+    )
     walk.roots[point] = root[0].copy()
     walk.roots[point][system.positive] = np.log(root[0, system.positive])

@@ -13,8 +13,10 @@ from saddlemix.numerics.stacks import inverse, spectral, symmetric
 from saddlemix.problem.formula import Formula
 from saddlemix.problem.moments import DenseMoments
 from saddlemix.solve.dense.operations import OPERATIONS, resolvent
+from saddlemix.solve.lookup import pieces
 from saddlemix.solve.many_class import samplers
-from saddlemix.solve.many_class.modules import pieces, simplest_penalty
+from saddlemix.solve.many_class.modules import simplest_penalty
+from saddlemix.solve.many_class.saddle import measurable
 from saddlemix.solve.reduction import Reduction
 
 _LEAST_PAIRS = 16
@@ -94,7 +96,7 @@ class Sampled(Penalty):
         self.step_size, self.stiffness = 0.3, np.zeros((size, 1))
 
     def equations(self, given: Given, before: Given | None = None) -> Given:
-        inputs = {**given, **self.data, "average": self._average}
+        inputs = {**measurable(given), **self.data, "average": self._average}
         found = dense_penalty_convex.equations(inputs)
         # For the Jacobian, a ridge stands in under which each weight alone is as stiff as it is on average.
         stand_in = dense_penalty_ridge.response(inputs | {"lam": self.stiffness})

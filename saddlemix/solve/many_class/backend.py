@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -11,21 +12,21 @@ from saddlemix.errors import InputError
 from saddlemix.numerics.newton import find_roots
 from saddlemix.problem.formula import Variant
 from saddlemix.problem.mixture import GaussianMixture
+from saddlemix.problem.module_names import half_name
 from saddlemix.problem.moments import DenseMoments
 from saddlemix.problem.problem import Problem
 from saddlemix.results.results import Results
-from saddlemix.solve.lookup import shape
+from saddlemix.solve.constants import at_mean_loss
+from saddlemix.solve.lookup import generated, shape
 from saddlemix.solve.many_class.critical import Threshold
 from saddlemix.solve.many_class.groups import partly_separated
-from saddlemix.solve.many_class.modules import simplest_penalty
+from saddlemix.solve.many_class.modules import NO_PENALTY, simplest_penalty
 from saddlemix.solve.many_class.saddle import MatrixSaddle
-from saddlemix.solve.many_class.setups import Setup, setup_of
+from saddlemix.solve.many_class.setups import Setup, reduction_of, setup_of
 from saddlemix.solve.many_class.shift import without_idle_constraint
-from saddlemix.solve.many_class.solver import solve, solve_setup, values_per_point
-from saddlemix.solve.scalar.population import from_many_samples
+from saddlemix.solve.many_class.solver import modules, solve, solve_setup, values_per_point
 from saddlemix.solve.units import standardised
 
-_BEYOND_THRESHOLDS = 1e20  # an α
 _UNIQUE_FIT, _UNEVEN = 2e-3, 1e-2  # relative distances from the threshold
 
 
@@ -38,13 +39,8 @@ class ManyClassBackend:
 
     def solve(self, problem: Problem, alpha: Array, lam: Array, near: Results | None = None) -> Results:
         problem = without_idle_constraint(problem)
-        if np.isinf(alpha).any():
-            return from_many_samples(partial(self.solve, problem, lam=lam))
         ridge: Variant = "ridge_on_cone" if problem.loss.name == "cross_entropy" else "ridge_on_domain"
-        if problem.penalty.variant == "free" and alpha.min() > _BEYOND_THRESHOLDS:
-            # Beside so many samples a unit ridge is lost in rounding, and it gives Newton's method a path.
-            problem = problem.varied(None, "ridge_on_domain")
-        at_zero = problem.loss.variant or problem.penalty.variant == "free"
+        at_zero = problem.is_fitted or (problem.loss.variant, problem.penalty.variant) == (None, "free")
         if not at_zero or ridge not in shape(problem.penalty).variants:
             return solve(problem, alpha, lam, accuracy=self.accuracy)
         threshold = self._threshold(critical := problem.varied("fitted", ridge))
@@ -55,14 +51,14 @@ class ManyClassBackend:
                 solution.absorb(points, method(alpha[points], lam[points]))
                 rest[points] = False
 
-        if problem.loss.variant and problem.loss.name == "square" and problem.penalty.name != "ridge":
+        if problem.is_fitted and problem.loss.name == "square" and problem.penalty.name != "ridge":
             # At the threshold only one W interpolates. So near it, the penalty's part is below its nodes' noise.
             gap = np.abs(alpha / threshold.value - 1)
             take(beside := gap < min(_UNIQUE_FIT, self.accuracy or 1), partial(self._solved, critical, threshold))
             solution.accuracy[beside] += gap[beside]
-        if problem.loss.variant and (close := alpha > (1 - _UNEVEN) * threshold.value).any() and threshold.next:
+        if problem.is_fitted and (close := alpha > (1 - _UNEVEN) * threshold.value).any() and threshold.next:
             take(close, partial(self._extrapolated, problem, threshold))
-        while not problem.loss.variant and rest.any() and (after := threshold.next) is not None:
+        while not problem.is_fitted and rest.any() and (after := threshold.next) is not None:
             take(~(alpha >= after.value), partial(self._partly_separated, problem, threshold, after))
             threshold = after
         take(rest, partial(self._solved, problem, threshold))
@@ -111,7 +107,16 @@ class ManyClassBackend:
             at = alpha[point], lam[point]
             found.absorb(point, solve_setup(problem, setup_at(at[0][0]), *at, self.accuracy, None, (easy, origin)))
         found.V[...] = np.where(np.abs(found.V) > 0, np.copysign(np.inf, found.V), found.V)
-        return replace(found, free_energy=alpha * found.train_loss)
+        return replace(found, free_energy=at_mean_loss(found)["free_energy"])
+
+    def modules(self, problem: Problem) -> dict[str, Any]:
+        found = modules(problem := without_idle_constraint(problem))
+        if problem.is_fitted:
+            return found | {"chart": generated("threshold")}
+        if (problem.loss.name, problem.loss.variant, problem.penalty.variant) == ("cross_entropy", None, "free"):
+            structure = reduction_of(replace(problem, penalty=NO_PENALTY)).structure  # between two thresholds
+            return found | {"mixed_penalty": generated(half_name("penalty", "ridge_along", structure))}
+        return found
 
     def threshold(self, problem: Problem) -> float:
         return self._threshold(problem).value

@@ -7,12 +7,14 @@ import numpy as np
 from scipy.special import ndtr
 
 from saddlemix.arrays import Array, Indices
+from saddlemix.errors import Failure
 from saddlemix.numerics.orthant import MAX_EXACT_RIVALS
 from saddlemix.problem.module_names import closed_form_name
 from saddlemix.problem.moments import BlockMoments, DenseMoments
 from saddlemix.problem.problem import Problem
 from saddlemix.results.results import OBSERVABLES, Results
-from saddlemix.solve.many_class.modules import ClosedFormModule, generated
+from saddlemix.solve.lookup import generated
+from saddlemix.solve.many_class.modules import ClosedFormModule
 from saddlemix.solve.many_class.samplers import PICK_ERROR, wrong_pick
 from saddlemix.solve.many_class.setups import is_exchangeable, outweighs_rounding, simplest_moments
 from saddlemix.solve.reduction import mean_basis
@@ -30,6 +32,11 @@ def has_closed_form(problem: Problem) -> bool:
         and all((values == values.flat[0]).all() for values in (moments.variances, problem.mixture.scales.values))
         and (weights is None or (weights == 1).all())
     )
+
+
+def closed_form_module(problem: Problem) -> ClosedFormModule:
+    module: ClosedFormModule = generated(closed_form_name(problem.fit_bias))
+    return module
 
 
 def closed_form_data(problem: Problem) -> tuple[dict[str, Any], Array]:
@@ -52,7 +59,7 @@ def closed_form_data(problem: Problem) -> tuple[dict[str, Any], Array]:
 
 def solve_in_closed_form(problem: Problem, alpha: Array, lam: Array) -> Results:
     """The solution at flat arrays of points, with no iteration. It serves one output too."""
-    module: ClosedFormModule = generated(closed_form_name(problem.fit_bias))
+    module = closed_form_module(problem)
     mixture, outputs, solution = problem.mixture, problem.outputs, Results.blank(problem, alpha, lam)
     data, loadings = closed_form_data(problem)
     # One of exchangeable clusters stands for all.
@@ -80,6 +87,7 @@ def solve_in_closed_form(problem: Problem, alpha: Array, lam: Array) -> Results:
         values["accuracy"] = np.full(len(points), PICK_ERROR * (outputs - 1 > MAX_EXACT_RIVALS and not exchangeable))
         known = np.isfinite(sum(values[name] for name in OBSERVABLES))
         known &= outputs == 1 or outweighs_rounding(values)
+        solution.reason[points[~known]] = Failure.PRECISION
         solution.fill(points[known], {name: value[known] for name, value in values.items()})
     return solution
 

@@ -1,6 +1,6 @@
 """The α up to which the data can be fitted, from the equations of the fitted branch.
 
-As in `saddlemix.solve.scalar.critical`, the size of V is held at 1 while λ vanishes, and α is the unknown in its place.
+The size of V is held at 1 while λ vanishes, and α is the unknown in its place: see `saddlemix.derive.threshold`.
 """
 
 from dataclasses import dataclass, replace
@@ -9,13 +9,13 @@ from functools import cached_property
 import numpy as np
 
 from saddlemix.arrays import Array, Indices
+from saddlemix.generated import threshold
 from saddlemix.halves import Given
 from saddlemix.numerics.newton import find_roots
-from saddlemix.numerics.stacks import inverse, trace
 from saddlemix.problem.problem import Problem
 from saddlemix.solve.many_class.groups import between_groups
 from saddlemix.solve.many_class.modules import simplest_penalty
-from saddlemix.solve.many_class.saddle import Half, MatrixSaddle
+from saddlemix.solve.many_class.saddle import MatrixHalf, MatrixSaddle
 from saddlemix.solve.many_class.setups import reduction_of, setup_of
 from saddlemix.solve.units import least_variance
 
@@ -99,7 +99,7 @@ class Threshold:
                 if roots.converged.all() and system.cost(system.base) <= _CHEAP:  # one more step, for the last digits
                     roots = find_roots(system, points, roots.unknowns)
             self._unknowns = roots.unknowns if roots.converged.all() else None
-            alphas = _size(system.layout.split(roots.unknowns)["V"]).ravel()
+            alphas = _entered(system.layout.split(roots.unknowns)["V"])["alpha"].ravel()
             self._by_level.append(float(alphas @ self._weights) if roots.converged.all() else np.nan)
         return self._by_level[min(level, self._system.levels)]
 
@@ -116,7 +116,7 @@ class Threshold:
 
 @dataclass(frozen=True)
 class _Wrapped:
-    half: Half
+    half: MatrixHalf
 
     @property
     def sites(self) -> int:
@@ -134,17 +134,12 @@ class _LossForAlpha(_Wrapped):
     """It reads the size of V as α, and passes that on."""
 
     def equations(self, given: Given, level: int) -> Given:
-        alpha = _size(given["V"])
-        return {**self.half.equations({**given, "alpha": alpha, "V": given["V"] / alpha}, level), "new_alpha": alpha}
+        held = _entered(given["V"])
+        return {**self.half.equations({**given, **held, "V": held["unit_V"]}, level), "new_alpha": held["alpha"]}
 
     def linearised(self, given: Given, level: int) -> Given:
-        alpha = _size(given["V"])
-        V, stiffness = given["V"] / alpha, inverse(given["V"])
-        growth = alpha * _mean_eigenvalue(stiffness @ given["dV"] @ stiffness)
-        found = self.half.linearised({**given, "alpha": alpha, "V": V, "dV": given["dV"] / alpha - V * growth}, level)
-        # Every force is proportional to α.
-        changes = {f"d{name}": found[f"d{name}"] + found[name] * growth for name in found if f"d{name}" in found}
-        return {**found, **changes, "alpha": alpha, "growth": growth}
+        held = {**_entered(given["V"]), **threshold.entering_changes({**given, **_sizes(given["V"])})}
+        return {**self.half.linearised({**given, **held, "V": held["unit_V"], "dV": held["dunit_V"]}, level), **held}
 
 
 class _PenaltyForAlpha(_Wrapped):
@@ -152,17 +147,17 @@ class _PenaltyForAlpha(_Wrapped):
 
     def equations(self, given: Given, level: int) -> Given:
         found = self.half.equations(given, level)
-        return {**found, "new_V": given["alpha"] * found["new_V"]}
+        return {**found, "new_V": threshold.leaving({**given, "unit_V": found["new_V"]})["V"]}
 
     def linearised(self, given: Given, level: int) -> Given:
-        found, alpha = self.half.linearised(given, level), given["alpha"]
-        return {**found, "V": alpha * found["V"], "dV": alpha * (found["dV"] + found["V"] * given["growth"])}
+        found = self.half.linearised(given, level)
+        held = {**given, "unit_V": found["V"], "dunit_V": found["dV"]}
+        return {**found, **threshold.leaving(held), **threshold.leaving_changes(held)}
 
 
-def _size(V: Array) -> Array:
-    """The harmonic mean, since V may vanish along only some outputs."""
-    return 1 / _mean_eigenvalue(inverse(V))
+def _entered(V: Array) -> Given:
+    return threshold.entering({"V": V, **_sizes(V)})
 
 
-def _mean_eigenvalue(stack: Array) -> Array:
-    return np.asarray(trace(stack).mean(axis=-3, keepdims=True) / stack.shape[-1])
+def _sizes(V: Array) -> Given:
+    return {"G": V.shape[-3], "R": V.shape[-1]}

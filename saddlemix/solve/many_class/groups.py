@@ -5,19 +5,20 @@ they maximise the likelihood. Each of those directions of the outputs has the sc
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
 from saddlemix.arrays import Array, Indices
-from saddlemix.halves import Given
 from saddlemix.numerics import cubature
+from saddlemix.problem.module_names import half_name
 from saddlemix.problem.problem import Problem
+from saddlemix.solve.lookup import generated
 from saddlemix.solve.many_class.averages import Field, Nodes, Sampler
 from saddlemix.solve.many_class.margins import MaxMargin
+from saddlemix.solve.many_class.saddle import GeneratedHalf
 from saddlemix.solve.many_class.samplers import CrossEntropy
-from saddlemix.solve.many_class.setups import Setup, general_setup, reduction_of
+from saddlemix.solve.many_class.setups import Setup, coordinate_data, general_setup, reduction_of
 
 _FAR = 1e5  # the unit of the scores between groups. It stands for infinity when a class is picked.
 
@@ -36,32 +37,17 @@ def partly_separated(problem: Problem, groups: Indices, unit: float) -> Setup:
     """
     sampler = _Grouped(problem.training.class_index, groups, unit)
     diverging = np.arange(sampler.dimension) < sampler.between.dimension
-    setup = general_setup(problem, reduction_of(problem), sampler.basis * np.where(diverging, _FAR, 1), sampler)
-    ridge: Any = setup.penalty
-    return replace(
-        setup, penalty=replace(ridge, module=_RidgeAlong(ridge.module, np.where(diverging, unit, 0.0))), sharp_loss=None
-    )
+    reduction = reduction_of(problem)
+    setup = general_setup(problem, reduction, sampler.basis * np.where(diverging, _FAR, 1), sampler)
+    data = coordinate_data(reduction) | {"Lambda": np.diag(unit * diverging)}
+    ridge = GeneratedHalf(generated(half_name("penalty", "ridge_along", reduction.structure)), data, len(data["p"]))
+    return replace(setup, penalty=ridge, sharp_loss=None)
 
 
 def _between(groups: Indices) -> Array:
     """A row for each group. With a copy for each of its classes, the columns are orthonormal and sum to zero."""
     sizes = np.sqrt(np.bincount(groups))[:, None]
     return np.asarray(np.linalg.svd(sizes)[0][:, 1:] / sizes)
-
-
-@dataclass(frozen=True)
-class _RidgeAlong:
-    """The ridge's module, with λ = 0 along the outputs that stay finite. The free energy is then the loss's alone."""
-
-    module: Any
-    lam: Array  # by output
-
-    def equations(self, given: Given) -> Given:
-        return {**self.module.equations({**given, "lam": self.lam}), "free_energy": 0}
-
-    def linearised(self, given: Given) -> Given:
-        found: Given = self.module.linearised({**given, "lam": self.lam})
-        return found
 
 
 class _Grouped(Sampler):

@@ -5,16 +5,14 @@ Gaussian means that have no closed form, and `wrong(mean, covariance)` is the ch
 """
 
 from dataclasses import replace
-from importlib import import_module
 from math import inf
-from typing import Any, Protocol
+from typing import Protocol
 
 from saddlemix.generated import CATALOGUE, SHARED
 from saddlemix.halves import Given
-from saddlemix.numerics.proximal import GraphModule, Separable
 from saddlemix.problem.formula import Formula
-from saddlemix.problem.module_names import graph_name, module_name
-from saddlemix.solve.lookup import has_usual_shape
+from saddlemix.problem.module_names import module_name
+from saddlemix.solve.lookup import has_usual_shape, pieces
 
 NO_PENALTY = Formula("penalty", "ridge", CATALOGUE["penalty"]["ridge"].definition, {}, "free")
 
@@ -40,6 +38,8 @@ class ClosedFormModule(Protocol):
 
 def quadratic_name(formula: Formula) -> str | None:
     """The name of a function whose Gaussian means have closed forms, with its variant."""
+    if formula.variant == "tangent":
+        return "linear"
     return "_".join(filter(None, [formula.name, formula.variant])) if formula.name in ("square", "ridge") else None
 
 
@@ -57,18 +57,3 @@ def simplest_penalty(formula: Formula) -> Formula:
     if (first.lower, first.upper, first.straight) != (-inf, inf, True):
         return typed
     return ridge if first.slopes(0.0)[1] else NO_PENALTY
-
-
-def generated(name: str) -> Any:
-    return import_module(f"saddlemix.generated.{name}")
-
-
-def pieces(formula: Formula) -> Separable:
-    """A penalty other than the ridge, at the values of its parameters."""
-    if formula.name is not None:
-        module: GraphModule = generated(graph_name(formula.name))
-    else:
-        from saddlemix.specialise.matrix_modules import derived_graph
-
-        module = derived_graph(formula)
-    return Separable(module.segments(formula.params))

@@ -1,11 +1,13 @@
 """Two classes, from the solved equations wherever they serve."""
 
+from typing import Any
+
 import numpy as np
 
 from saddlemix.arrays import Array
 from saddlemix.problem.problem import Problem
 from saddlemix.results.results import Results
-from saddlemix.solve.many_class.closed_form import has_closed_form, solve_in_closed_form
+from saddlemix.solve.many_class.closed_form import closed_form_module, has_closed_form, solve_in_closed_form
 from saddlemix.solve.scalar import two_class
 
 # Past these, sums cancel in the closed form that the iterated equations keep apart.
@@ -14,6 +16,11 @@ _LEAST_NOISE = 1e-4  # a variance, relative to the squared means
 _LEAST_Q = 1e-18
 
 threshold = two_class.threshold
+
+
+def modules(problem: Problem) -> dict[str, Any]:
+    solved = {"closed_form": closed_form_module(problem)} if has_closed_form(problem) else {}
+    return two_class.modules(problem) | solved
 
 
 def solve(problem: Problem, alpha: Array, lam: Array, near: Results | None = None) -> Results:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from saddlemix.arrays import Array, Indices
+from saddlemix.arrays import Array, Indices, Mask
 from saddlemix.numerics import cubature, softmax
 from saddlemix.numerics.orthant import MAX_EXACT_RIVALS, pick_probability
 from saddlemix.numerics.proximal import Separable
@@ -19,8 +19,15 @@ QUICK_RIVALS = 4
 PICK_ERROR = 3e-5  # of a mean over clusters of the chances that are not exact
 
 
-def wrong_pick(labels: Indices, basis: Array, exact_rivals: int = MAX_EXACT_RIVALS) -> Callable[[Array, Array], Array]:
-    """The chance at each site that the scores basis·N(mean, covariance) miss its label."""
+def wrong_pick(
+    labels: Indices, basis: Array, exact_rivals: int = MAX_EXACT_RIVALS, picked: Mask | None = None
+) -> Callable[[Array, Array], Array]:
+    """The chance at each site that the scores basis·N(mean, covariance) miss its label. Only those `picked` can win."""
+    if picked is not None and not picked.all():
+        among = wrong_pick((np.cumsum(picked) - 1).clip(0)[labels], basis[picked], exact_rivals)
+        if picked.sum() == 1:
+            return lambda mean, covariance: ~picked[labels, None, None] + 0 * covariance[..., :1, :1]
+        return lambda mean, covariance: np.where(picked[labels, None, None], among(mean, covariance), 1)
 
     def wrong(mean: Array, covariance: Array) -> Array:
         spread = covariance * (basis @ basis.T) if covariance.shape[-1] == 1 else basis @ covariance @ basis.T
@@ -82,6 +89,24 @@ class CrossEntropy(Sampler):
         return _to_boundary(-to_leads @ field.mean, deviations, self.dimension)
 
 
+class AtField(CrossEntropy):
+    """At α = ∞, where no sample moves its own scores."""
+
+    def optimum(self, field: Array, weights: Field, sites: Indices, blur: float) -> Nodes:
+        to_leads = self.to_leads[sites]
+        p, loss = softmax.rival_chances(to_leads @ field)
+
+        def response() -> Array:
+            hessian = softmax.curvature(p)
+            on_leads = to_leads.mT @ hessian.reshape(len(p), self.dimension, -1)
+            return np.asarray(to_leads.mT[:, None] @ on_leads.reshape(hessian.shape))
+
+        return {"g": to_leads.mT @ p, "g_response": response, "height": loss}
+
+    def known_parts(self, field: Field) -> dict[str, Callable[[], Array]]:
+        return {}
+
+
 def _to_boundary(margins: Array, deviations: Array, dimension: int) -> Array | None:
     """The stretch that reaches the samples which bear the loss, or None if the plain rule does.
 
@@ -123,7 +148,7 @@ class ExchangeableCrossEntropy(Sampler):
 
     def optimum(self, field: Array, weights: Field, sites: Indices, blur: float) -> Nodes:
         v, cases, labels = weights.g_weight, np.arange(len(sites)), self.labels[sites]
-        g = softmax.isotropic_chances(field + v * self.targets[sites], v)
+        g = self._chances(field + v * self.targets[sites], v)
         response, own = Deflated(g / (1 + v * g)), g[cases, labels]
         g[cases, labels] = 0
         rest = g.sum(axis=1)  # 1 − own, without the cancellation
@@ -139,9 +164,18 @@ class ExchangeableCrossEntropy(Sampler):
     def stretch(self, field: Field, sites: Indices) -> Array | None:
         return _to_boundary(self._margin(field, sites), np.sqrt(2) * field.root, self.dimension)
 
+    def _chances(self, pushed: Array, v: Array) -> Array:
+        return softmax.isotropic_chances(pushed, v)
+
     def _margin(self, field: Field, sites: Indices) -> Array:
         """The label's mean lead over its strongest rival."""
         return np.asarray((field.mean[:, :1] - field.mean[:, 1:2]) * (1 - 2 * self.labels[sites, None, None]))
+
+
+class ExchangeableAtField(ExchangeableCrossEntropy):
+    def _chances(self, pushed: Array, v: Array) -> Array:
+        weights = np.exp(np.maximum(pushed - pushed.max(axis=1, keepdims=True), -300))
+        return np.asarray(weights / weights.sum(axis=1, keepdims=True))
 
 
 class Penalty(Sampler):

@@ -16,10 +16,13 @@ from saddlemix.problem.module_names import half_name
 from saddlemix.problem.moments import BlockMoments, DenseMoments, DiagonalMoments
 from saddlemix.problem.problem import Problem
 from saddlemix.results.results import Results
+from saddlemix.solve.lookup import generated, graph_module, pieces
 from saddlemix.solve.many_class import margins, samplers
 from saddlemix.solve.many_class.averages import Sampler
-from saddlemix.solve.many_class.modules import generated, pieces, quadratic_name, simplest_penalty
-from saddlemix.solve.many_class.saddle import GeneratedHalf, Half, Layout
+from saddlemix.solve.many_class.constant import best_scores
+from saddlemix.solve.many_class.modules import quadratic_name, simplest_penalty
+from saddlemix.solve.many_class.saddle import GeneratedHalf, MatrixHalf
+from saddlemix.solve.many_class.stacking import Stacking
 from saddlemix.solve.reduction import LEAST_VARIANCE, Reduction, positive_variances, reduced, without_idle
 
 
@@ -27,14 +30,21 @@ from saddlemix.solve.reduction import LEAST_VARIANCE, Reduction, positive_varian
 class Setup:
     """Two halves, and what their order parameters (m, Q, V and b, as stacks) mean."""
 
-    loss: Half
-    penalty: Half
-    layout: Layout
+    loss: MatrixHalf
+    penalty: MatrixHalf
+    layout: Stacking
     errors: Callable[[Given], tuple[Array, Array]]  # the test error and the class errors
     overlaps: Callable[[Given], Given]  # m, Q, V and bias, as a `Results` has them
     unknowns: Callable[[Results], Given]  # the inverse of `overlaps`
     least_error: float = 0.0  # in `errors`, which no quadrature of the halves can lower
-    sharp_loss: Half | None = None  # for fields so wide that a smooth loss's bend looks like a kink
+    sharp_loss: MatrixHalf | None = None  # for fields so wide that a smooth loss's bend looks like a kink
+
+    @property
+    def modules(self) -> dict[str, Any]:
+        halves = {"loss": self.loss, "sharp_loss": self.sharp_loss, "penalty": self.penalty}
+        found = {name: getattr(half, "module", None) for name, half in halves.items()}
+        found["graph"] = getattr(self.penalty, "graph", None)
+        return {name: module for name, module in found.items() if module}
 
 
 def setup_of(problem: Problem) -> Setup:
@@ -100,7 +110,9 @@ def output_basis(problem: Problem) -> Array:
 
 def loss_name(problem: Problem) -> str | None:
     """The function for which the loss's module was derived."""
-    return quadratic_name(problem.loss) or ("kinked" if problem.loss.variant else None)
+    return quadratic_name(problem.loss) or {"fitted": "kinked", "population": "convex_population"}.get(
+        problem.loss.variant or ""
+    )
 
 
 def training_data(problem: Problem, reduction: Reduction) -> dict[str, Any]:
@@ -115,6 +127,12 @@ def training_data(problem: Problem, reduction: Reduction) -> dict[str, Any]:
     }
 
 
+def _wrong_pick(problem: Problem, labels: Indices, basis: Array, exact_rivals: int = MAX_EXACT_RIVALS) -> Any:
+    """Where W vanishes, it decides only between the classes that the best constant leaves tied."""
+    picked = best_scores(problem).picked if problem.loss.variant == "tangent" else None
+    return samplers.wrong_pick(labels, basis, exact_rivals, picked)
+
+
 def coordinate_data(reduction: Reduction) -> dict[str, Any]:
     """What a penalty half knows of each kind of coordinate."""
     shapes: dict[str, Callable[[Array], Array]] = {"p": _numbers, "mu": lambda mu: mu[..., None]}
@@ -127,16 +145,20 @@ def general_setup(
     """A loss on other directions of the `outputs` brings its own `sampler`."""
     basis, mixture = output_basis(problem) if outputs is None else outputs, problem.mixture
     labels, scales = problem.training.class_index, mixture.scales.values
-    data = training_data(problem, reduction) | {"wrong": samplers.wrong_pick(labels, basis)}
-    kind = margins.MaxMargin if problem.loss.variant else samplers.CrossEntropy
+    kind = {"fitted": margins.MaxMargin, "population": samplers.AtField}.get(
+        problem.loss.variant or "", samplers.CrossEntropy
+    )
     sampler = None if quadratic_name(problem.loss) else sampler or kind(labels, basis)
     module = generated(half_name("loss", loss_name(problem), reduction.structure))
     exact_rivals = samplers.QUICK_RIVALS if sampler else MAX_EXACT_RIVALS
+    data = training_data(problem, reduction) | {"wrong": _wrong_pick(problem, labels, basis, exact_rivals)}
+    if problem.loss.variant == "tangent":  # its y is minus the slope
+        data["y"] = basis.T @ (data["y"] - best_scores(problem).prediction[:, None])
     clusters = np.arange(len(mixture.weights)).repeat(len(scales))
     tests = {
         "U": reduction.U[clusters, :, None],
         "C": _scaled(reduction.C[clusters], np.resize(scales, len(clusters))),
-        "wrong": samplers.wrong_pick(mixture.class_index[clusters], basis, exact_rivals),
+        "wrong": _wrong_pick(problem, mixture.class_index[clusters], basis, exact_rivals),
     }
 
     def errors(at: Given) -> tuple[Array, Array]:
@@ -156,7 +178,7 @@ def general_setup(
     return Setup(
         loss := GeneratedHalf(module, data, len(labels), sampler),
         _penalty(problem.penalty, reduction.structure, coordinate_data(reduction), samplers.Penalty, basis),
-        Layout(basis.shape[1], reduction.U.shape[1], reduction.C.shape[1], problem.fit_bias),
+        Stacking.of_mixture(basis.shape[1], reduction.U.shape[1], reduction.C.shape[1], problem.fit_bias),
         errors,
         overlaps,
         unknowns,
@@ -195,7 +217,8 @@ def exchangeable_setup(problem: Problem, moments: Any) -> Setup:
     size, scales, quadratic = problem.outputs, problem.mixture.scales.values, quadratic_name(problem.loss)
     data, coordinates, labels = exchangeable_data(problem, moments)
     module, identity = generated(half_name("loss", loss_name(problem), "exchangeable")), np.eye(size)
-    kind = margins.ExchangeableMaxMargin if problem.loss.variant else samplers.ExchangeableCrossEntropy
+    kinds = {"fitted": margins.ExchangeableMaxMargin, "population": samplers.ExchangeableAtField}
+    kind = kinds.get(problem.loss.variant or "", samplers.ExchangeableCrossEntropy)
     sampler = None if quadratic else kind(labels, size)
     tests = {"C": _scaled(np.ones((len(scales), 1)), scales), "wrong": samplers.wrong_pick(labels[:1] * 0, identity)}
 
@@ -205,7 +228,7 @@ def exchangeable_setup(problem: Problem, moments: Any) -> Setup:
 
     def overlaps(at: Given) -> Given:
         # For the square loss the common output responds like any other, and the bias fits its target.
-        centring, common = identity - 1 / size, 1 / size if quadratic else 0
+        centring, common = identity - 1 / size, 1 / size if problem.loss.name == "square" else 0
         return {
             "m": at["m"][:, 0] * (problem.targets - 1 / size),
             "Q": at["Q"] * centring,
@@ -220,7 +243,7 @@ def exchangeable_setup(problem: Problem, moments: Any) -> Setup:
     return Setup(
         loss := GeneratedHalf(module, data | {"wrong": samplers.wrong_pick(labels, identity)}, len(labels), sampler),
         _penalty(problem.penalty, "exchangeable", coordinates, samplers.ExchangeablePenalty, sum_zero_basis(size)),
-        Layout(1, 1, 1, bias=False),
+        Stacking.of_mixture(1, 1, 1, bias=False),
         errors,
         overlaps,
         unknowns,
@@ -235,16 +258,19 @@ def outweighs_rounding(overlaps: Given) -> Mask:
     return np.asarray((spread > 1e-10) | (first - second > 1e-8))
 
 
-def _sharpened(loss: GeneratedHalf, structure: str) -> Half | None:
-    return replace(loss, module=generated(half_name("loss", "kinked", structure))) if loss.sampler else None
+def _sharpened(loss: GeneratedHalf, structure: str) -> MatrixHalf | None:
+    is_bent = loss.sampler and not isinstance(loss.sampler, samplers.AtField | samplers.ExchangeableAtField)
+    return replace(loss, module=generated(half_name("loss", "kinked", structure))) if is_bent else None
 
 
-def _penalty(formula: Formula, structure: str, data: Given, kind: type[samplers.Penalty], basis: Array) -> Half:
+def _penalty(formula: Formula, structure: str, data: Given, kind: type[samplers.Penalty], basis: Array) -> MatrixHalf:
     half = GeneratedHalf(generated(half_name("penalty", quadratic_name(formula), structure)), data, len(data["p"]))
     if quadratic_name(formula):
         return half
     sampler = kind(pieces(formula), basis)
-    return replace(half, sampler=sampler, floor=samplers.VANISHING if sampler.threshold else 0)
+    return replace(
+        half, graph=graph_module(formula), sampler=sampler, floor=samplers.VANISHING if sampler.threshold else 0
+    )
 
 
 def _numbers(values: Array) -> Array:

@@ -4,6 +4,7 @@ However weak, the penalty picks that shift. With a kink at 0, it may pick one th
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -11,17 +12,18 @@ from saddlemix.arrays import Array, Indices
 from saddlemix.halves import Given
 from saddlemix.numerics import cubature
 from saddlemix.numerics.proximal import Segment, Separable
+from saddlemix.problem.formula import Formula
 from saddlemix.problem.moments import DenseMoments, DiagonalMoments, as_diagonal, diagonal_part
 from saddlemix.problem.problem import Problem
 from saddlemix.results.results import Results
+from saddlemix.solve.lookup import pieces
 from saddlemix.solve.many_class.averages import Field, Nodes, Sampler
-from saddlemix.solve.many_class.modules import NO_PENALTY, pieces
+from saddlemix.solve.many_class.modules import NO_PENALTY
 from saddlemix.solve.many_class.saddle import GeneratedHalf, new_values
 from saddlemix.solve.many_class.samplers import Penalty
 from saddlemix.solve.many_class.setups import setup_of
 
 _MOST_COST = 300_000  # of a quadrature's level
-_MANY = 1e12  # an α at which the weights' law is that of α = ∞
 
 
 def shift_makes_zeros(problem: Problem) -> bool:
@@ -41,8 +43,9 @@ def without_idle_constraint(problem: Problem) -> Problem:
     return replace(problem, penalty=NO_PENALTY)
 
 
-def with_shifted_zeros(problem: Problem, found: Results) -> Results:
-    """`found` solves `problem` under its penalty's constraint alone."""
+def with_shifted_zeros(problem: Problem, penalty: Formula, found: Results) -> Results:
+    """`found` solves `problem`, which has only the constraint of this penalty."""
+    problem = replace(problem, penalty=penalty)
     points = np.flatnonzero(found.converged & np.isfinite(found.V).all(axis=(1, 2, 3)))
     if not (shift_makes_zeros(problem) and points.size):
         return found
@@ -57,9 +60,8 @@ def with_shifted_zeros(problem: Problem, found: Results) -> Results:
     counting = replace(setup.penalty, sampler=_Shifted(setup.penalty.sampler))
     here, levels = found.taken(points), range(2, min(setup.loss.finest_level, counting.finest_level) + 1)
     finest = max((level for level in levels if setup.loss.cost(level) + counting.cost(level) < _MOST_COST), default=1)
-    alpha = np.where(np.isinf(here.alpha), _MANY, here.alpha)[:, None, None, None]
-    V = here.V / np.where(np.isinf(here.alpha), _MANY, 1)[:, None, None, None]  # a backend gives α·V at α = ∞
-    given: Given = {"alpha": alpha, "lam": 1 + 0 * alpha, **setup.unknowns(replace(here, V=V))}
+    alpha = here.alpha[:, None, None, None]
+    given: Given = {"alpha": alpha, "lam": 1 + 0 * alpha, **setup.unknowns(here)}
 
     def share(level: int) -> Array:
         forces = new_values(setup.loss.equations(given, level))
@@ -70,6 +72,15 @@ def with_shifted_zeros(problem: Problem, found: Results) -> Results:
     found.nonzero_fraction[points] = fine
     found.accuracy[points] = np.maximum(here.accuracy, np.abs(fine - rough))
     return found
+
+
+def shift_modules(problem: Problem) -> dict[str, Any]:
+    """The further generated code that `with_shifted_zeros` runs."""
+    if not shift_makes_zeros(problem):
+        return {}
+    moments = problem.mixture.moments
+    found = setup_of(problem.on(diagonal_part(moments)) if isinstance(moments, DenseMoments) else problem).modules
+    return {f"shift_{job}": found[job] for job in ("penalty", "graph")}
 
 
 def _is_lasso(function: Separable) -> bool:

@@ -1,17 +1,18 @@
 """From a problem with many outputs to its solution."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from saddlemix.arrays import Array
-from saddlemix.errors import InputError
+from saddlemix.errors import Failure, InputError
 from saddlemix.halves import Given
 from saddlemix.problem.problem import Problem
 from saddlemix.results.results import OBSERVABLES, Results
-from saddlemix.solve.many_class.closed_form import has_closed_form, solve_in_closed_form
+from saddlemix.solve.many_class.closed_form import closed_form_module, has_closed_form, solve_in_closed_form
 from saddlemix.solve.many_class.refinement import refined_roots
-from saddlemix.solve.many_class.saddle import MatrixSaddle
+from saddlemix.solve.many_class.saddle import MatrixSaddle, new_values
 from saddlemix.solve.many_class.setups import Setup, outweighs_rounding, setup_of
 
 MOST_VALUES = 20_000_000  # in one point's differentials, of which a dozen are alive at once
@@ -24,13 +25,42 @@ def solve(problem: Problem, alpha: Array, lam: Array, *, accuracy: float | None 
         solution = solve_in_closed_form(problem, alpha, lam)
         _check_reach(accuracy, solution.accuracy.max())
         return solution
-    return solve_setup(problem, setup_of(problem), alpha, lam, accuracy)
+    setup = setup_of(problem)
+    if problem.loss.variant == "tangent" and not setup.penalty.finest_level:
+        return _in_one_pass(problem, setup, alpha, lam)
+    return solve_setup(problem, setup, alpha, lam, accuracy)
+
+
+def modules(problem: Problem) -> dict[str, Any]:
+    """The generated code that `solve` runs, by its job."""
+    if has_closed_form(problem):
+        return {"closed_form": closed_form_module(problem)}
+    return setup_of(problem).modules
+
+
+def _in_one_pass(problem: Problem, setup: Setup, alpha: Array, lam: Array) -> Results:
+    """A linear loss gives the same conjugates whatever W is, so however many the unknowns, they need no Jacobian."""
+    solution, layout = Results.blank(problem, alpha, lam), setup.layout
+    given = {"alpha": alpha.reshape(-1, 1, 1, 1), "lam": lam.reshape(-1, 1, 1, 1)}
+    at = layout.split(layout.cold_start(len(alpha)))
+    answer = setup.penalty.equations(given | at | new_values(setup.loss.equations(given | at, 0)), 0)
+    at |= new_values(answer)
+    if layout.bias:  # its condition is linear too
+        here, there = (setup.loss.equations(given | at | {"b": at["b"] + b}, 0)["new_b_condition"] for b in (0, 1))
+        at["b"] = here / (here - there)
+    found = {**setup.loss.equations(given | at, 0), **answer}
+    values = {name: np.ravel(found[name]) + 0 * alpha for name in OBSERVABLES[1:]} | {
+        "accuracy": setup.least_error + 0 * alpha
+    }
+    values["test_error"], values["class_errors"] = setup.errors(at)
+    solution.fill(np.arange(len(alpha)), {**values, **setup.overlaps(at)})
+    return solution
 
 
 def values_per_point(problem: Problem, setup: Setup) -> int:
     """How many numbers a point's differentials take. Too many are refused."""
     layout = setup.layout
-    unknowns = int(layout.ends[-1])
+    unknowns = layout.size
     values = unknowns * max(unknowns, (setup.loss.sites + setup.penalty.sites) * layout.outputs**2)
     if values > MOST_VALUES:
         raise InputError(
@@ -43,8 +73,10 @@ def values_per_point(problem: Problem, setup: Setup) -> int:
 
 def _easy(problem: Problem, alpha: Array, lam: Array) -> dict[str, Array]:
     """Where a path to each point may start. A branch of λ = 0 exists only on its own side of the threshold."""
-    if problem.loss.variant or problem.penalty.variant == "free":
-        return {"alpha": alpha * (0.1 if problem.loss.variant else 10), "lam": lam}
+    if problem.loss.variant == "population":
+        return {"alpha": alpha, "lam": lam, "floor": np.ones(len(alpha))}
+    if problem.is_fitted or problem.penalty.variant == "free":
+        return {"alpha": alpha * (0.1 if problem.is_fitted else 10), "lam": lam}
     return {"alpha": np.full(len(alpha), 0.5), "lam": np.full(len(alpha), 0.3)}
 
 
@@ -62,14 +94,15 @@ def solve_setup(
     layout, values, solution = setup.layout, values_per_point(problem, setup), Results.blank(problem, alpha, lam)
     easy, origin = start or (_easy(problem, alpha, lam), None)
     system = MatrixSaddle(setup.loss, setup.penalty, layout, alpha, lam, easy, aligned, setup.sharp_loss, origin)
-    system.reports_energy = problem.loss.variant is None
+    system.reports_energy = problem.loss.variant in (None, "population") and start is None
     count = min(len(alpha), 1 + len(alpha) * (values + problem.outputs**2) // _CHUNK_VALUES)
     with np.errstate(all="ignore"):  # trial steps may overflow; Newton's method rejects them
         for points in np.array_split(np.arange(len(alpha)), count):
             found = refined_roots(system, points, lambda flat: setup.errors(layout.split(flat))[0], accuracy)
             known = np.isfinite(found.accuracy)
             if layout.bias:
-                known &= outweighs_rounding(setup.overlaps(layout.split(found.unknowns)))
+                hidden = known & ~outweighs_rounding(setup.overlaps(layout.split(found.unknowns)))
+                solution.reason[points[hidden]], known = Failure.PRECISION, known & ~hidden
             if known.any():
                 at = layout.split(found.unknowns[known])
                 numbers = dict(zip(OBSERVABLES, found.observables[known].T, strict=True))

@@ -7,6 +7,7 @@ import numpy as np
 from saddlemix.arrays import Array, Indices
 from saddlemix.halves import Given
 from saddlemix.numerics.newton import Roots, find_roots
+from saddlemix.solve.scalar.roots import diagnosis, observed
 from saddlemix.solve.scalar.saddle import Saddle
 from saddlemix.system.memory import keep_freed_memory
 
@@ -15,9 +16,12 @@ _SPACING = 6  # of the points that start cold, once there is enough work for a s
 _SECOND_PASS_VALUES = 40_000
 
 
-def solved(system: Saddle, count: int, cost: int, guess: Array | None = None) -> Iterator[tuple[Indices, Given]]:
-    """Groups of the points that converged, with what `Saddle.observe` finds there. A point takes `cost` numbers."""
-    batch = max(1, _BATCH_VALUES // cost)
+def solved(system: Saddle, reasons: Indices, cost: int, guess: Array | None = None) -> Iterator[tuple[Indices, Given]]:
+    """Groups of the points that converged, with what `observed` finds there. A point takes `cost` numbers.
+
+    `reasons` has an entry for each point, which gets the `Failure` of any other.
+    """
+    batch, count = max(1, _BATCH_VALUES // cost), len(reasons)
     keep_freed_memory()
     stretch = _SPACING * (max(batch, 4) - 1) + 1
     for first in range(0, count, stretch):
@@ -28,11 +32,18 @@ def solved(system: Saddle, count: int, cost: int, guess: Array | None = None) ->
             roots = _from_neighbours(system, points, batch)
         else:
             roots = _in_batches(system, points, batch, None)
-        for level in set(roots.level[roots.converged].tolist()):
-            (found,) = (roots.converged & (roots.level == level)).nonzero()
+        converged = roots.converged
+        if np.count_nonzero(converged) < len(points):
+            lost = ~converged
+            reasons[points[lost]] = diagnosis(system, roots.unknowns[lost], points[lost], roots.progress[lost])
+        for level in set(roots.level[converged].tolist()):
+            (found,) = (converged & (roots.level == level)).nonzero()
             size = max(1, batch >> level)
             for chosen in (found[start : start + size] for start in range(0, len(found), size)):
-                yield points[chosen], system.observe(roots.unknowns[chosen], points[chosen], level)
+                yield (
+                    points[chosen],
+                    observed(system, roots.unknowns[chosen], points[chosen], level, roots.noise[chosen]),
+                )
 
 
 def _in_batches(system: Saddle, points: Indices, batch: int, guess: Array | None) -> Roots:

@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 ROUNDING = 4e-16  # in a condition, relative to its terms
 _FLAT = 1e-3  # likewise
 _NUDGE = 1e-7
-_PROBES, _SHARPENINGS = 12, 10
+_PROBES, _SHARPENINGS = 12, 30
+_SMALL = 1e-2  # unknowns, over which the condition's gradient is close to a polynomial of low degree
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(4)
 
 
 @dataclass
@@ -54,7 +56,7 @@ class Condition:
         old, row = self.old, self.saddle.paired
         bias_rounding: Array = ROUNDING * self.force / slope
         blurred = bias_rounding > 1e-9 * np.sqrt(old[self.saddle.variance].min(axis=0))
-        if (tiny := np.flatnonzero(blurred & (np.abs(old).max(axis=0) < 1e-5) & (bias_rounding < 1e-12))).size:
+        if (tiny := np.flatnonzero(blurred & (np.abs(old).max(axis=0) < _SMALL))).size:
             exact = self._root_near_origin(tiny)
             left = self._evaluated(tiny, exact)[0]
             agrees = np.abs(left) < 100 * ROUNDING * self.force[tiny]  # else its constant term is not 0
@@ -63,7 +65,7 @@ class Condition:
             flat = np.flatnonzero(np.isfinite(self._imbalance(np.arange(len(bias_rounding)), old[:, None])[0]))
             bias_rounding[flat] = ROUNDING
             if (narrow := flat[self._spread[flat] < 1e-8]).size:
-                old[row, narrow], bias_rounding[narrow] = self._flat_root(narrow)
+                old[row, narrow], bias_rounding[narrow] = self.flat_root(narrow)
         return bias_rounding
 
     def _balance_tails(self, here: Mask, beside: Mask, value: Array, matrix: Array, unit: Array, new: Array) -> Indices:
@@ -99,21 +101,22 @@ class Condition:
     def _root_near_origin(self, points: Indices) -> Array:
         """Solve it as its change since all unknowns were 0, in which nothing cancels.
 
-        That change is the gradient half way, where a variance is a quarter, times the unknowns.
+        That change is the integral of its gradient along the way on which W and the bias grow in proportion.
         """
         row, spread, unknowns = self.saddle.paired, self._spread[points], self.old[:, points]
         unknowns[row] = np.clip(unknowns[row], -spread, spread)
+        powers, shares = np.ones((len(unknowns), 1, 1)), np.append((_NODES + 1) / 2, 1)[:, None]
+        powers[self.saddle.variance] = 2
         for _ in range(_SHARPENINGS):
-            midway = unknowns / 2
-            midway[self.saddle.variance] /= 2
-            _, gradient = self._evaluated(points, midway)
-            step = np.einsum("an,an->n", gradient, unknowns) / gradient[row]
+            way = unknowns[:, None] * shares**powers
+            gradient = self._evaluated(np.tile(points, len(shares)), way.reshape(len(way), -1))[1].reshape(way.shape)
+            step = _WEIGHTS / 2 @ ((gradient * way * powers).sum(axis=0) / shares)[:-1] / gradient[row, -1]
             unknowns[row] -= step
             if not (np.abs(step) > 1e-9 * spread).any():
                 break
         return unknowns
 
-    def _flat_root(self, points: Indices) -> tuple[Array, Array]:
+    def flat_root(self, points: Indices) -> tuple[Array, Array]:
         """The root of `imbalance` and its rounding, where W is so small that floors or rounding may have moved it."""
         row, unknowns = self.saddle.paired, self.old[:, points]
         nudges = np.full_like(unknowns, 0.1 * _NUDGE)

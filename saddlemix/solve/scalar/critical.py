@@ -33,7 +33,8 @@ def critical_alpha(saddle_at: Callable[[Array, Array], Saddle], least_variance: 
         easy_lam = anchor[slot] * least_variance
         anchor[saddle.curvature] /= anchor[slot]
         anchor[slot] = _FEW_SAMPLES
-        found, converged, _ = find_roots(_Swapped(saddle, "alpha", slot, 1.0, anchor, easy_lam), points)
+        roots = find_roots(_Swapped(saddle, "alpha", slot, 1.0, anchor, easy_lam), points)
+        found, converged = roots.unknowns, roots.converged
     return float(found[:, slot] @ [4, -6, 4, -1]) if converged.all() else np.nan
 
 
@@ -90,4 +91,4 @@ class _Swapped:
             result[:, self.slot] = value * np.exp(step[:, self.slot])
             return result
 
-        return both._replace(residual=residual, matrix=matrix, noise=both.noise[:count], moved=moved)
+        return both._replace(residual=residual, matrix=matrix, noise=both.noise[:count], moved=moved, units=1.0)

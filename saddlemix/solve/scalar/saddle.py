@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import exprel
 
 from saddlemix.arrays import Array, Indices
-from saddlemix.halves import Given, HalfModule, at_points
+from saddlemix.halves import Given, HalfModule, Linearised, at_points
 from saddlemix.numerics.chain import product
 from saddlemix.numerics.layout import Layout
 from saddlemix.numerics.newton import Linearisation
@@ -25,6 +25,7 @@ LEAST_FLOOR = 1e-60
 RESOLUTION = 3e-12
 _NARROW = 1e-3  # a spread above this share is not changed by that in any digit
 PARAMETER = "parameter "  # before its name, in the data, for one that varies by point
+DIAGNOSTICS = ("floored", "unbounded", "curvature", "force", "bias_rounding")  # see `Saddle.observe`
 _EASY = {"alpha": 0.5, "lam": 1.0}
 
 
@@ -46,7 +47,7 @@ class Saddle:
     """
 
     def __init__(self, loss: Side, penalty: Side, sizes: Mapping[str, int | None], data: Given) -> None:
-        self.loss, self.penalty, self.data = loss, penalty, data
+        self.loss, self.penalty, self.sizes, self.data = loss, penalty, sizes, data
         self.kink: Callable[[], float | None] = lambda: None  # asked only where a cold start has failed
         self.finest_level = 0 if loss.module.EXACT and penalty.module.EXACT else FINEST_LEVEL
         self.unknowns = Layout.of(sizes)
@@ -63,7 +64,9 @@ class Saddle:
 
     def rest(self, points: Indices) -> Array | None:
         """W = 0, with the bias on a kink of the loss."""
-        return None if (bias := self.kink()) is None else self.start_at(points, RESOLUTION * bias, 1e-15, bias)
+        if (bias := self.kink()) is None:
+            return None
+        return self.start_at(points, RESOLUTION * bias or LEAST_FLOOR**0.5, 1e-15 if bias else LEAST_FLOOR**0.5, bias)
 
     def start_at(self, points: Indices, spread: Array | float, V: Array | float, bias: float = 0.0) -> Array:
         """Unknowns with no signal, and these values for all the others of each kind."""
@@ -73,8 +76,13 @@ class Saddle:
 
     def linearise(self, unknowns: Array, points: Indices, progress: Array | None, level: int) -> Linearisation:
         old, positive = np.ascontiguousarray(unknowns.T), self.positive
-        given, floor = self._problem(points, progress)
-        found = self.run(Saddle.equations, given, level, old=old, floor=floor)
+        given, floor = self.problem_at(points, progress)
+        if progress is None:
+            found = self.run(Saddle.equations, given, level, old=old, floor=floor)
+        else:
+            forces, matrix = self.loss_half(old, given, floor, level)
+            stiff = matrix[positive] / forces[positive, None]
+            found = self.run(Saddle.joined, given, level, old=old, floor=floor, forces=forces, matrix=matrix)
         unit, spread = found["unit"], found["spread"]
 
         def moved(step: Array) -> Array:
@@ -86,16 +94,24 @@ class Saddle:
             return result.T
 
         matrix = found["matrix"].transpose(2, 0, 1)
-        return Linearisation(found["residual"].T, matrix, found["noise"], moved, positive, self.variance)
+        here = Linearisation(found["residual"].T, matrix, found["noise"], moved, positive, self.variance)
+        if progress is None:
+            return here
+        widest, units = spread + np.abs(old), unit / spread
+        widest[positive], units[positive] = old[positive], 1
+        effects = np.vstack([stiff * unit, found["matrix"][self.paired :], self.identity * unit / widest])
+        return here._replace(effects=effects.transpose(2, 0, 1), units=units.T)
 
-    def observe(self, unknowns: Array, points: Indices, level: int) -> dict[str, Any]:
-        """The inputs, the order parameters, their conjugates and the observables, at a root.
+    def observe(self, unknowns: Array, points: Indices, level: int, shift: Array | None = None) -> dict[str, Any]:
+        """The inputs, the order parameters, their conjugates plus any `shift`, and the observables, at a root.
 
-        Also `floored`, where the variance is close to its floor, `force`, the size of the terms in a condition,
-        and `bias_rounding`, how far rounding in those terms could move the first unknown that has a condition. It is
-        NaN where the risk has no minimum, and only the floor under V̂ stops V from growing.
+        Also `floored`, where the variance is close to its floor, `unbounded`, where only the floor under V̂ stops V
+        from growing, `curvature`, the sum of V̂, `force`, the size of the terms in a condition, and `bias_rounding`,
+        how far rounding in those terms could move the first unknown that has a condition.
         """
-        given, _ = self._problem(points, None)
+        given, _ = self.problem_at(points, None)
+        if shift is not None:
+            return {**given, **self.observables(given, level, unknowns.T.copy(), shift)}
         return {**given, **self.run(Saddle.observables, given, level, old=unknowns.T.copy())}
 
     def data_at(self, points: Indices) -> dict[str, Any]:
@@ -114,9 +130,9 @@ class Saddle:
     ) -> Given:
         """Pass the loss half's results through the penalty half, and scale the equations for Newton's method."""
         paired, positive = self.paired, self.positive
-        new, response = self._penalty_half(given, level)
+        new, response = self.penalty_half(given, level)
         new[positive] += floor
-        size, spread, force = np.abs(old), np.sqrt(np.add.reduce(old[self.variance])), self._force(given)
+        size, spread, force = np.abs(old), np.sqrt(np.add.reduce(old[self.variance])), self.force(given)
         resolution: Array | float = 0.0
         if paired < len(old) and np.count_nonzero(spread < _NARROW * size[paired]):
             resolution = self._resolution(old, forces, force)
@@ -148,32 +164,30 @@ class Saddle:
         noise = 4e-15 * np.maximum.reduce(np.einsum("abn,bn->an", np.abs(matrix), size / unit))
         noise += 2e-15 / RESOLUTION * resolution / spread
 
-        return {"residual": residual, "matrix": matrix, "noise": noise, "unit": unit, "spread": spread}
+        return {"residual": residual, "matrix": matrix, "noise": noise, "unit": unit, "scale": scale, "spread": spread}
 
-    def observables(self, given: dict[str, Any], level: int, old: Array) -> Given:
+    def observables(self, given: dict[str, Any], level: int, old: Array, shift: Array | float = 0.0) -> Given:
         floor = LEAST_FLOOR
         given.update(self.unknowns.split(old))
         of_loss = self.loss.module.observables(given, self.loss.values(given), level)
-        forces = np.empty_like(old[: self.paired])
-        for name, rows in self.conjugates.rows.items():
-            forces[rows] = of_loss[name]
+        forces = self.conjugates_of(of_loss, given, level, old) + shift
         self._adopt(forces, given, floor)
-        least_variance, force = old[self.variance].min(axis=0), self._force(given)
+        least_variance, force = old[self.variance].min(axis=0), self.force(given)
         share = (floor + self._resolution(old, forces, force) ** 2) / least_variance
-        bias_rounding = ROUNDING * force / forces[self.curvature].sum(axis=0) * (self.paired < len(old))
+        curvature = forces[self.curvature].sum(axis=0)
+        bias_rounding = ROUNDING * force / curvature * (self.paired < len(old))
         if np.count_nonzero((share > 1e-12) | (bias_rounding > 1e-11 * np.sqrt(least_variance))):
             forces, matrix = self.loss_half(old, given, floor, level)
-            new, _ = self._penalty_half(given, level)  # one fixed-point step takes the floor out again
+            new, _ = self.penalty_half(given, level)  # one fixed-point step takes the floor out again
             new[self.positive] += LEAST_FLOOR**2
             old[: self.paired] = np.where(share > 1e-12, new, old[: self.paired])
             if self.paired < len(old):
-                condition = Condition(self, given, level, old, self._force(given))
+                condition = Condition(self, given, level, old, self.force(given))
                 bias_rounding = condition.sharpen(matrix[self.paired, self.paired])
             of_loss = self.loss.module.observables(given, self.loss.values(given), level)
         of_penalty = self.penalty.module.observables(given, self.penalty.values(given), level)
-        # Where the risk has no minimum, V runs away until the floor under its conjugate stops it.
-        bias_rounding = np.where(LEAST_FLOOR * old[self.curvature].sum(axis=0) > 1e-12, np.nan, bias_rounding)
-        extras = {"floored": share > 1e-6, "force": force, "bias_rounding": bias_rounding}
+        extras = {"floored": share > 1e-6, "force": force, "bias_rounding": bias_rounding, "curvature": curvature}
+        extras["unbounded"] = LEAST_FLOOR * old[self.curvature].sum(axis=0) > 1e-12
         return {
             **of_loss,
             **of_penalty,
@@ -192,12 +206,12 @@ class Saddle:
         least: Array = RESOLUTION * size * (stiffness / (stiffness + 1e3 * force)) ** 4
         return least
 
-    def _force(self, given: Given) -> Array:
+    def force(self, given: Given) -> Array:
         """A bound on the terms of a condition, from their mean square, which is a conjugate."""
         force: Array = np.sqrt(given.get("alpha", 1) * np.add.reduce(given[self.penalty.module.VARIABLES[1]]))
         return force
 
-    def _problem(self, points: Indices, progress: Array | None) -> tuple[dict[str, Any], Array | float]:
+    def problem_at(self, points: Indices, progress: Array | None) -> tuple[dict[str, Any], Array | float]:
         given = self.data_at(points)
         if progress is None:
             return given, LEAST_FLOOR
@@ -205,20 +219,33 @@ class Saddle:
         travelled, lowered = np.minimum(4 * progress, 1), np.maximum(4 * progress - 1, 0) / 3
         for name in _EASY.keys() & given.keys():
             given[name] = _EASY[name] ** (1 - travelled) * given[name] ** travelled
-        return given, LEAST_FLOOR**lowered
+        floor = LEAST_FLOOR**lowered
+        if "C" in given:  # each kind of sample feels the floor in full, however small its own variance
+            given["C"] = given["C"] * np.maximum(1, floor / given["C"].sum(axis=1, keepdims=True))
+        return given, floor
 
     def loss_half(self, old: Array, given: dict[str, Any], floor: Array | float, level: int) -> tuple[Array, Array]:
         """The conjugates and conditions, with their Jacobian. Adds the unknowns and conjugates to `given`."""
         given.update(self.unknowns.split(old))
-        forces, jacobian = self.loss.module.equations(given, self.loss.values(given), level)
+        forces, jacobian = self.loss_equations(given, level)
         self._adopt(forces, given, floor)
-        size = len(old)  # a variable beyond the unknowns is held fixed
-        return forces[:size], jacobian[:size, :size]
+        return forces, jacobian
+
+    def loss_equations(self, given: dict[str, Any], level: int) -> Linearised:
+        forces, jacobian = self.loss.module.equations(given, self.loss.values(given), level)
+        size = self.unknowns.size  # a variable beyond the unknowns is held fixed
+        return Linearised(forces[:size], jacobian[:size, :size])
+
+    def conjugates_of(self, observables: Given, given: dict[str, Any], level: int, old: Array) -> Array:
+        forces = np.empty_like(old[: self.paired])
+        for name, rows in self.conjugates.rows.items():
+            forces[rows] = observables[name]
+        return forces
 
     def _adopt(self, forces: Array, given: dict[str, Any], floor: Array | float) -> None:
         forces[self.variance] += LEAST_FLOOR**2
         forces[self.curvature] += floor
         given.update(self.conjugates.split(forces))
 
-    def _penalty_half(self, given: Given, level: int) -> tuple[Array, Array]:
+    def penalty_half(self, given: Given, level: int) -> tuple[Array, Array]:
         return self.penalty.module.equations(given, self.penalty.values(given), level)

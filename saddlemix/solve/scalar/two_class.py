@@ -1,11 +1,14 @@
 """The generated solver for one output: from a problem to the saddle-point equations, and back to a solution."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from saddlemix.arrays import Array, Indices, Mask
-from saddlemix.halves import Given
+from saddlemix.errors import Failure
+from saddlemix.halves import Given, HalfModule
+from saddlemix.problem.formula import TANGENT
 from saddlemix.problem.moments import DenseMoments
 from saddlemix.problem.problem import Problem
 from saddlemix.results.results import OBSERVABLES, Results
@@ -42,7 +45,7 @@ def solve_inputs(
         guess = None if near is None else unknowns_of(near, system, reduction)
         if guess is None and data["lam"].min() > _OVERWHELMING:
             guess = _vanishing_start(system, data["lam"])
-        for points, found in solved(system, len(solution.alpha), cost, guess):
+        for points, found in solved(system, solution.reason, cost, guess):
             record(solution, points, found, system.loss, problem, reduction)
     return solution
 
@@ -55,12 +58,25 @@ def _vanishing_start(system: Saddle, lam: Array) -> Array:
 def record(
     solution: Results, points: Indices, found: Given, loss: Side, problem: Problem, reduction: Reduction
 ) -> None:
-    """Fill in those of these roots that can be trusted, from what `Saddle.observe` found."""
+    """Fill in those of these roots that can be trusted, from what `observed` found."""
     values = _observables(found, loss, problem, reduction)
     trusted = np.isfinite(values["free_energy"] + values["train_error"]) & _bias_is_resolved(found)
+    trusted &= (failure := found["failure"]) < 0
     if np.count_nonzero(trusted) < len(points):
+        solution.reason[points] = np.where(failure < 0, Failure.PRECISION, failure)
         points, values = points[trusted], {name: value[trusted] for name, value in values.items()}
     solution.fill(points, values)
+
+
+def modules(problem: Problem) -> dict[str, Any]:
+    """The generated code that `solve` runs, by its job."""
+    return loss_modules(problem) | {"penalty": half_module(problem.penalty, reduction_of(problem).structure)}
+
+
+def loss_modules(problem: Problem) -> dict[str, HalfModule]:
+    """A loss's module is the same for every structure."""
+    names = ["loss"] if problem.positive_loss is None else ["negative_loss", "positive_loss"]
+    return {name: half_module(loss, "blocks") for name, loss in zip(names, problem.losses, strict=True)}
 
 
 def threshold(problem: Problem) -> float:
@@ -127,15 +143,18 @@ def _saddle(problem: Problem, reduction: Reduction, data: Given, mirrored: bool,
     sizes: dict[str, int | None] = {"m": means, "Q": covariances, "V": covariances}
     if problem.fit_bias and not (mirrored and problem.positive_loss is None):
         sizes["b"] = None
-    # A loss's module is the same for every structure.
-    losses = [Side(half_module(loss, "blocks"), loss.params) for loss in problem.losses]
+    losses = [
+        Side(module, loss.params) for module, loss in zip(loss_modules(problem).values(), problem.losses, strict=True)
+    ]
     penalty = penalty or Side(half_module(problem.penalty, reduction.structure), problem.penalty.params)
-    loss = losses[0] if len(losses) == 1 else Side(ClassLosses(losses), {**losses[0].params, **losses[1].params})
+    loss = losses[0] if len(losses) == 1 else Side(ClassLosses(losses), {})
     kind = SinglePointSaddle if is_single_point(loss, penalty, data) else Saddle
-    if data["alpha"][0] == np.inf:
+    if problem.loss.variant == "population":
         kind = PopulationSaddle
     system = kind(loss, penalty, sizes, {**data, "b": np.zeros(1)})
-    if "b" in sizes and loss.module.tails is not None:
+    if problem.loss.name == TANGENT.name:
+        system.kink = lambda: 0.0 if any(one.params["left"] < one.params["right"] for one in problem.losses) else None
+    elif "b" in sizes and loss.module.tails is not None:
         system.kink = partial(_majority_kink, problem)
     return system
 
@@ -167,6 +186,7 @@ def _observables(found: Given, loss: Side, problem: Problem, reduction: Reductio
         "C": (C[:, None] * scales[:, None, None]).reshape(-1, *C.shape[1:]),
         "y": problem.targets.repeat(len(scales), axis=0),
     }
+    test_samples |= dict.fromkeys(("rho", "kappa"), np.ones((1, 1)))
     errors = loss.module.site_observables({**found, **test_samples}, loss.values(found), 0)["error"]
     values["test_error"], values["class_errors"] = problem.test_errors(errors.reshape(-1, len(scales), count), found)
     # Where the bias sits on a kink of the loss and the spread is lost in its rounding, W is exactly 0.
@@ -181,7 +201,7 @@ def _observables(found: Given, loss: Side, problem: Problem, reduction: Reductio
 
 
 def _stiffness(found: Given) -> Array:
-    stiffness: Array = found["floored"] * found["V_hat"].sum(axis=0) / found["force"]
+    stiffness: Array = found["floored"] * found["curvature"] / found["force"]
     return stiffness
 
 
@@ -195,6 +215,6 @@ def _bias_is_resolved(found: Given) -> Mask:
         return resolved
     signal = np.abs(found["m"]).max(axis=0)
     one_sided = np.abs(found["b"]) > bias_rounding + 2 * signal + 40 * np.sqrt(found["Q"].max(axis=0))
-    tied = (_stiffness(found) > _TIED) & np.isfinite(bias_rounding)
+    tied = _stiffness(found) > _TIED
     resolved |= one_sided | tied | ((signal < 1e-8 * spread) & (bias_rounding < 1e-8))
     return resolved

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 
 import sympy as sp
 
+from saddlemix.derive.calculus import solved
+from saddlemix.derive.envelope import Optimum
 from saddlemix.derive.functions import textbook
 from saddlemix.derive.indices import entry
-from saddlemix.derive.matrices import Matrix, SymmetricMatrix, expanded, inner, solved
-from saddlemix.derive.matrix_envelope import Average, Optimum, Steps, replaced, wrong
-from saddlemix.derive.matrix_stationarity import MatrixHalf
+from saddlemix.derive.matrices import Matrix, SymmetricMatrix, expanded, inner, replaced
+from saddlemix.derive.means import Average, Steps, wrong
 from saddlemix.derive.pieces import Graph, x
-from saddlemix.problem.problem import Problem
+from saddlemix.derive.stationarity import Half
+from saddlemix.problem.formula import Formula
 from saddlemix.specialise import operators
 from saddlemix.specialise.operators import AtMost, Differs, argmax, argmin, diff, entry_mean, entry_sum
 
@@ -26,17 +28,17 @@ class ShownOptimum:
     notes: tuple[str, ...]
 
 
-def shown_optimum(half: MatrixHalf, problem: Problem, penalty: Graph, *, at_field: bool = False) -> ShownOptimum:
-    """`at_field` is for a limit in which V is 0, so that the loss's optimiser is its field."""
-    best = Optimum(half.term)
+def shown_optimum(half: Half, loss: Formula, penalty: Graph) -> ShownOptimum:
+    best = Optimum(half.term.envelope)
     mean, root, _, _ = half.means.setting
     field, is_loss = best.envelope.field, half.term.name == "loss"
-    own = _of_loss(best, problem, at_field) if is_loss else _of_penalty(best, problem, penalty)
+    own = _of_loss(best, loss) if is_loss else _of_penalty(best, loss, penalty)
     noise = Matrix("xi" if is_loss else "eta")
-    slope = solved(best.field - field, best.g)
     responses = {symbol: diff(node, field) for node, symbol in best.responses.items()}
     steps = {field: mean + root * noise, **own.steps}
-    steps.setdefault(best.g, sp.factor_terms(slope) if best.g_weight.is_commutative else slope)
+    if best.g not in steps:
+        slope = solved(best.field - field, best.g)
+        steps[best.g] = sp.factor_terms(slope) if best.g_weight.is_commutative else slope
     note = f"E is the mean over the standard normal vector ${noise.name}$."
     return ShownOptimum(steps | responses, own.meanings, (note, *own.notes))
 
@@ -57,30 +59,30 @@ def _objective(best: Optimum, optimiser: sp.Expr, height: sp.Expr) -> sp.Expr:
     return sp.Add(*(term for term in sp.Add.make_args(expanded(objective)) if term.has(_VARIABLE)))
 
 
-def _of_loss(best: Optimum, problem: Problem, at_field: bool) -> ShownOptimum:
+def _of_loss(best: Optimum, loss: Formula) -> ShownOptimum:
     """Cross-entropy, or the constraint that it becomes where the data can be fitted."""
     target, sites = Matrix("y", *best.sites), best.sites
     meanings = {Average(entry("wrong", *sites)): Average(wrong(best.x, sp.S.Zero))}
-    if problem.loss.variant:
+    if loss.variant == "fitted":
         leads = AtMost(_VARIABLE + 1 - target, inner(_VARIABLE, target))
         optimum = argmin(_objective(best, _VARIABLE, sp.S.Zero), _VARIABLE, leads)
         note = "The constraint holds for each entry: the label's output leads every other by 1."
         return ShownOptimum({best.x: optimum}, meanings | {Average(best.height): sp.S.Zero}, (note,))
     anywhere, height = (operators.loss(at, *sites) for at in (_VARIABLE, best.x))
     steps = {anywhere: sp.log(entry_sum(sp.exp(_VARIABLE))) - inner(_VARIABLE, target)}
-    if at_field:
+    if best.g_weight == 0:
         steps |= {best.x: best.envelope.field, best.g: diff(height, best.x)}
     else:
         steps[best.x] = argmin(_objective(best, _VARIABLE, anywhere), _VARIABLE)
     return ShownOptimum(steps, meanings | {best.height: height}, (_ENTRIES_NOTE,))
 
 
-def _of_penalty(best: Optimum, problem: Problem, penalty: Graph) -> ShownOptimum:
+def _of_penalty(best: Optimum, loss: Formula, penalty: Graph) -> ShownOptimum:
     steps = {operators.penalty(x): by_pieces(penalty)}
     weights, seen, notes = best.x, sp.S.One, [_ENTRIES_NOTE]
-    if problem.loss.name == "cross_entropy":  # the penalty sees a shift of all outputs, and the loss does not
-        weights, seen = Matrix("W", *best.sites), SymmetricMatrix("P")
-        notes.append("The matrix $P$ projects the weights $W$ on the outputs that sum to zero.")
+    if loss.name == "cross_entropy":  # the penalty sees a shift of all outputs, and the loss does not
+        weights, seen = Matrix("all_weights", *best.sites), SymmetricMatrix("projector")
+        notes.append("The matrix ${projector}$ projects the weights ${all_weights}$ on the outputs that sum to zero.")
     steps[weights] = argmax(_objective(best, seen * _VARIABLE, entry_sum(operators.penalty(_VARIABLE))), _VARIABLE)
     steps.setdefault(best.x, seen * weights)
     meanings = {

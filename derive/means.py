@@ -1,36 +1,35 @@
-"""The envelope theorem with vectors and matrices: an envelope's first derivatives, and their differentials.
+"""An envelope's value, derivatives and observables, as steps that take Gaussian means.
 
-As in `envelope`, the field is linear in the optimiser x and the slope g there, so each derivative is the mean
-of a product of x, g, their responses to the field, and the standardised field ξ. For a quadratic function
-those means have closed forms. For any other they are left as `Expect` nodes, for a quadrature.
+For a function of one number, the printers take each `Average` over its graph. For a quadratic of a vector the means
+have closed forms. For any other they are left as `Expect` and `Average` nodes, for a quadrature.
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import combinations_with_replacement
 from typing import Any
 
 import sympy as sp
 
+from saddlemix.derive.calculus import differential, gradient
+from saddlemix.derive.envelope import Optimum, shaped
 from saddlemix.derive.indices import entry, indices_of, name_of
 from saddlemix.derive.matrices import (
     Matrix,
     MatrixNode,
     SymmetricMatrix,
     Tr,
-    differential,
     expanded,
-    gradient,
     inner,
-    is_symbol,
+    mentions,
     renamed,
-    solved,
+    replaced,
     split,
     substituted,
     tr,
     transposed,
 )
-from saddlemix.derive.stationarity import envelope_symbol
-from saddlemix.derive.terms import Mean, NonZero, Term, Wrong
+from saddlemix.derive.terms import MEASURES, Mean, NonZero, Term, Wrong
 
 Steps = dict[sp.Expr, sp.Expr]  # assignments, in order
 
@@ -69,14 +68,6 @@ class Average(_Bracketed):
     is_commutative = True
 
 
-def mentions(expr: sp.Expr, names: Collection[str]) -> bool:
-    return name_of(expr) in names if is_symbol(expr) else any(mentions(part, names) for part in expr.args)
-
-
-def replaced(expr: sp.Expr, values: Mapping[sp.Expr, sp.Expr]) -> sp.Expr:
-    return substituted(expr, values.get)
-
-
 def expect(expr: sp.Expr, random: Collection[str] = RANDOM) -> sp.Expr:
     """The mean, term by term, with constants outside wherever the order of a product allows."""
 
@@ -110,60 +101,37 @@ def changes(steps: Steps, varying: Iterable[str]) -> Steps:
     }
 
 
-class Optimum:
-    """Where a term's objective is stationary: field = x_weight·x + g_weight·g."""
-
-    def __init__(self, term: Term) -> None:
-        self.term, self.envelope = term, term.envelope
-        self.sites = [] if term.site is None else [term.site]
-        self.x, self.g, self.xi = (Matrix(name, *self.sites) for name in ("x", "g", "xi"))
-        # Of the two responses only the envelope's own curvature is ever used, and that is symmetric.
-        self.responses = {node: SymmetricMatrix(f"{node.name}_response", *self.sites) for node in (self.x, self.g)}
-        self.height = entry("height", *self.sites)
-        optimiser = self.envelope.optimiser
-        tangent = replaced(self.envelope.objective, {self.height: inner(self.g, optimiser)})
-        self.field = replaced(solved(gradient(tangent, optimiser), self.envelope.field), {optimiser: self.x})
-        self.x_weight, self.g_weight = (self._weight(node) for node in (self.x, self.g))
-
-    def on_graph(self, expr: sp.Expr) -> sp.Expr:
-        return expanded(replaced(expr, {self.envelope.optimiser: self.x, self.envelope.field: self.field}))
-
-    def slope(self, symbol: sp.Expr) -> sp.Expr:
-        """The objective's gradient at a fixed optimiser, whose own movement drops out."""
-        return self.on_graph(gradient(self.envelope.objective, symbol))
-
-    def integrands(self) -> Steps:
-        """What to average for the envelope, and for its gradient by each of its arguments."""
-        envelope, force = self.envelope, self.slope(self.envelope.field)
-        result = {derivative_symbol(self.term): self.on_graph(envelope.objective)}
-        for symbol in self.term.arguments:
-            if symbol == envelope.variance:
-                value = _shaped(replaced(force, self.responses), symbol) / 2
-            elif envelope.mean.has(symbol):
-                value = force if symbol == envelope.mean else inner(envelope.mean / symbol, force)
-            else:
-                value = self.slope(symbol)
-            result[derivative_symbol(self.term, symbol)] = value
-        return result
-
-    def _weight(self, node: sp.Expr) -> sp.Expr:
-        return replaced(self.field, {self.x: sp.S.Zero, self.g: sp.S.Zero} | {node: sp.S.One})
-
-
-def derivative_symbol(term: Term, by: sp.Expr | None = None) -> sp.Expr:
-    """Ψ of this term at one site, or its gradient by one argument."""
-    value = envelope_symbol(term)
-    return value if by is None else renamed(by, f"{name_of(value)}_{name_of(by)}")
+def derivative_symbol(term: Term, *by: sp.Expr) -> sp.Expr:
+    """Ψ of this term at one site, or its derivative by some of its arguments."""
+    ordered = sorted(by, key=list(term.arguments).index) if by[1:] else by
+    name = "_".join(["Psi", term.name, *map(name_of, ordered)])
+    return entry(name, *term.sites) if all(symbol.is_commutative for symbol in by) else renamed(by[0], name)
 
 
 @dataclass(frozen=True)
 class Means:
-    """An envelope's value, gradients and observables, as steps."""
-
-    steps: Steps
-    linearised: Steps  # the gradients again, and their differentials
+    steps: Steps  # the value and the first derivatives
+    linearised: Steps  # for numbers the second derivatives, and for matrices the gradients with their differentials
     measured: Mapping[sp.Expr, sp.Expr]  # the value of each Mean, Wrong and NonZero
-    setting: tuple[sp.Expr, ...]  # what a quadrature needs: the field's mean and root, x_weight and g_weight
+    setting: tuple[sp.Expr, ...] = ()  # what a cubature needs: the field's mean and root, x_weight and g_weight
+
+
+def graph_means(term: Term) -> Means:
+    """For any convex function of one number. An observable's step keeps its own node."""
+    best, labels = Optimum(term.envelope), list[str]()
+
+    def named(node: sp.Expr) -> sp.Expr:
+        subject = str(node.args[0]).replace("Convex", term.name)
+        label = "_".join([type(node).__name__.lower(), *"".join(c if c.isalnum() else " " for c in subject).split()])
+        label += "" if term.name in ("loss", "penalty", label.split("_")[1]) else f"_{term.name}"
+        labels.append(label)  # a label keeps no signs, so h + omega and h - omega share one
+        return entry(label + "_again" * (labels.count(label) - 1), *term.sites)
+
+    measured = {node: named(node) for node in _measures(term)}
+    steps = {symbol: Average(value) for symbol, value in _integrands(term, best).items()}
+    pairs = combinations_with_replacement(term.arguments, 2)
+    second = {derivative_symbol(term, *by): Average(best.integrand(by)) for by in pairs}
+    return Means(steps | {symbol: node for node, symbol in measured.items()}, second, measured)
 
 
 def quadratic_means(term: Term, function: sp.Expr, order: int = 0) -> Means:
@@ -171,7 +139,7 @@ def quadratic_means(term: Term, function: sp.Expr, order: int = 0) -> Means:
 
     A limit may leave ε**order on it. It then holds x at its minimum if the order is negative, and vanishes if positive.
     """
-    best, envelope = Optimum(term), term.envelope
+    best, envelope = Optimum(term.envelope), term.envelope
     x, zero = Matrix("x"), {Matrix("x"): sp.S.Zero}
     rate = replaced(gradient(function, x), zero)
     curvature = replaced(gradient(function, x) - rate, {x: sp.S.One})
@@ -216,10 +184,10 @@ def quadratic_means(term: Term, function: sp.Expr, order: int = 0) -> Means:
             return sp.S.One
         return wrong(x_mean, response * envelope.variance * response) if give else sp.S.Zero
 
-    steps |= {symbol: mean(integrand) for symbol, integrand in best.integrands().items()}
+    steps |= {symbol: mean(integrand) for symbol, integrand in _integrands(term, best).items()}
     gradients = {symbol: value for symbol, value in steps.items() if symbol != derivative_symbol(term)}
     linearised = gradients | changes(gradients, map(name_of, term.arguments))
-    return Means(steps, linearised, _measured(term, measure), ())
+    return Means(steps, linearised, _measured(term, measure))
 
 
 def sampled_means(term: Term) -> Means:
@@ -228,14 +196,14 @@ def sampled_means(term: Term) -> Means:
     The gradient by the variance is a mean response. That form is the stable one, but a response jumps at a kink
     and has no differential. So the Jacobian goes through the variance's square root instead.
     """
-    best, envelope = Optimum(term), term.envelope
+    best, envelope = Optimum(term.envelope), term.envelope
     root, by_variance = renamed(envelope.variance, "root"), derivative_symbol(term, envelope.variance)
-    integrands = best.integrands()
+    integrands = _integrands(term, best)
     steps = {root: square_root(envelope.variance)} | {symbol: expect(value) for symbol, value in integrands.items()}
 
     by_root = derivative_symbol(term, root)
     del integrands[derivative_symbol(term)], integrands[by_variance]
-    integrands[by_root] = _shaped(best.slope(envelope.field) * transposed(best.xi), root)
+    integrands[by_root] = shaped(best.force * transposed(best.xi), root)
     varying = {*map(name_of, term.arguments), name_of(root)}
     shift = differential(envelope.mean + root * best.xi - best.field, varying)
     rules = {node: response * shift for node, response in best.responses.items()}
@@ -258,13 +226,15 @@ def sampled_means(term: Term) -> Means:
     return Means(steps, linearised, _measured(term, measure), (envelope.mean, root, best.x_weight, best.g_weight))
 
 
+def _integrands(term: Term, best: Optimum) -> Steps:
+    return {derivative_symbol(term, *by): best.integrand(by) for by in [(), *zip(term.arguments)]}
+
+
+def _measures(term: Term) -> list[sp.Expr]:
+    return sorted({node for value in term.observables.values() for node in value.atoms(*MEASURES)}, key=str)
+
+
 def _measured(term: Term, measure: Callable[[sp.Expr], sp.Expr]) -> Steps:
     envelope = term.envelope
-    nodes = sorted({n for value in term.observables.values() for n in value.atoms(Mean, Wrong, NonZero)}, key=str)
     of_field = Wrong(entry(name_of(envelope.field), *indices_of(envelope.field)))
-    return {node: wrong(envelope.mean, envelope.variance) if node == of_field else measure(node) for node in nodes}
-
-
-def _shaped(matrix: sp.Expr, symbol: sp.Expr) -> sp.Expr:
-    """The gradient by `symbol` from that by a matrix, of which it may be the multiple of the identity."""
-    return tr(matrix) if symbol.is_commutative else matrix
+    return {n: wrong(envelope.mean, envelope.variance) if n == of_field else measure(n) for n in _measures(term)}

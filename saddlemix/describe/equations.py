@@ -1,0 +1,174 @@
+"""The equations of a model, or of one of its limits."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from math import inf
+
+import numpy as np
+import sympy as sp
+
+from saddlemix.derive.free_energy import FREE_ENERGY
+from saddlemix.derive.indices import entry
+from saddlemix.derive.pieces import Graph
+from saddlemix.derive.stationarity import Half
+from saddlemix.describe import vanishing
+from saddlemix.describe.expansion import large_alpha_error
+from saddlemix.describe.samples import TEST_SHARE_NOTE, shown, tested_shares
+from saddlemix.describe.settings import plain_arrays, setting_of
+from saddlemix.describe.simplest import Setting
+from saddlemix.errors import InputError
+from saddlemix.problem.moments import DenseMoments
+from saddlemix.problem.problem import Problem
+from saddlemix.solve import regimes
+from saddlemix.solve.backends import solver_for
+from saddlemix.solve.lookup import shape
+from saddlemix.solve.many_class.closed_form import closed_form_data, closed_form_module, has_closed_form
+from saddlemix.solve.many_class.modules import simplest_penalty
+from saddlemix.solve.many_class.setups import output_basis
+from saddlemix.solve.many_class.shift import shift_makes_zeros
+from saddlemix.specialise.display import Written, finished, substituted, with_parameters, with_test_error, written
+from saddlemix.specialise.equations import Equations, asked_limit
+from saddlemix.specialise.matrix_display import (
+    IDENTITY_NOTE,
+    WRONG_NOTE,
+    solved_steps,
+    symbol_names,
+    with_numbers,
+    written_matrices,
+)
+from saddlemix.specialise.matrix_modules import solved_in_closed_form
+from saddlemix.specialise.reading import read
+from saddlemix.specialise.statements import joined
+from saddlemix.specialise.structures import y
+
+_FITTED_NOTES = (
+    "Here $V$ is $lam$ times the true one, $m_hat$ and $V_hat$ are over $lam$,",
+    "$Q_hat$ is over its square, and $f$ is the rise of the free energy over $lam$.",
+)
+_MARGIN_NOTE = "Margins are in units of the least one, which grows without bound."
+_POPULATION_NOTE = "Here $f$, $m_hat$ and $V_hat$ are over $alpha$."
+_SHIFT_NOTE = "The penalty still picks a shift of each feature's weights, and so which of them are 0."
+
+
+def equations_for(problem: Problem, alpha: float | None, lam: float | None) -> Equations:
+    limit, model = asked_limit(alpha, lam), _Model(problem)
+    if limit is None:
+        return model.ordinary()
+    if isinstance(problem.mixture.moments, DenseMoments):
+        raise InputError("The equations of a limit need a mixture that is not dense. Leave out alpha and lam.")
+    return {("alpha", inf): model.on_population, ("lam", 0): model.unpenalised, ("lam", inf): model.penalised}[limit]()
+
+
+class _Model:
+    def __init__(self, problem: Problem) -> None:
+        self.solved, self.problem = problem, shown(problem)
+
+    def ordinary(self) -> Equations:
+        problem = self.problem
+        if problem.outputs > 1 and has_closed_form(problem):
+            return self._closed_form()
+        equations = self._described(problem, "")
+        return replace(equations, solved=self._closed_form()) if has_closed_form(problem) else equations
+
+    def unpenalised(self) -> Equations:
+        """The fitted branch of λ = 0, with the unregularised one as its `otherwise`."""
+        regimes.check_fitting(problem := self.problem)
+        regular = self._described(regimes.unregularised(problem), ", at $lam$ = 0, where the data cannot be fitted")
+        if (diverges := regimes.margins_diverge(problem)) and "far" not in shape(problem.penalty).variants:
+            return regular
+        regime, notes = ", at $lam$ = 0, where the data can be fitted", [*_FITTED_NOTES, *[_MARGIN_NOTE] * diverges]
+        return replace(self._described(regimes.fitted(problem), regime, *notes), otherwise=regular)
+
+    def on_population(self) -> Equations:
+        equations = self._described(regimes.population(self.problem), ", at infinite $alpha$")
+        if (expansion := large_alpha_error(self.problem)) is None:
+            return equations
+        return replace(equations, expansion=sp.Eq(entry("test_error"), expansion, evaluate=False))
+
+    def penalised(self) -> Equations:
+        limit, regime = regimes.strongly_penalised(self.problem), ", at infinite $lam$"
+        if limit.penalty.variant == "stiff":
+            return self._described(limit, regime, vanishing.LEAST_PENALTY_NOTE)
+        show = vanishing.one_output if limit.outputs == 1 else vanishing.many_outputs
+        result, setting, has_direction = show(self.problem, self._written)
+        return self._presented(limit, result, setting, regime + ", where only the bias is left" * (not has_direction))
+
+    def _described(self, variant: Problem, regime: str, *notes: str) -> Equations:
+        simplest = replace(variant, penalty=simplest_penalty(variant.penalty)) if variant.outputs > 1 else variant
+        halves, setting = setting_of(simplest)
+        setting.notes += notes
+        if variant.loss.variant or variant.penalty.variant:
+            setting.fix("lam", 1)
+        if variant.loss.variant == "population":
+            setting.notes.append(_POPULATION_NOTE)
+            setting.fix("Q_hat", 0)
+            setting.fix("V", 0)
+        if variant.is_fitted:  # the constraint's own loss is 0, and the true one is its least value
+            setting.hide(["train_loss", *["train_error"] * (variant.outputs > 1)])
+        if variant.penalty.variant == "free" and shift_makes_zeros(self.problem):
+            setting.hide(["nonzero_fraction"])
+            setting.notes.append(_SHIFT_NOTE)
+        graphs = [read(formula).graph for formula in (*simplest.losses, simplest.penalty)]
+        return self._presented(variant, self._written(variant, halves, setting, graphs), setting, regime)
+
+    def _written(self, problem: Problem, halves: list[Half], setting: Setting, graphs: list[Graph]) -> Written:
+        result = Written(sp.S.Zero, [], [], [])
+        for half in map(setting.applied, halves):
+            if half.term.envelope.optimiser.is_commutative:
+                result += written([(half, graphs[:-1] if half.term.name == "loss" else graphs[-1:])])
+            else:
+                part, notes = written_matrices(half, problem.loss, graphs[-1])
+                result, setting.notes = result + part, [*dict.fromkeys([*setting.notes, *notes])]
+        return (
+            with_numbers(result)
+            if problem.outputs > 1 and (problem.loss.variant or problem.penalty.variant)
+            else result
+        )
+
+    def _closed_form(self) -> Equations:
+        """The square loss with ridge and Σ = ΔI: each equation gives an unknown from the ones before it."""
+        problem = self.problem
+        notes = [
+            "Cluster $k$ has the weight $rho$, the target $y$, and the loadings $U$ on a basis of the means.",
+            "That basis has the Gram matrix $Theta$, and the variance is $Delta$.",
+            IDENTITY_NOTE,
+            *[TEST_SHARE_NOTE] * bool(tested_shares(problem)),
+            WRONG_NOTE,
+        ]
+        setting = Setting(plain_arrays(closed_form_data(problem)[0]) | tested_shares(problem), notes)
+        result = solved_steps(*solved_in_closed_form(FREE_ENERGY, problem.fit_bias))
+        title = "Square loss with ridge penalty, solved in closed form"
+        return self._finished(title, result, setting, lambda: joined({"closed_form": closed_form_module(problem)}))
+
+    def _presented(self, variant: Problem, result: Written, setting: Setting, regime: str) -> Equations:
+        problem = self.problem
+        *losses, penalty = (
+            f"{f.name} {f.role}" if f.name else f"a typed {f.role}" for f in (*problem.losses, problem.penalty)
+        )
+        title = f"{losses[0] if len(losses) == 1 else 'a loss for each class'} with {penalty}".replace(
+            "_", " "
+        ).capitalize()
+        if problem.outputs > 1:
+            title += f", {problem.outputs}{' exchangeable' * ('e' in setting.values)} classes"
+            setting.notes.append(WRONG_NOTE)
+        else:
+            result = result.mapped(lambda expr: substituted(expr, {y**2: sp.S.One}))
+        title += ", on dense covariances" * isinstance(problem.mixture.moments, DenseMoments) + regime
+        return self._finished(title, result, setting, lambda: joined(solver_for(self.solved).modules(variant)))
+
+    def _finished(self, title: str, result: Written, setting: Setting, python: Callable[[], str]) -> Equations:
+        problem = self.problem
+        params = {
+            name: value for formula in (*problem.losses, problem.penalty) for name, value in formula.params.items()
+        }
+        result, values = with_parameters(with_test_error(result, setting.values), params)
+        names = symbol_names(result)
+        if "R" in names and "R" not in setting.values:
+            values["R"] = np.array(output_basis(problem).shape[1])
+            setting.notes.append("The identity has the trace $R$.")
+        if "P" in names:
+            centring = np.eye(problem.outputs) - 1 / problem.outputs
+            values["P"] = np.kron(centring, np.eye(int(setting.values.get("d", 1)))).astype(float)
+        return Equations(
+            title, *finished(result), python=python, notes=tuple(setting.notes), values=setting.values | values
+        )
