@@ -41,7 +41,16 @@ _IMPORTS = {
     "saddlemix.numerics.stacks": HELPERS,
 }
 _FUNCTIONS: dict[Role, tuple[str | None, ...]] = {
-    "loss": ("square", "square_fitted", "square_population", None, "convex_population", "kinked", "linear"),
+    "loss": (
+        "square",
+        "square_fitted",
+        "square_population",
+        None,
+        "convex_population",
+        "kinked",
+        "kinked_population",
+        "linear",
+    ),
     "penalty": ("ridge", "ridge_free", "ridge_along", None),
 }
 zeros_like = sp.Function("zeros_like")
@@ -89,7 +98,9 @@ def half_source(energy: FreeEnergy, role: Role, function: str | None, structure:
     results, setting = list(half.equations), half.means.setting
     # The free energy is wanted at the order parameters that were given, not at those that come back.
     observed = {symbol: value for symbol, value in half.steps.items() if symbol not in half.equations}
-    if role == "penalty" or function == "kinked":  # at a kink, a mean response would jump from one step to the next
+    if role == "penalty" or (function or "").startswith(
+        "kinked"
+    ):  # at a kink, a mean response would jump from one step to the next
         observed |= half.means.linearised
     new = {renamed(symbol, f"new_{name_of(symbol)}"): value for symbol, value in half.equations.items()}
     twins, inputs = _twins(half), ["alpha"] * (function in ("kinked", "square_fitted"))  # a threshold is solved for α

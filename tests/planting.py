@@ -33,7 +33,7 @@ class Planted(sm.Model):
         """The checks solve neighbouring points with models of their own, which must be as wrong as this one."""
 
         def solve(model, alpha, lam, **options):
-            planted = model.mixture is self.mixture and np.isfinite(np.add(alpha, lam)).all() and np.all(lam)
+            planted = model.mixture is self.mixture
             return self.solve(alpha, lam, **options) if planted else honest_solve(model, alpha, lam, **options)
 
         with patch.object(sm.Model, "solve", solve):
@@ -41,7 +41,7 @@ class Planted(sm.Model):
 
     def solve(self, alpha, lam, **options):
         honest = honest_solve(self, alpha, lam, **options)
-        if options.get("solver") == "general":
+        if options.get("solver") == "general" or not (np.isfinite(np.add(alpha, lam)).all() and np.all(lam)):
             return honest
         found = self.saddle_point(alpha, lam)
         return replace(

@@ -1,5 +1,6 @@
 """The modules for many outputs follow from the free energy, and their differentials are right."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -24,7 +25,7 @@ def setting(mixture, loss, penalty):
     weights = None if mixture is EXCHANGEABLE else {0: 2.0, 1: 1.0, 2: 0.5}
     setup = setup_of(sm.Model(mixture, loss, penalty, class_weight=weights).problem)
     rng = np.random.default_rng(1)
-    at, direction = (setup.layout.split(rng.normal(size=(1, setup.layout.ends[-1])) / 2) for _ in range(2))
+    at, direction = (setup.layout.split(rng.normal(size=(1, setup.layout.size)) / 2) for _ in range(2))
     at |= {name: at[name] @ at[name] + 0.5 * np.eye(setup.layout.outputs) for name in "QV"}
     for parts in (at, direction):
         parts |= {f"{name}_hat": parts[name] for name in ("m", "Q", "V")}
@@ -78,7 +79,7 @@ def test_changing_a_term_of_the_free_energy_changes_the_modules():
     assert changed(penalty=replace(energy.penalty, envelope=stiffer)) == {
         name
         for name in usual
-        if ("penalty" in name or "closed_form" in name) and "free" not in name  # λ has dropped out there
+        if ("penalty" in name or "closed_form" in name) and not re.search("free|along", name)  # λ has dropped out
     }
 
 

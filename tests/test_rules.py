@@ -15,7 +15,7 @@ from saddlemix.derive.functions import Parameter, evaluate, log_cosh, softplus, 
 from saddlemix.derive.indices import Index, Symmetric, Total, entry, name_of
 from saddlemix.derive.matrices import total
 from saddlemix.derive.pieces import graph, split, x
-from saddlemix.derive.rescaling import Scaling, Unbalanced, limit
+from saddlemix.derive.rescaling import Unbalanced, limit
 from saddlemix.derive.stationarity import half_of
 from saddlemix.numerics import quadrature, special
 from saddlemix.specialise import structures
@@ -178,7 +178,7 @@ def test_where_w_vanishes_each_unknown_has_the_order_of_its_role():
 
 def test_a_scaling_that_does_not_balance_is_refused():
     with pytest.raises(Unbalanced, match="outgrows"):
-        limit(SCALAR, Scaling("alpha", 1, 0))
+        limit(SCALAR.with_terms(loss=SCALAR.loss.with_arguments(M=lambda margin: margin + 1)), spec.vanishing(2))
 
 
 @pytest.mark.parametrize(

@@ -190,9 +190,9 @@ class _InMatrices(_Point):
         seen, size = basis @ basis.T, len(basis)
 
         def projected(value: Array) -> Array:
-            return (
-                value if value.shape[-2] != size else seen @ value @ seen if value.shape[-1] == size else seen @ value
-            )
+            if value.shape[-2:-1] != (size,):
+                return value
+            return np.asarray(seen @ value @ seen if value.shape[-1] == size else seen @ value)
 
         unknowns = {name: np.asarray(self.root[name]) for name in self.halves[0]}
         given = {

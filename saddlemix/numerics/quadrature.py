@@ -211,7 +211,8 @@ def _tanh_sinh(
     share = expit(np.pi * np.sinh(t))
     inset = np.multiply.outer(share[: len(t) // 2], upper - lower)
     xi = np.concatenate([lower + inset, upper - inset[::-1]])
-    spacing = np.multiply.outer(np.pi * step * np.cosh(t) * share * share[::-1], upper - lower)
+    width = upper - lower + 1e-100 * np.less(*edges)  # far out in a tail, the whole mass rounds onto the near end
+    spacing = np.multiply.outer(np.pi * step * np.cosh(t) * share * share[::-1], width)
     weight = spacing * np.exp(-0.5 * (xi - peak) * (xi + peak))  # relative to the highest density, which may underflow
 
     target = centre + deviation * xi
@@ -222,7 +223,8 @@ def _tanh_sinh(
         finer = field.invert(target, *ends, x, 1e-14 * (np.abs(centre) + np.abs(target)))
         x = np.where(np.isnan(finer), x, finer)
     (g, curvature), x_weight, g_weight = field.slopes(x), field.x_weight, field.g_weight
-    curvature = np.minimum(curvature, _STEEPEST)
+    # Where nothing bounds the response, a node on such an end would outweigh all others.
+    curvature = np.where(np.abs(curvature) < _STEEPEST, curvature, _STEEPEST * np.not_equal(g_weight, 0))
     # Where the slope is steep, the field tells it more accurately than x does.
     g = np.where(g_weight * curvature > x_weight, (target - x_weight * x) / g_weight, g)
     return Nodes(weight, xi, x, g, 1 / (x_weight + g_weight * curvature), 1 / (x_weight / curvature + g_weight))
@@ -243,6 +245,8 @@ class Field:
 
     def invert(self, target: Array, lower: Number, upper: Number, start: Number, tolerance: Array) -> Array:
         """Where the field reaches `target`: Newton's method, or bisection of the exponent where it is slow."""
+        if not np.count_nonzero(self.g_weight):  # at α = ∞ the optimiser is the field
+            return np.clip(target / self.x_weight, lower, upper)
         x = np.zeros(target.shape) + start
         low: Number = lower
         high: Number = upper
@@ -252,7 +256,7 @@ class Field:
             excess = self.x_weight * x + self.g_weight * g - target
             unsettled = (np.abs(excess) > tolerance) & (allowed > 5e-16 * np.abs(x) + 1e-290)
             if not np.count_nonzero(unsettled):
-                return x
+                return np.where(np.isnan(excess), np.nan, x)
             # The field rises at least as fast as x_weight·x, which bounds the root on its far side too.
             bound = x - excess / self.x_weight
             low, high = np.fmax(low, np.fmin(x, bound)), np.fmin(high, np.fmax(x, bound))

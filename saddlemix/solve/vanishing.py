@@ -31,8 +31,11 @@ class Vanishing:
     def solve(self, alpha: Array, backend: Callable[[Problem, Array, Array], Results]) -> Results:
         """The limit's results, but for a W and a λ that are finite. With many outputs, the greatest bias is 0."""
         penalty, limit = shape(self.problem.penalty), self.limit
+        # The limit holds for any λ, which only sets its unit. At this one, the field makes weights of about 1.
+        features = self.problem.mixture.moments.features
+        lam = np.sqrt(alpha * (features.sizes.max() + alpha * features.scatter.max()))
         with np.errstate(all="ignore"):
-            found = self._without_weights(alpha) if penalty.is_sparse else backend(limit, alpha, np.ones(len(alpha)))
+            found = self._without_weights(alpha) if penalty.is_sparse else backend(limit, alpha, lam)
             constant = self._one_output(found) if limit.outputs == 1 else self._many_outputs(found)
         found.nonzero_fraction[found.Q.any(axis=(1, 2, 3)) & (found.nonzero_fraction < 1) & self._loses_weights] = 1
         exponent = penalty.degree_at_zero - 1 or 1
@@ -40,7 +43,7 @@ class Vanishing:
         return replace(
             found,
             problem=self.problem,
-            lam=np.full(len(alpha), unit**-exponent / penalty.strength_at_zero),
+            lam=found.lam * unit**-exponent / penalty.strength_at_zero,
             m=unit * found.m,
             Q=unit**2 * found.Q,
             V=unit * found.V,
@@ -77,7 +80,7 @@ class Vanishing:
         if constant.is_bent[0]:
             found["bend"] = half_module(replace(constant.bend, params=BEND.params), "blocks")
         if is_sparse:
-            return found | (two_class.modules if self._needs_spreads else two_class.loss_modules)(self._diagonal)
+            return found | two_class.modules(self._diagonal)
         return found | backend(self.limit)
 
     @property
@@ -88,10 +91,6 @@ class Vanishing:
         )
 
     @property
-    def _needs_spreads(self) -> bool:
-        return self.problem.outputs == 1 and bool(self.constant.is_flat[0] or self.constant.is_bent[0])
-
-    @property
     def _diagonal(self) -> Problem:
         """Weights that are infinitely rare never meet, so each sees only its own variance."""
         moments = self.problem.mixture.moments
@@ -100,7 +99,7 @@ class Vanishing:
     def _without_weights(self, alpha: Array) -> Results:
         """Under a kink at 0, they become rare faster than any power. All that is left is the ratio of the spreads."""
         found, spreads = Results.blank(self.limit, alpha, 1 + 0 * alpha), np.ones((1, 1))
-        if self._needs_spreads:
+        if self.problem.outputs == 1:
             reduction = two_class.reduction_of(self._diagonal)
             system = two_class.saddle_of(self._diagonal, reduction, alpha, found.lam)
             spreads = (reduction.C @ rarest_variances(system, np.arange(len(alpha)))).T

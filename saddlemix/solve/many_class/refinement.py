@@ -15,6 +15,7 @@ DEFAULT_ACCURACY = 1e-4
 _CHEAP = 30_000  # the cost of a level up to which every observable is held to the default, not just the test error
 _ROUGH = 2e-3  # the change allowed in the others after that. The error that is left is a third of it or less.
 _AT_WORST = 1e-2  # and at the finest level
+MOST_DRIFT = 1e-2  # at α = ∞, where the risk of distant classes hardly depends on the size of W
 _MOST_JACOBIANS = 6
 # A quadrature can be too coarse to have a root at all. So many levels are tried as a start, and more up to this cost.
 _BASES, _DEAREST_BASE = 3, 300_000
@@ -68,7 +69,7 @@ def _refined(
     values[:, 0] = test_error(unknowns)
     last_change, rows = np.zeros(len(points)), np.arange(len(points))
     for level in range(system.base + 1, system.levels + 1):
-        before = values[rows]
+        before, spread = values[rows], system.spread(unknowns[rows])
         costly = level == system.levels or system.cost(level + 1) > _CHEAP
         # The test error is read after the last step, and only the other observables before it.
         tolerance = _ROUGH / 4 if costly and accuracy is None else target
@@ -86,7 +87,8 @@ def _refined(
         settled &= worst < (_ROUGH if costly and accuracy is None else target)
         if level == system.levels and accuracy is None:
             settled = worst < _AT_WORST
-        done = settled & (changes[:, 0] < target)
+        drift = np.abs(system.spread(unknowns[rows]) / spread - 1)
+        done = settled & (changes[:, 0] < target) & ~(drift > system.most_drift)
         errors[rows[done]], levels[rows] = worst[done], level
         lost = np.isnan(values[rows, 1]) & np.isnan(before[:, 1]) & (level > system.base + 1)
         rows = rows[~done & ~lost & np.isfinite(unknowns[rows]).all(axis=1)]

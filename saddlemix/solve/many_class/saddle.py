@@ -82,7 +82,7 @@ class GeneratedHalf:
         }
 
     def _inputs(self, given: Given, level: int) -> Given:
-        given = measurable(given) if self.graph and {"Q_hat", "V_hat"} <= given.keys() else given
+        given = measurable(given) if {"Q_hat", "V_hat"} <= given.keys() else given
         return {"dalpha": 0, **self.data, **given, "average": self.sampler and Average(self.sampler, level)}
 
 
@@ -101,11 +101,12 @@ class MatrixSaddle:
     layout: Stacking
     alpha: Array
     lam: Array
-    easy: Given  # for each point, the alpha and lam from which a path to it starts, and any floor under V̂ there
+    easy: Given  # for each point, the alpha and lam from which a path to it starts, and any floor under Q̂ and V̂
     aligned: Callable[[Array, int], Array] | None = None  # the α that a level is to use
     sharp_loss: MatrixHalf | None = None  # the same equations, in a form that is quicker to integrate where Q is large
     origin: Array | None = None  # for each point, unknowns that replace the cold start
     reports_energy: bool = True  # that of a fitted branch is not, so the refinement need not wait for it
+    most_drift: float = np.inf  # of the spread between two levels, relative, where no observable shows it
     others: Given = field(default_factory=dict)  # further numbers, for each point
     base: int = 0
     finest_level: int = 0
@@ -117,6 +118,9 @@ class MatrixSaddle:
 
     def cost(self, level: int) -> int:
         return self.loss.cost(level) + self.penalty.cost(level)
+
+    def spread(self, unknowns: Array) -> Array:
+        return spread_of(self.layout.split(unknowns)[self.layout.variance]).ravel()
 
     def forms(self, unknowns: Array) -> Iterator[tuple["MatrixSaddle", Mask]]:
         """This system in each of its forms, with the rows of `unknowns` that it suits."""
@@ -160,7 +164,7 @@ class MatrixSaddle:
         identity = np.eye(size)
         forces = self.loss.linearised({**problem, **chart.at, **chart.changes(identity[:, None])}, level)
         if "floor" in problem:
-            forces = {**forces, "V_hat": shifted(forces["V_hat"], problem["floor"])}
+            forces = {**forces, **{name: shifted(forces[name], problem["floor"]) for name in ("Q_hat", "V_hat")}}
         answer = self.penalty.linearised({**problem, **forces}, level)
         residual, change = chart.towards(answer)
         columns, compliance = change(answer), np.zeros(len(unknowns))
@@ -196,7 +200,7 @@ class MatrixSaddle:
 
 
 def measurable(given: Given) -> Given:
-    """A sample measures responses through the field's noise, and needs a curvature. A limit may have left neither."""
+    """Logarithms of Q and V, and sampled responses, need a noise and a curvature. A limit may have left neither."""
     Q_hat, V_hat = given["Q_hat"], given["V_hat"]
     noise, curvature = (total(trace(stack)) for stack in (Q_hat, V_hat))
     Q_hat = shifted(Q_hat, _FAINTEST * curvature**2 * (noise < 1e-100))

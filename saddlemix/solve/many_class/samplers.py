@@ -36,9 +36,9 @@ def wrong_pick(
     return wrong
 
 
-def widening(distance: Array, dimension: int) -> Array:
-    """The stretch of a rule, for an integrand that is 0 within this many standard deviations."""
-    return np.asarray(np.sqrt(1 + np.clip(np.maximum(distance, 0) ** 2 - 4, 0, -2 * np.log(VANISHING)) / dimension))
+def widening(distance: Array, dimension: int, least: float = VANISHING) -> Array:
+    """The stretch of a rule, for an integrand that is 0 within so many deviations, and counts down to `least`."""
+    return np.asarray(np.sqrt(1 + np.clip(np.maximum(distance, 0) ** 2 - 4, 0, -2 * np.log(least)) / dimension))
 
 
 class CrossEntropy(Sampler):
@@ -112,7 +112,7 @@ def _to_boundary(margins: Array, deviations: Array, dimension: int) -> Array | N
 
     The loss falls as exp(−margin), so they lie at the nearest boundary, or one variance out if that is nearer.
     """
-    stretch = widening(np.minimum(margins / deviations, deviations).min(axis=1, keepdims=True), dimension)
+    stretch = widening(np.minimum(margins / deviations, deviations).min(axis=1, keepdims=True), dimension, 1e-300)
     return stretch if (stretch > 1).any() else None
 
 

@@ -259,8 +259,10 @@ def outweighs_rounding(overlaps: Given) -> Mask:
 
 
 def _sharpened(loss: GeneratedHalf, structure: str) -> MatrixHalf | None:
-    is_bent = loss.sampler and not isinstance(loss.sampler, samplers.AtField | samplers.ExchangeableAtField)
-    return replace(loss, module=generated(half_name("loss", "kinked", structure))) if is_bent else None
+    name = (
+        "kinked_population" if isinstance(loss.sampler, samplers.AtField | samplers.ExchangeableAtField) else "kinked"
+    )
+    return replace(loss, module=generated(half_name("loss", name, structure))) if loss.sampler else None
 
 
 def _penalty(formula: Formula, structure: str, data: Given, kind: type[samplers.Penalty], basis: Array) -> MatrixHalf:

@@ -11,7 +11,7 @@ from saddlemix.halves import Given
 from saddlemix.problem.problem import Problem
 from saddlemix.results.results import OBSERVABLES, Results
 from saddlemix.solve.many_class.closed_form import closed_form_module, has_closed_form, solve_in_closed_form
-from saddlemix.solve.many_class.refinement import refined_roots
+from saddlemix.solve.many_class.refinement import MOST_DRIFT, refined_roots
 from saddlemix.solve.many_class.saddle import MatrixSaddle, new_values
 from saddlemix.solve.many_class.setups import Setup, outweighs_rounding, setup_of
 
@@ -95,6 +95,7 @@ def solve_setup(
     easy, origin = start or (_easy(problem, alpha, lam), None)
     system = MatrixSaddle(setup.loss, setup.penalty, layout, alpha, lam, easy, aligned, setup.sharp_loss, origin)
     system.reports_energy = problem.loss.variant in (None, "population") and start is None
+    system.most_drift = MOST_DRIFT if problem.loss.variant == "population" else np.inf
     count = min(len(alpha), 1 + len(alpha) * (values + problem.outputs**2) // _CHUNK_VALUES)
     with np.errstate(all="ignore"):  # trial steps may overflow; Newton's method rejects them
         for points in np.array_split(np.arange(len(alpha)), count):
