@@ -3,6 +3,7 @@
 import runpy
 import sys
 import warnings
+from collections import Counter
 from itertools import product
 from pathlib import Path
 from time import process_time
@@ -96,7 +97,7 @@ def example_failures(name, points, **changes):
     example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / f"{name}.py"))
     _, alpha, lam = sample(0, points)
     found = example["theory"].solve(alpha=alpha, lam=lam, on_failure="nan", **example["inputs"] | changes)
-    return np.count_nonzero(~found.converged)
+    return Counter(found.failure[~found.converged].tolist())
 
 
 if __name__ == "__main__":
@@ -118,4 +119,5 @@ if __name__ == "__main__":
     print(f"{np.sum(falls <= 1e-9):,} of {len(curves):,} curves rise with lam, to 1e-9. The worst:", end=" ")
     print(*curves[falls.argmax()], f"{falls.max():.1e}")
     for name, changes in EXAMPLES:
-        print(f"{name} {changes}: {example_failures(name, 2000, **changes)} of 2,000 failed")
+        reasons = example_failures(name, 2000, **changes)
+        print(f"{name} {changes}: {reasons.total()} of 2,000 failed", *(f"{n} {why}" for why, n in reasons.items()))

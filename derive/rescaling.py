@@ -18,6 +18,7 @@ from saddlemix.errors import InputError
 
 epsilon = sp.Symbol("epsilon", positive=True)
 Orders = Mapping[str, sp.Expr]
+Powers = Mapping[str, tuple[sp.Expr, sp.Expr]]  # an order and a leading part, by name
 
 
 class Unbalanced(InputError):
@@ -42,6 +43,7 @@ class Limit:
     energy: FreeEnergy
     orders: Orders  # of the unknowns and the parameter, by name
     function_orders: Orders  # by term: the power of ε that is left on its convex function
+    observables: Mapping[str, Powers]  # by term
 
 
 def limit(energy: FreeEnergy, scaling: Scaling) -> Limit:
@@ -51,12 +53,16 @@ def limit(energy: FreeEnergy, scaling: Scaling) -> Limit:
     if lost := [conjugate for conjugate in energy.conjugates if not coupling.has(conjugate)]:
         raise Unbalanced(f"{name_of(lost[0])} drops out of the coupling.")
     terms = {term.name: _term_limit(term, energy, scaling, orders) for term in energy.terms}
-    rescaled = replace(energy, coupling=coupling).with_terms(**{name: term for name, (term, _) in terms.items()})
+    rescaled = replace(energy, coupling=coupling).with_terms(**{name: term for name, (term, _, _) in terms.items()})
 
     def at_one(expr: sp.Expr) -> sp.Expr:
         return substituted(expr, lambda node: sp.S.One if is_symbol(node) and node.name == scaling.parameter else None)
 
-    return Limit(rescaled.rewritten(at_one), orders, {name: order for name, (_, order) in terms.items()})
+    observables = {
+        name: {label: (order, at_one(part)) for label, (order, part) in parts.items()}
+        for name, (_, _, parts) in terms.items()
+    }
+    return Limit(rescaled.rewritten(at_one), orders, {name: found[1] for name, found in terms.items()}, observables)
 
 
 def leading(expr: sp.Expr, orders: Orders) -> tuple[sp.Expr, sp.Expr]:
@@ -116,7 +122,7 @@ def _is_function(part: sp.Expr) -> bool:
     return bool(part.has(Convex)) or mentions(part, ["height"])
 
 
-def _term_limit(term: Term, energy: FreeEnergy, scaling: Scaling, outer: Orders) -> tuple[Term, sp.Expr]:
+def _term_limit(term: Term, energy: FreeEnergy, scaling: Scaling, outer: Orders) -> tuple[Term, sp.Expr, Powers]:
     envelope = term.envelope
     weight_order, weight = leading(term.weight, outer)
     wanted = scaling.order - weight_order  # of the envelope
@@ -134,19 +140,25 @@ def _term_limit(term: Term, energy: FreeEnergy, scaling: Scaling, outer: Orders)
     function_order = sp.S.Zero if scaling.size else leading(strength, orders)[0] - wanted
     if function_order:  # it becomes a constraint, which has no strength
         function /= sp.Mul(*(factor for factor in sp.Mul.make_args(strength) if factor.is_positive))
-    observables = {}
+    powers = {}
     for name, value in term.observables.items():
-        with suppress(Unbalanced):  # only those that stay finite are kept
-            order, part = leading(value, orders)
-            if order == 0 and not (_is_function(part) and (function_order or scaling.size)):
-                observables[name] = part
+        with suppress(Unbalanced):
+            powers[name] = leading(value, orders)
+    observables = {  # only those that stay finite are kept
+        name: part
+        for name, (order, part) in powers.items()
+        if order == 0 and not (_is_function(part) and (function_order or scaling.size))
+    }
     term = replace(term, weight=weight, arguments=arguments, observables=observables)
     others = [part for part in parts if not _is_function(part)]
     is_stiff = energy.role_of(term) == "loss" and leading(sp.Add(*others), orders)[0] < wanted
     if is_stiff:
         others = [part for part in others if leading(part, orders)[0] >= wanted]
     term = replace(term, envelope=replace(envelope, objective=function + _part(sp.Add(*others), orders, wanted)))
-    return _at_field(term) if is_stiff else term, function_order
+    if not is_stiff:
+        return term, function_order, powers
+    moved = _at_field(replace(term, observables={name: part for name, (_, part) in powers.items()})).observables
+    return _at_field(term), function_order, {name: (order, moved[name]) for name, (order, _) in powers.items()}
 
 
 def _at_field(term: Term) -> Term:

@@ -102,12 +102,12 @@ class Half:
         return {numbers: part for numbers, part in parts.items() if part != 0}
 
 
-def half_of(energy: FreeEnergy, term: Term, means: Means | None = None) -> Half:
-    """`means` default to those of any convex function of one number."""
+def half_of(energy: FreeEnergy, term: Term, means: Means | None = None, added: sp.Expr = sp.S.Zero) -> Half:
+    """`means` default to those of any convex function of one number. A function of its variables may be `added`."""
     means, is_loss = means or graph_means(term), energy.role_of(term) == "loss"
     variables = energy.order_parameters if is_loss else energy.conjugates
     results = energy.conjugates if is_loss else energy.order_parameters
-    contribution = term.summed(derivative_symbol(term))
+    contribution = term.summed(derivative_symbol(term)) + added
     partners, equations, sources = partners_of(energy) or {}, {}, {}
     for variable in variables:
         result, scale = partners.get(variable, (renamed(variable, f"{name_of(variable)}_condition"), -sp.S.One))
@@ -140,6 +140,15 @@ def partners_of(energy: FreeEnergy) -> dict[sp.Expr, tuple[sp.Expr, sp.Expr]] | 
             return None
         found[unknown] = partner, scale
     return found
+
+
+def without_one_sided(energy: FreeEnergy) -> tuple[FreeEnergy, dict[str, sp.Expr]]:
+    """Take out the coupling's parts that hold the variables of only one half. They are returned by that half's term."""
+    parts, own = sp.Add.make_args(energy.coupling), {}
+    for name, others in (("penalty", energy.order_parameters), ("loss", energy.conjugates)):
+        own[name] = sp.Add(*(part for part in parts if not mentions(part, [*map(name_of, others)])))
+        parts = [part for part in parts if mentions(part, [*map(name_of, others)])]
+    return replace(energy, coupling=sp.Add(*parts)), own
 
 
 def derivatives(expr: sp.Expr, variables: Sequence[sp.Expr]) -> Parts:

@@ -25,7 +25,7 @@ from saddlemix.specialise.objectives import algebra_of, check_functions, input_n
 from saddlemix.specialise.reading import aliased_text, read
 from saddlemix.specialise.statements import joined
 from saddlemix.system.files import replacing
-from saddlemix.theories import limits, matrices, numbers, whole
+from saddlemix.theories import limits, matrices, matrix_limits, numbers, whole
 from saddlemix.theories.case import Case
 
 if TYPE_CHECKING:
@@ -69,7 +69,8 @@ class Theory:
         """They hold for all inputs. `lam=0`, `lam=inf` or `alpha=inf` gives those of that limit instead."""
         if (asked := asked_limit(alpha, lam)) is None:
             return self._equations(self._case, "Derived equations")
-        self._require_numbers("A limit's equations")
+        if self._algebra == "whole":
+            raise InputError("A limit's equations need a structure. Start from on_mixture.")
         first, *others = (
             self._equations(branch.solved, f"Derived equations, {branch.title}", branch.notes)
             for branch in limits.shown(self._case, *asked)
@@ -138,10 +139,11 @@ class Theory:
         regimes = {("alpha", inf): alpha == inf, ("lam", inf): lam == inf, ("lam", 0.0): (lam == 0) & (alpha < inf)}
         for (parameter, value), here in regimes.items():
             if here.any():
-                self._require_numbers("A limit")
                 if digits is not None:
                     raise InputError("digits takes no limit: it needs a finite alpha, and a finite, positive lam.")
-                yield from limits.solve(case, points, chosen[here], parameter, value)
+                yield from (limits if self._algebra == "numbers" else matrix_limits).solve(
+                    case, points, chosen[here], parameter, value
+                )
         if (ordinary := chosen[~np.any([*regimes.values()], axis=0)]).size:
             for part in (numbers if self._algebra == "numbers" else matrices).solve(case, points, ordinary):
                 yield from [part] if digits is None else numbers.polished(case, points, part, digits)
@@ -154,12 +156,13 @@ class Theory:
             )
         else:
             result, more = matrices.shown(whole.lifted(case) if self._algebra == "whole" else case)
-            notes, python = tuple(more), lambda: joined((whole if self._algebra == "whole" else matrices).modules(case))
+            notes, python = (
+                (*notes, *more),
+                lambda: joined((whole if self._algebra == "whole" else matrices).modules(case)),
+            )
         result, values = with_parameters(result, case.params)
         return Equations(title, *finished(result), python=python, notes=notes, values=values)
 
     def _require_numbers(self, what: str) -> None:
         if self._algebra != "numbers":
-            raise InputError(
-                f"{what} needs a theory whose order parameters are numbers. For a mixture, Model has the limits."
-            )
+            raise InputError(f"{what} needs a theory whose order parameters are numbers.")

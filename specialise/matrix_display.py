@@ -40,10 +40,14 @@ WRONG_NOTE = "wrong(mean, covariance, $y$) is the chance that the largest of suc
 
 
 def written_matrices(
-    half: Half, loss: Formula, penalty: Graph, taken: Collection[str] = ()
+    half: Half, loss: Formula, penalty: Graph, taken: Collection[str] = (), role: str = ""
 ) -> tuple[Written, tuple[str, ...]]:
-    """A half's share of the free energy and its equations, with the notes that they need. `taken` are users' names."""
-    letters = {name: letter + "0" * (letter in taken) for name, letter in _LETTERS[half.term.name].items()}
+    """A half's share of the free energy and its equations, with the notes that they need.
+
+    `taken` are users' names. A further term needs its `role`.
+    """
+    role = role or half.term.name
+    letters = {n.replace(role, half.term.name): to + "0" * (to in taken) for n, to in _LETTERS[role].items()}
     own = shown_optimum(half, loss, penalty) if half.means.setting else ShownOptimum({}, {}, ())
     shown = _inlined({**half.term.arguments, **own.steps, **half.steps}, [half], letters, own.meanings)
     energy = shown.pop(ENERGY)
@@ -54,6 +58,18 @@ def written_matrices(
     return Written(energy, equations, observables, [*shown.items()]), tuple(
         note.format_map(letters) for note in own.notes
     )
+
+
+def numbered(result: Written, number: int) -> Written:
+    """A further term's own symbols take its number, so that the printed equations tell them from another's."""
+    own = {name_of(symbol) for symbol, _ in result.definitions if is_symbol(symbol)}
+
+    def rule(node: sp.Expr) -> sp.Expr | None:
+        is_own = _is_ours(node) and name_of(node) in own and not name_of(node).startswith("Psi")
+        return renamed(node, f"{name_of(node)}{number}") if is_own else None
+
+    renumbered = result.mapped(lambda expr: substituted(expr, rule))
+    return replace(renumbered, definitions=[pair for pair in renumbered.definitions if is_symbol(pair[0])])
 
 
 def solved_steps(loss: Half, penalty: Half, solution: Steps, steps: Steps) -> Written:

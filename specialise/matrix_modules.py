@@ -16,7 +16,7 @@ from saddlemix.derive.indices import Total, indices_of, name_of
 from saddlemix.derive.matrices import renamed, replaced
 from saddlemix.derive.means import Steps, changed, changes, derivative_symbol, quadratic_means, sampled_means
 from saddlemix.derive.pieces import Graph, slope
-from saddlemix.derive.stationarity import Half, half_of
+from saddlemix.derive.stationarity import Half, half_of, without_one_sided
 from saddlemix.derive.terms import FreeEnergy
 from saddlemix.derive.vanishing import with_next_order
 from saddlemix.errors import InputError
@@ -78,22 +78,22 @@ def matrix_files(energy: FreeEnergy = spec.FREE_ENERGY) -> dict[str, str]:
     return {f"{name}.py": text for name, text in files.items()}
 
 
-def matrix_half(energy: FreeEnergy, role: Role, function: str | None) -> Half:
+def matrix_half(energy: FreeEnergy, term_name: str, function: str | None) -> Half:
     """The half for the quadratic of this name, which a variant may follow, or for any convex function."""
     name, _, variant = (function or "").partition("_")
-    order = function_order(_SCALINGS[variant], role) if variant else 0
+    order = function_order(_SCALINGS[variant], energy.role_of(energy.named[term_name])) if variant else 0
     energy = along_some_outputs(energy) if variant == "along" else energy
-    energy = energy_for(energy, "population" if variant == "population" else None)
-    term = energy.named[role]
+    energy, own = without_one_sided(energy_for(energy, "population" if variant == "population" else None))
+    term, added = energy.named[term_name], own.get(term_name, sp.S.Zero)
     if name not in QUADRATICS:
-        return half_of(energy, term, sampled_means(term))
-    half = half_of(energy, term, quadratic_means(term, QUADRATICS[name], order))
+        return half_of(energy, term, sampled_means(term), added)
+    half = half_of(energy, term, quadratic_means(term, QUADRATICS[name], order), added)
     return with_next_order(half) if name == "linear" else half
 
 
-def half_source(energy: FreeEnergy, role: Role, function: str | None, structure: str) -> str:
+def half_source(energy: FreeEnergy, term_name: str, function: str | None, structure: str) -> str:
     """A module that meets `saddlemix.solve.many_class.modules.MatrixModule`."""
-    half = matrix_half(energy, role, function)
+    half, role = matrix_half(energy, term_name, function), energy.role_of(energy.named[term_name])
     whole, at_sites = _by_site(half.observables)
     results, setting = list(half.equations), half.means.setting
     # The free energy is wanted at the order parameters that were given, not at those that come back.

@@ -17,7 +17,7 @@ from saddlemix.derive.calculus import gradient
 from saddlemix.derive.indices import ROW, Index, indices_of, name_of, renumbered
 from saddlemix.derive.matrices import SIZE, Matrix, SymmetricMatrix, mentions
 from saddlemix.derive.pieces import degree, x
-from saddlemix.derive.stationarity import partners_of
+from saddlemix.derive.stationarity import partners_of, without_one_sided
 from saddlemix.derive.terms import (
     AddedHeight,
     Convex,
@@ -56,6 +56,11 @@ def check_functions(algebra: Algebra, functions: Mapping[str, Formula]) -> None:
         raise InputError('cross_entropy is a loss of many outputs, and this free energy has one. Use "logistic".')
     if algebra == "matrices" and functions["loss"].name not in ("square", "cross_entropy"):
         raise InputError('With matrices, the loss is "square" or "cross_entropy".')
+    for name, formula in functions.items() if algebra == "matrices" else ():
+        if name != formula.role and formula.name != (
+            needed := functions["loss"].name if formula.role == "loss" else "ridge"
+        ):
+            raise InputError(f'With matrices, the function of the {name} term must be "{needed}".')
 
 
 def prepared(energy: FreeEnergy) -> FreeEnergy:
@@ -135,8 +140,10 @@ def _check_coupling(energy: FreeEnergy) -> None:
 
 
 def _check_matrices(energy: FreeEnergy) -> None:
-    if energy.further or partners_of(energy) is None:
-        raise InputError("With matrices, the free energy has two terms, and a bilinear coupling.")
+    if partners_of(without_one_sided(energy)[0]) is None:
+        raise InputError("With matrices, the part of the coupling that joins the two halves must be bilinear.")
+    if apart := [term.name for term in energy.further if term.site != energy.named[energy.role_of(term)].site]:
+        raise InputError(f"With matrices, the {apart[0]} term must sum over the same index as the first of its half.")
     if len(biases := energy.order_parameters[len(energy.conjugates) :]) > 1 or any(map(indices_of, biases)):
         raise InputError("With matrices, one vector at most may be without a conjugate.")
     for variable in energy.order_parameters:

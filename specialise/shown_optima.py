@@ -31,7 +31,7 @@ class ShownOptimum:
 def shown_optimum(half: Half, loss: Formula, penalty: Graph) -> ShownOptimum:
     best = Optimum(half.term.envelope)
     mean, root, _, _ = half.means.setting
-    field, is_loss = best.envelope.field, half.term.name == "loss"
+    field, is_loss = best.envelope.field, half.term.name != "penalty"
     own = _of_loss(best, loss) if is_loss else _of_penalty(best, loss, penalty)
     noise = Matrix("xi" if is_loss else "eta")
     responses = {symbol: diff(node, field) for node, symbol in best.responses.items()}

@@ -11,7 +11,7 @@ import sympy as sp
 from test_own_energies import ENERGY, INPUTS, SCRIPT, solved
 
 import saddlemix as sm
-from saddlemix.derive import FREE_ENERGY, Convex, Envelope, Index, Matrix, Mean, SymmetricMatrix, Term, tr
+from saddlemix.derive import FREE_ENERGY, Convex, Envelope, Index, Matrix, Mean, SymmetricMatrix, Term, total, tr
 from saddlemix.specialise import Theory, on_mixture
 
 m, Q, V, m_hat, Q_hat, V_hat = (getattr(SCRIPT, name) for name in ("m", "Q", "V", "m_hat", "Q_hat", "V_hat"))
@@ -186,6 +186,42 @@ def test_a_number_may_join_the_matrices():
     assert passes(theory.check(alpha=2, lam=0.1, eps=0.3, **inputs))
 
 
+@pytest.mark.parametrize(("alpha", "lam"), [(0.5, 0), (8, 0), (2, np.inf), (np.inf, 0.1)])
+@pytest.mark.parametrize(("loss", "penalty"), [("square", "Abs(w)**1.5"), ("cross_entropy", "ridge")])
+@pytest.mark.parametrize("class_weight", [None, "balanced"])
+def test_matrices_have_the_limits(class_weight, loss, penalty, alpha, lam):
+    model = sm.Model(THREE, loss, penalty, class_weight=class_weight)
+    found, expected = model.theory.solve(alpha=alpha, lam=lam), model.solve(alpha, lam)
+    for observable in FIVE:
+        assert found[observable] == pytest.approx(getattr(expected, observable), abs=1e-3), observable
+    assert found["b"] == pytest.approx(expected.bias, abs=1e-3)
+    assert "unit of each" in str(model.theory.equations(**{"lam": lam} if alpha < np.inf else {"alpha": alpha}))
+
+
+@pytest.mark.parametrize("loss", ["square", "cross_entropy"])
+def test_matrices_take_further_terms(loss):
+    """A second copy of the loss adds samples, and one of the penalty splits the coordinates."""
+    energy, inputs = on_mixture(THREE)
+    loss_term, half = replace(energy.loss, observables={}), replace(energy.penalty, weight=energy.penalty.weight / 2)
+    energy = energy.with_terms(penalty=half, more=loss_term, rest=replace(half, observables={}))
+    theory = Theory(energy, loss, "ridge", functions={"more": loss, "rest": "ridge"})
+    found, expected = theory.solve(alpha=1, lam=0.1, **inputs), sm.Model(THREE, loss).solve(2, 0.1)
+    assert found["error"] == pytest.approx(expected.class_errors, abs=1e-8 + 20 * expected.accuracy)
+    assert found["free_energy"] == pytest.approx(expected.free_energy, abs=1e-8 + 20 * expected.accuracy)
+    assert passes(theory.check(alpha=1, lam=0.1, **inputs))
+
+
+def test_a_coupling_of_matrices_may_hold_one_half_alone():
+    """A penalty on the outputs' variance in the widest cluster is a ridge, since all covariances are isotropic."""
+    energy, inputs = on_mixture(THREE)
+    Q, extra = energy.order_parameters[1], sp.Symbol("extra", positive=True)
+    theory = Theory(replace(energy, coupling=energy.coupling + extra * total(tr(Q), Index("g")) / 2), "square", "ridge")
+    found, expected = theory.solve(alpha=2, lam=0.1, extra=0.4, **inputs), sm.Model(THREE, "square").solve(2, 0.5)
+    assert found["error"] == pytest.approx(expected.class_errors, abs=1e-8)
+    assert found["free_energy"] == pytest.approx(expected.free_energy, abs=1e-8)
+    assert passes(theory.check(alpha=2, lam=0.1, extra=0.4, **inputs))
+
+
 def test_the_whole_free_energy_prints_and_solves():
     theory, model = Theory(FREE_ENERGY, "cross_entropy", "lasso"), sm.Model(DENSE, "cross_entropy", "lasso")
     assert {"m[k]", "Q[k]", "V[k]"} <= {str(equation.lhs) for equation in theory.equations()}
@@ -200,7 +236,7 @@ def test_the_whole_free_energy_prints_and_solves():
     ("call", "cause"),
     [
         (lambda energy, inputs: Theory(energy, "hinge", "ridge"), '"square" or "cross_entropy"'),
-        (lambda energy, inputs: Theory(energy, "square", "ridge").solve(alpha=2, lam=0, **inputs), "are numbers"),
+        (lambda energy, inputs: Theory(energy, "square", "lasso").solve(alpha=2, lam=np.inf, **inputs), "weights free"),
         (
             lambda energy, inputs: Theory(energy, "square", "ridge").solve(
                 alpha=2, lam=1, **inputs | {"y": 2 * inputs["y"]}
@@ -215,7 +251,9 @@ def test_the_whole_free_energy_prints_and_solves():
         ),
         (
             lambda energy, inputs: Theory(
-                replace(energy, coupling=energy.coupling + tr(energy.order_parameters[0] ** 2)), "square", "ridge"
+                replace(energy, coupling=energy.coupling**2),
+                "square",
+                "ridge",
             ),
             "bilinear",
         ),

@@ -96,7 +96,7 @@ def _many_outputs(problem: Problem, use_symmetry: bool) -> tuple[list[Half], Set
 
 
 def _matrix_halves(problem: Problem, energy: Any) -> list[Half]:
-    functions = setups.loss_name(problem), quadratic_name(problem.penalty)
+    functions = setups.loss_name(problem.loss), quadratic_name(problem.penalty)
     return [matrix_half(energy, "loss", functions[0]), matrix_half(energy, "penalty", functions[1])]
 
 

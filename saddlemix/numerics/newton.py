@@ -184,12 +184,13 @@ def _follow_path(system: System, points: Indices, tolerance: float) -> tuple[Arr
     for _ in range(_PATH_STEPS):
         if not active.size:
             break
-        goal = np.minimum(reached[active] + stride[active], 1)
+        goal = reached[active] + stride[active]
+        goal[goal > 1 - 1e-10] = 1  # strides add up only to rounding
         here = system.linearise(unknowns[active], points[active], goal, 0)
         step, size = newton_step(here, 0.0)
         distance = _largest(here.residual)
         if here.effects is not None:
-            size = _largest((here.effects @ step[..., None])[..., 0])
+            size = np.fmin(size, _largest((here.effects @ step[..., None])[..., 0]))
         converged[active] = (goal == 1) & _settled(here, distance, size, tolerance)
         noise[active] = here.noise
         # One short step can mislead where the equations are ill-conditioned. Two that shrink fast do not.

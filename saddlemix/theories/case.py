@@ -53,6 +53,9 @@ class Case:
         named = {name: (formula.role, formula.name or formula.definition) for name, formula in self.functions.items()}
         return replace(self, functions=named_formulas(named, params))
 
+    def with_functions(self, **functions: Formula) -> "Case":
+        return replace(self, functions={**self.functions, **functions})
+
     def groups(self, values: Mapping[str, Array], count: int) -> Iterator[tuple[Indices, "Case"]]:
         """Sets of points that one derivation serves, each with the case at the parameters of its first."""
         for points, params in groups_of_one_shape(lambda params: self.at(params).formulas.values(), values, count):

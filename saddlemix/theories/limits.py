@@ -1,4 +1,4 @@
-"""λ = 0, λ = ∞ and α = ∞ for a theory in numbers, wherever its free energy balances under that limit's scaling.
+"""λ = 0, λ = ∞ and α = ∞ for a theory, wherever its free energy balances under that limit's scaling.
 
 The root comes from the limit's own modules, in its own units. A theory's observables may be any functions, so each is
 then followed along that root as ε falls, and is 0, infinite or the value at which it settles.
@@ -26,7 +26,7 @@ from saddlemix.solve.scalar.population import PopulationSaddle
 from saddlemix.solve.scalar.rare_weights import rarest_variances
 from saddlemix.solve.scalar.saddle import PARAMETER, Saddle, Side
 from saddlemix.solve.scalar.vanishing import BestConstant
-from saddlemix.specialise.objectives import input_names
+from saddlemix.specialise.objectives import algebra_of, input_names
 from saddlemix.specialise.reading import read
 from saddlemix.theories.case import Case
 from saddlemix.theories.numbers import sides
@@ -51,6 +51,12 @@ class Branch:
     def scaling(self) -> Scaling:
         assert self.solved.limit is not None
         return self.solved.limit
+
+    @property
+    def responses(self) -> list[str]:
+        """The order parameters that outgrow the weights, as they do only where the data can be fitted."""
+        names = map(name_of, self.solved.given.order_parameters)
+        return [name for name in names if self.orders[name] < min(2 * self.scaling.size, 0)]
 
 
 def branches(case: Case, parameter: str, value: float) -> list[Branch]:
@@ -78,6 +84,8 @@ def shown(case: Case, parameter: str, value: float) -> list[Branch]:
         notes = (f"The unit of each is $epsilon$ to the power: {units}.",) * bool(units)
         if branch.scaling.size <= 0:
             return replace(branch, notes=notes)
+        if algebra_of(case.given) != "numbers":
+            return replace(branch, notes=(*notes, "Here $y$ is the target less the best constant's prediction."))
         slopes = "The loss has the slopes $left$ and $right$ beside the best constant output."
         bias = "Where they are equal, the next order fixes the bias."
         return replace(branch, notes=(*notes, slopes, bias))
@@ -154,8 +162,10 @@ def _penalised(case: Case) -> Branch:
         raise Unbalanced("W vanishes, which needs one loss, one bias at most, and a penalty that leaves 0 as a power.")
     scaling = spec.vanishing(sp.Rational(repr(penalty.degree_at_zero)))
     branch = _branch(case, scaling, title + ", in the unit in which W vanishes", penalty="near")
-    tangent = {**branch.solved.functions, "loss": TANGENT}
-    solved = Case(with_sites(branch.solved.given), tangent, scaling, case.derived)
+    if algebra_of(energy) == "numbers":
+        solved = replace(branch.solved, given=with_sites(branch.solved.given)).with_functions(loss=TANGENT)
+    else:
+        solved = branch.solved.with_functions(loss=replace(case.functions["loss"], variant="tangent"))
     return replace(branch, solved=solved, strength=penalty.strength_at_zero)
 
 
@@ -167,7 +177,7 @@ def _system(branch: Branch, points: Points, chosen: Indices) -> Saddle:
 
 def _rescaled(branch: Branch, points: Points, chosen: Indices) -> Iterator[tuple[Indices, Given]]:
     system = _system(branch, points, chosen)
-    responses = [name for name in system.unknowns.rows if branch.orders[name] < 2 * branch.scaling.size]
+    responses = branch.responses
     for places, found in roots_of(system, points, chosen):
         # Past the threshold, the constraint is met only by the floor that smooths it.
         holds = np.all([np.atleast_2d(found[name]).sum(axis=0) > 1e20 * _FLOORED for name in responses], axis=0)

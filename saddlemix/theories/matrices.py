@@ -1,7 +1,7 @@
 """A theory whose order parameters are matrices, on the solver of `saddlemix.solve.many_class`."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any
@@ -10,46 +10,59 @@ import numpy as np
 import sympy as sp
 
 from saddlemix.arrays import Array, Indices
+from saddlemix.derive.free_energy import POPULATION
 from saddlemix.derive.indices import indices_of, name_of
 from saddlemix.derive.matrices import Matrix, SymmetricMatrix, split
 from saddlemix.derive.stationarity import Half
 from saddlemix.errors import InputError
 from saddlemix.halves import Given
 from saddlemix.numerics.cubature import sum_zero_basis
-from saddlemix.problem.formula import VARIABLES, Role
-from saddlemix.solve.lookup import graph_module, pieces
+from saddlemix.problem.formula import VARIABLES, Formula
+from saddlemix.solve.lookup import graph_module
 from saddlemix.solve.many_class import samplers
-from saddlemix.solve.many_class.modules import quadratic_name
-from saddlemix.solve.many_class.refinement import refined_roots
-from saddlemix.solve.many_class.saddle import GeneratedHalf, MatrixSaddle, new_values
+from saddlemix.solve.many_class.constant import Scores
+from saddlemix.solve.many_class.modules import quadratic_name, simplest_penalty
+from saddlemix.solve.many_class.refinement import MOST_DRIFT, refined_roots
+from saddlemix.solve.many_class.saddle import GeneratedHalf, MatrixSaddle, SummedHalf, new_values
+from saddlemix.solve.many_class.setups import loss_name, loss_sampler, with_penalty
+from saddlemix.solve.many_class.solver import easy_start
 from saddlemix.solve.many_class.stacking import Stack, Stacking
 from saddlemix.solve.own import Part, Points
 from saddlemix.specialise.derivation import load
 from saddlemix.specialise.display import Written
-from saddlemix.specialise.matrix_display import IDENTITY_NOTE, SUM_ZERO_NOTE, WRONG_NOTE, written_matrices
+from saddlemix.specialise.matrix_display import IDENTITY_NOTE, SUM_ZERO_NOTE, WRONG_NOTE, numbered, written_matrices
 from saddlemix.specialise.matrix_modules import half_source, matrix_half
 from saddlemix.specialise.objectives import input_names, symbols_of
 from saddlemix.specialise.reading import read
 from saddlemix.theories.case import Case
 
+REST = "loss_at_rest"  # an input where W vanishes: each site's loss at the best constant
 _OF_MEANS = ("U", "mu", "Theta")  # matrices that act on the basis of the means, and not on the outputs
-_EASY = {"alpha": 0.5, "lam": 0.3}
+
+
+def _function(case: Case, name: str) -> Formula:
+    formula = case.functions[name]
+    return simplest_penalty(formula) if formula.role == "penalty" else formula
+
+
+def _derived_for(case: Case, name: str) -> str | None:
+    """The function for which a term's steps are derived. At α = ∞ the free energy is the limit's already."""
+    formula = _function(case, name)
+    return loss_name(formula) if formula.role == "loss" else quadratic_name(formula)
 
 
 def halves(case: Case) -> list[Half]:
-    names = {role: quadratic_name(case.functions[role]) for role in VARIABLES}
-    return [case.cached((role, name), partial(matrix_half, case.energy, role, name)) for role, name in names.items()]
+    keys = [(name, _derived_for(case, name)) for name in case.energy.named]
+    return [case.cached(key, partial(matrix_half, case.energy, *key)) for key in keys]
 
 
 def modules(case: Case) -> dict[str, Any]:
-    def module(role: Role) -> Any:
-        name = quadratic_name(case.functions[role])
-        return case.cached((role, name, "module"), lambda: load(half_source(case.energy, role, name, "own"), role))
+    def module(name: str) -> Any:
+        key = name, _derived_for(case, name)
+        return case.cached((*key, "module"), lambda: load(half_source(case.energy, *key, "own"), name))
 
-    penalty = case.functions["penalty"]
-    return {role: module(role) for role in VARIABLES} | (
-        {} if quadratic_name(penalty) else {"graph": graph_module(penalty)}
-    )
+    graph = {} if _derived_for(case, "penalty") else {"graph": graph_module(_function(case, "penalty"))}
+    return {name: module(name) for name in case.energy.named} | graph
 
 
 def shown(case: Case) -> tuple[Written, list[str]]:
@@ -57,9 +70,10 @@ def shown(case: Case) -> tuple[Written, list[str]]:
     notes = [IDENTITY_NOTE, *[SUM_ZERO_NOTE] * (loss.name == "cross_entropy")]
     taken = {*input_names(case.energy), *map(name_of, case.energy.unknowns)}
     taken |= {index.name for unknown in case.energy.unknowns for index in indices_of(unknown)}
-    for half in halves(case):
-        part, more = written_matrices(half, loss, read(case.functions["penalty"]).graph, taken)
-        result, notes = result + part, [*notes, *more]
+    for number, half in enumerate(halves(case)):
+        role, graph = case.energy.role_of(half.term), read(_function(case, "penalty")).graph
+        part, more = written_matrices(half, loss, graph, taken, role)
+        result, notes = result + (part if number < 2 else numbered(part, number)), [*notes, *more]
     return result, [*dict.fromkeys([*notes, WRONG_NOTE])]
 
 
@@ -81,6 +95,7 @@ class System:
     case: Case
     points: Points
     chosen: Indices
+    scores: Scores | None = None  # where W vanishes, the best constant
 
     @cached_property
     def basis(self) -> Array:
@@ -89,26 +104,52 @@ class System:
         return sum_zero_basis(size) if self.case.functions["loss"].name == "cross_entropy" else np.eye(size)
 
     @cached_property
-    def saddle(self) -> MatrixSaddle:
-        targets, (loss, penalty), code = self._input("y"), self.case.functions.values(), modules(self.case)
+    def labels(self) -> Indices:
+        targets = self._input("y")
         if not np.array_equal(targets, np.eye(len(self.basis))[labels := targets.argmax(axis=1)]):
             raise InputError("y must hold a one-hot target for each kind of sample.")
-        of_loss = None if quadratic_name(loss) else samplers.CrossEntropy(labels, self.basis)
-        of_penalty = None if quadratic_name(penalty) else samplers.Penalty(pieces(penalty), self.basis)
-        data = {**self._stacks, "R": self.basis.shape[1], "wrong": samplers.wrong_pick(labels, self.basis)}
-        sites = self.points.sizes.get(str(self.case.energy.penalty.site), 1)
-        floor = samplers.VANISHING if of_penalty and of_penalty.threshold else 0
+        return np.asarray(labels)
+
+    @cached_property
+    def loss(self) -> Formula:
+        loss = self.case.functions["loss"]
+        return replace(loss, variant="population") if self.case.limit == POPULATION else loss
+
+    @cached_property
+    def sides(self) -> list[SummedHalf]:
+        return [SummedHalf([self._term(n) for n, f in self.case.functions.items() if f.role == r]) for r in VARIABLES]
+
+    @cached_property
+    def saddle(self) -> MatrixSaddle:
+        ones = np.ones(len(self.chosen))
         numbers = {name: value for name, value in self.points.at(self.chosen).items() if value.ndim == 1}
-        numbers = dict.fromkeys(_EASY, np.ones(len(self.chosen))) | numbers
+        numbers = {"alpha": ones, "lam": ones} | numbers
+        if self.case.limit:
+            numbers |= dict.fromkeys(["lam", self.case.limit.parameter], ones)
+        alpha, lam, loss = numbers.pop("alpha"), numbers.pop("lam"), self.loss.variant
         return MatrixSaddle(
-            GeneratedHalf(code["loss"], data, len(labels), of_loss),
-            GeneratedHalf(code["penalty"], data, sites, of_penalty, floor, code.get("graph")),
+            self.sides[0],
+            self.sides[1],
             Stacking(tuple(map(self._stack, self.case.energy.order_parameters))),
-            numbers.pop("alpha"),
-            numbers.pop("lam"),
-            {name: np.full(len(self.chosen), value) for name, value in _EASY.items()},
+            alpha,
+            lam,
+            easy_start(loss, self.case.functions["penalty"].variant, alpha, lam),
+            reports_energy=loss in (None, "population"),
+            most_drift=MOST_DRIFT if loss == "population" else np.inf,
             others=numbers,
         )
+
+    def _term(self, name: str) -> GeneratedHalf:
+        code, formula, picked = modules(self.case), _function(self.case, name), self.scores and self.scores.picked
+        wrong = samplers.wrong_pick(self.labels, self.basis, picked=picked)
+        data = {**self._stacks, "R": self.basis.shape[1], "wrong": wrong}
+        if self.scores:  # a linear loss has minus its slope as its y
+            data["y"] = data["y"] - (self.scores.prediction @ self.basis)[:, None]
+            data[REST] = self.scores.heights[self.labels, None, None]
+        if formula.role == "loss":
+            return GeneratedHalf(code[name], data, len(self.labels), loss_sampler(self.loss, self.labels, self.basis))
+        half = GeneratedHalf(code[name], data, self.points.sizes.get(str(self.case.energy.penalty.site), 1))
+        return with_penalty(half, formula, samplers.Penalty, self.basis)
 
     def roots(self) -> Iterator[tuple[Indices, Given, int]]:
         """Each point that converges, with its inputs, unknowns and conjugates as stacks, and its quadrature's level."""
@@ -134,8 +175,7 @@ class System:
         saddle, energy = self.saddle, self.case.energy
         of_loss, of_penalty = (half.equations(given, level) for half in (saddle.loss, saddle.penalty))
         found = {**of_loss, **of_penalty, **given, "free_energy": of_loss["free_energy"] + of_penalty["free_energy"]}
-        for half in (saddle.loss, saddle.penalty):
-            assert isinstance(half, GeneratedHalf)
+        for half in self.sides:
             found |= half.site_observables(given, level)
         kinds = {s: value for half in halves(self.case) for s, value in half.observables.items()} | {
             s: s for s in energy.unknowns

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from saddlemix.arrays import Array, Mask
+from saddlemix.problem.formula import Formula
 from saddlemix.problem.problem import Problem
 
 
@@ -16,10 +17,15 @@ class Scores(NamedTuple):
 
 
 def best_scores(problem: Problem) -> Scores:
+    samples = problem.training
+    shares = np.bincount(samples.class_index, samples.share * samples.weight, problem.outputs)
+    return scores_for(shares.astype(float), problem.loss, fit_bias=problem.fit_bias)
+
+
+def scores_for(shares: Array, loss: Formula, *, fit_bias: bool) -> Scores:
     """The optimiser of each loss alone. With a bias, it predicts each class's share of the risk."""
-    samples, size, is_square = problem.training, problem.outputs, problem.loss.name == "square"
-    shares = np.bincount(samples.class_index, samples.share * samples.weight, size)
-    prediction = shares / shares.sum() if problem.fit_bias else np.full(size, 0 if is_square else 1 / size)
+    size, is_square = len(shares), loss.name == "square"
+    prediction = shares / shares.sum() if fit_bias else np.full(size, 0 if is_square else 1 / size)
     picked = prediction >= prediction.max() - 1e-12
     if is_square:
         return Scores(prediction, prediction, (1 + prediction @ prediction) / 2 - prediction, picked)

@@ -15,7 +15,7 @@ DEFAULT_ACCURACY = 1e-4
 _CHEAP = 30_000  # the cost of a level up to which every observable is held to the default, not just the test error
 _ROUGH = 2e-3  # the change allowed in the others after that. The error that is left is a third of it or less.
 _AT_WORST = 1e-2  # and at the finest level
-MOST_DRIFT = 1e-2  # at α = ∞, where the risk of distant classes hardly depends on the size of W
+MOST_DRIFT = 6e-3  # at α = ∞, where the risk of distant classes hardly depends on the size of W
 _MOST_JACOBIANS = 6
 # A quadrature can be too coarse to have a root at all. So many levels are tried as a start, and more up to this cost.
 _BASES, _DEAREST_BASE = 3, 300_000

@@ -4,7 +4,7 @@ This module knows no equation. It passes a basis of changes through the halves' 
 in the logarithms of Q and V, which keeps them positive definite.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol
 
@@ -84,6 +84,37 @@ class GeneratedHalf:
     def _inputs(self, given: Given, level: int) -> Given:
         given = measurable(given) if {"Q_hat", "V_hat"} <= given.keys() else given
         return {"dalpha": 0, **self.data, **given, "average": self.sampler and Average(self.sampler, level)}
+
+
+@dataclass(frozen=True)
+class SummedHalf:
+    """The terms of one half. Their shares of each result and observable add up."""
+
+    terms: Sequence[GeneratedHalf]
+
+    @property
+    def sites(self) -> int:
+        return sum(term.sites for term in self.terms)
+
+    @property
+    def finest_level(self) -> int:
+        return min((term.finest_level for term in self.terms if term.finest_level), default=0)
+
+    def cost(self, level: int) -> int:
+        return sum(term.cost(level) for term in self.terms)
+
+    def equations(self, given: Given, level: int) -> Given:
+        return _added([term.equations(given, level) for term in self.terms])
+
+    def linearised(self, given: Given, level: int) -> Given:
+        return _added([term.linearised(given, level) for term in self.terms])
+
+    def site_observables(self, given: Given, level: int) -> Given:
+        return _added([term.site_observables(given, level) for term in self.terms])
+
+
+def _added(shares: Sequence[Given]) -> Given:
+    return {name: sum(share[name] for share in shares if name in share) for first in shares for name in first}
 
 
 class Evaluation(NamedTuple):

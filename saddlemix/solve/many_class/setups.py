@@ -108,11 +108,14 @@ def output_basis(problem: Problem) -> Array:
     return sum_zero_basis(problem.outputs) if problem.loss.name == "cross_entropy" else np.eye(problem.outputs)
 
 
-def loss_name(problem: Problem) -> str | None:
+def loss_name(loss: Formula) -> str | None:
     """The function for which the loss's module was derived."""
-    return quadratic_name(problem.loss) or {"fitted": "kinked", "population": "convex_population"}.get(
-        problem.loss.variant or ""
-    )
+    return quadratic_name(loss) or {"fitted": "kinked", "population": "convex_population"}.get(loss.variant or "")
+
+
+def loss_sampler(loss: Formula, labels: Indices, basis: Array) -> Sampler | None:
+    kinds = {"fitted": margins.MaxMargin, "population": samplers.AtField}
+    return None if quadratic_name(loss) else kinds.get(loss.variant or "", samplers.CrossEntropy)(labels, basis)
 
 
 def training_data(problem: Problem, reduction: Reduction) -> dict[str, Any]:
@@ -145,11 +148,8 @@ def general_setup(
     """A loss on other directions of the `outputs` brings its own `sampler`."""
     basis, mixture = output_basis(problem) if outputs is None else outputs, problem.mixture
     labels, scales = problem.training.class_index, mixture.scales.values
-    kind = {"fitted": margins.MaxMargin, "population": samplers.AtField}.get(
-        problem.loss.variant or "", samplers.CrossEntropy
-    )
-    sampler = None if quadratic_name(problem.loss) else sampler or kind(labels, basis)
-    module = generated(half_name("loss", loss_name(problem), reduction.structure))
+    sampler = sampler or loss_sampler(problem.loss, labels, basis)
+    module = generated(half_name("loss", loss_name(problem.loss), reduction.structure))
     exact_rivals = samplers.QUICK_RIVALS if sampler else MAX_EXACT_RIVALS
     data = training_data(problem, reduction) | {"wrong": _wrong_pick(problem, labels, basis, exact_rivals)}
     if problem.loss.variant == "tangent":  # its y is minus the slope
@@ -216,7 +216,7 @@ def exchangeable_data(problem: Problem, moments: BlockMoments) -> tuple[dict[str
 def exchangeable_setup(problem: Problem, moments: Any) -> Setup:
     size, scales, quadratic = problem.outputs, problem.mixture.scales.values, quadratic_name(problem.loss)
     data, coordinates, labels = exchangeable_data(problem, moments)
-    module, identity = generated(half_name("loss", loss_name(problem), "exchangeable")), np.eye(size)
+    module, identity = generated(half_name("loss", loss_name(problem.loss), "exchangeable")), np.eye(size)
     kinds = {"fitted": margins.ExchangeableMaxMargin, "population": samplers.ExchangeableAtField}
     kind = kinds.get(problem.loss.variant or "", samplers.ExchangeableCrossEntropy)
     sampler = None if quadratic else kind(labels, size)
@@ -267,6 +267,10 @@ def _sharpened(loss: GeneratedHalf, structure: str) -> MatrixHalf | None:
 
 def _penalty(formula: Formula, structure: str, data: Given, kind: type[samplers.Penalty], basis: Array) -> MatrixHalf:
     half = GeneratedHalf(generated(half_name("penalty", quadratic_name(formula), structure)), data, len(data["p"]))
+    return with_penalty(half, formula, kind, basis)
+
+
+def with_penalty(half: GeneratedHalf, formula: Formula, kind: type[samplers.Penalty], basis: Array) -> GeneratedHalf:
     if quadratic_name(formula):
         return half
     sampler = kind(pieces(formula), basis)

@@ -30,7 +30,8 @@ def shift_makes_zeros(problem: Problem) -> bool:
     if problem.loss.name != "cross_entropy" or problem.penalty.name == "ridge":
         return False
     function, zero = pieces(problem.penalty), np.zeros(1)
-    return bool(function.slope(zero, -1) < function.slope(zero, 1))
+    with np.errstate(divide="ignore"):  # the curvature of a power may be infinite there
+        return bool(function.slope(zero, -1) < function.slope(zero, 1))
 
 
 def without_idle_constraint(problem: Problem) -> Problem:

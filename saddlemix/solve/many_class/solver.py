@@ -8,6 +8,7 @@ import numpy as np
 from saddlemix.arrays import Array
 from saddlemix.errors import Failure, InputError
 from saddlemix.halves import Given
+from saddlemix.problem.formula import Variant
 from saddlemix.problem.problem import Problem
 from saddlemix.results.results import OBSERVABLES, Results
 from saddlemix.solve.many_class.closed_form import closed_form_module, has_closed_form, solve_in_closed_form
@@ -71,12 +72,12 @@ def values_per_point(problem: Problem, setup: Setup) -> int:
     return values
 
 
-def _easy(problem: Problem, alpha: Array, lam: Array) -> dict[str, Array]:
+def easy_start(loss: Variant | None, penalty: Variant | None, alpha: Array, lam: Array) -> dict[str, Array]:
     """Where a path to each point may start. A branch of λ = 0 exists only on its own side of the threshold."""
-    if problem.loss.variant == "population":
+    if loss == "population":
         return {"alpha": alpha, "lam": lam, "floor": np.ones(len(alpha))}
-    if problem.is_fitted or problem.penalty.variant == "free":
-        return {"alpha": alpha * (0.1 if problem.is_fitted else 10), "lam": lam}
+    if loss == "fitted" or penalty == "free":
+        return {"alpha": alpha * (0.1 if loss == "fitted" else 10), "lam": lam}
     return {"alpha": np.full(len(alpha), 0.5), "lam": np.full(len(alpha), 0.3)}
 
 
@@ -92,7 +93,7 @@ def solve_setup(
     """As `solve`, for any two halves. A `start` gives an easy problem for each point, and a root of it."""
     _check_reach(accuracy, setup.least_error)
     layout, values, solution = setup.layout, values_per_point(problem, setup), Results.blank(problem, alpha, lam)
-    easy, origin = start or (_easy(problem, alpha, lam), None)
+    easy, origin = start or (easy_start(problem.loss.variant, problem.penalty.variant, alpha, lam), None)
     system = MatrixSaddle(setup.loss, setup.penalty, layout, alpha, lam, easy, aligned, setup.sharp_loss, origin)
     system.reports_energy = problem.loss.variant in (None, "population") and start is None
     system.most_drift = MOST_DRIFT if problem.loss.variant == "population" else np.inf

@@ -37,7 +37,8 @@ class Condition:
     def mend(self, value: Array, matrix: Array, unit: Array, new: Array) -> None:
         """Overwrite its `value`, its row of the Jacobian and its unknown's unit, where they would mislead a step."""
         row = self.saddle.paired
-        value *= np.abs(value) > ROUNDING * self.force  # chasing that would unsettle the other unknowns
+        rounding = ROUNDING * self.force  # chasing that would unsettle the other unknowns, and so would a jump
+        value -= np.maximum(np.minimum(value, rounding), -rounding)
         if self.saddle.loss.module.tails is None:
             return
         height, slope, size = np.abs(value), matrix[row, row], np.abs(self.old[row])
