@@ -110,6 +110,13 @@ def test_the_calibration_error_survives_a_vanishing_w(penalty, strong):
     assert limit == pytest.approx(near, abs=1e-6)
 
 
+def test_the_last_weights_of_a_lasso_lie_in_the_block_of_the_widest_field():
+    mixture = sm.Mixture.sparse(0.5, [0.27, 1.1], 0.31, weights=[0.4, 0.6])
+    found = sm.Model(mixture, "logistic", "lasso").solve(1, [6, 20, 1e3, np.inf])
+    assert found.Q[:3, 0] / found.Q[:3, 1] == pytest.approx(0.27 / 1.1, rel=1e-6)
+    assert found.calibration_error == pytest.approx(found.calibration_error[0], abs=1e-6)
+
+
 def test_ranking_survives_the_limits():
     logistic, hinge = (sm.Model(UNEVEN, loss) for loss in ("logistic", "hinge"))
     assert logistic.solve(1, 0).auc == pytest.approx(hinge.solve(1, 1e-9).auc, abs=1e-8)

@@ -68,6 +68,21 @@ def rarest_variances(system: Saddle, points: Indices) -> Array:
     given = system.data_at(points)
     forces, _ = system.loss_half(system.start(points).T, given, 1.0, 0)
     given["lam"] = 1e8 * (system.force(given) + np.abs(forces).sum(axis=0))
+    return _ratios(system, given)
+
+
+def with_true_ratios(system: Saddle, found: Given) -> Given:
+    """Where the variances have all fallen to their floor, which has none of their ratios."""
+    name = system.loss.module.POSITIVE[0]
+    if system.variances == 1 or not getattr(system.penalty.module, "faint", None):
+        return found
+    if not np.count_nonzero(faded := found[name].sum(axis=0) < 1e16 * LEAST_FLOOR**2):
+        return found
+    ratios = _ratios(system, found)
+    return {**found, name: np.where(faded & (ratios.sum(axis=0) > 0), ratios * found[name].sum(axis=0), found[name])}
+
+
+def _ratios(system: Saddle, given: Given) -> Array:
     variances = _stacked(_faint(system.penalty, given, 0), system.loss)[system.variance]
     return np.asarray(variances / variances.sum(axis=0))
 

@@ -6,7 +6,7 @@ from saddlemix.arrays import Array, Indices
 from saddlemix.errors import Failure
 from saddlemix.halves import Given
 from saddlemix.numerics.stacks import inverse
-from saddlemix.solve.scalar.rare_weights import has_rare_weights, with_rare_weights
+from saddlemix.solve.scalar.rare_weights import has_rare_weights, with_rare_weights, with_true_ratios
 from saddlemix.solve.scalar.saddle import Saddle
 
 _QUIET = 1e-8  # a noise in the residual that changes no result
@@ -27,8 +27,7 @@ def observed(system: Saddle, unknowns: Array, points: Indices, level: int, noise
         failure[rare] = np.where(settled, failure[rare], Failure.PRECISION)
         found = system.observe(unknowns, points, level, shift)
     failure[found["unbounded"] > 0] = Failure.NOT_UNIQUE
-    found["failure"] = failure
-    return found
+    return {**with_true_ratios(system, found), "failure": failure}
 
 
 def diagnosis(system: Saddle, unknowns: Array, points: Indices, progress: Array) -> Indices:
