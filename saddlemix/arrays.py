@@ -81,17 +81,15 @@ def typical(squares: Array) -> float:
     return float(positive[(len(positive) - 1) // 2]) if positive.size else 0.0
 
 
-def positive_semidefinite(name: str, value: ArrayLike) -> Array:
-    """A symmetric matrix with no negative eigenvalue, up to rounding at its own precision."""
-    matrix = real_array(name, value)
+def positive_semidefinite(name: str, matrix: Array, precision: float) -> Array:
+    """A symmetric matrix with no negative eigenvalue, up to rounding at the `precision_of` its source."""
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.size:
         raise InputError(f"{name} must be a square matrix, but has shape {matrix.shape}.")
     # Each row is judged in its own unit, or in the typical one if that is larger: a huge one must not excuse the rest.
     diagonal = matrix.diagonal()
-    squares = np.maximum(diagonal, typical(diagonal) or 1e-100)
-    rounding = max(1e-10, 4 * precision_of(value)) * len(matrix) * squares
+    rounding = np.maximum(diagonal, typical(diagonal) or 1e-100) * (max(1e-10, 4 * precision) * len(matrix))
     units = np.sqrt(rounding)
-    if np.count_nonzero(np.abs(matrix - matrix.T) > units * units[:, None]):
+    if np.count_nonzero(matrix - matrix.T > units * units[:, None]):
         raise InputError(f"{name} must be symmetric.")
     try:  # many times faster than the eigenvalues
         np.linalg.cholesky(matrix + np.diag(rounding))

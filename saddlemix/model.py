@@ -95,7 +95,7 @@ class Model:
         _raise_on_failure(flat, on_failure)
         if digits is not None:
             flat = polish.polished(self.problem, flat, digits, strict=on_failure == "raise")
-        return Solution(**vars(flat)).reshaped(alphas.shape)
+        return Solution.of(flat, alphas.shape)
 
     def sweep(
         self, values: Mapping[str, ArrayLike], alpha: ArrayLike, lam: ArrayLike, *, on_failure: OnFailure = "raise"
@@ -115,7 +115,7 @@ class Model:
         columns = {name: np.broadcast_to(value, alphas.shape).flatten() for name, value in swept.items()}
         flat = sweep(self.problem, columns, alphas.flatten(), lams.flatten())
         _raise_on_failure(flat, on_failure)
-        return Solution(**vars(flat)).reshaped(alphas.shape)
+        return Solution.of(flat, alphas.shape)
 
     def optimal_lam(self, alpha: ArrayLike, *, on_failure: OnFailure = "raise") -> Solution:
         """The solution at the λ with the least test error, for each `alpha`. That λ may be 0 or inf."""
@@ -127,7 +127,7 @@ class Model:
             raise InputError("At alpha=inf every finite lam gives the same classifier. Use solve(inf, 0).")
         flat = optimal_solution(self._solver, alphas.flatten())
         _raise_on_failure(flat, on_failure)
-        return Solution(**vars(flat)).reshaped(alphas.shape)
+        return Solution.of(flat, alphas.shape)
 
     def equations(self, *, alpha: float | None = None, lam: float | None = None) -> "Equations":
         """The specialised free energy and its saddle-point equations, as SymPy objects.

@@ -64,9 +64,14 @@ def constant_source() -> str:
 
 def derived_module(formula: Formula, structure: str) -> HalfModule:
     """The module for a user's expression. One derivation serves all parameter values that keep its shape."""
-    is_bend = formula.name == BEND.name
+    return _loaded(derived_source(formula, structure, python), formula.role)
+
+
+def derived_source(formula: Formula, structure: str, printer: Printer) -> str:
     variant = formula.variant if formula.variant == "population" else None  # any other is all in the graph
-    return _derived_module(formula.role, read(formula).graph, variant, None if is_bend else structure)
+    return _derived(
+        formula.role, read(formula).graph, variant, None if formula.name == BEND.name else structure, printer
+    )
 
 
 def load(code: str, name: str, library: Mapping[str, Any] | None = None) -> Any:
@@ -78,8 +83,13 @@ def load(code: str, name: str, library: Mapping[str, Any] | None = None) -> Any:
 
 
 @lru_cache(maxsize=256)
-def _derived_module(role: Role, graph: Graph, variant: Variant | None, structure: str | None) -> HalfModule:
+def _derived(role: Role, graph: Graph, variant: Variant | None, structure: str | None, printer: Printer) -> str:
     energy = NEXT_ORDER if structure is None else energy_for(STRUCTURES[structure](FREE_ENERGY), variant)
     title = title_of(role, None, variant, structure or "", graph)
-    module: HalfModule = load(module_source(energy, role, {role: graph}, title), role)
+    return module_source(energy, role, {role: graph}, title, printer)
+
+
+@lru_cache(maxsize=256)
+def _loaded(code: str, role: Role) -> HalfModule:
+    module: HalfModule = load(code, role)
     return module

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from itertools import accumulate, pairwise
 from math import prod
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -44,14 +45,17 @@ def unrolled(function: Callable[[dict[str, Any]], Given], shapes: Mapping[str, t
     results = {name: np.asarray(result) for name, result in found.items()}
     compiled = tape.compiled(inputs.values(), results.values())
     ends = pairwise(accumulate((result.size for result in results.values()), initial=0))
-    places = [(name, slice(*pair), results[name].shape) for name, pair in zip(results, ends, strict=True)]
+    # One lookup gives each result its shape.
+    places = {name: np.arange(*pair).reshape(results[name].shape) for name, pair in zip(results, ends, strict=True)}
+
+    in_order = itemgetter(*shapes)
 
     def program(given: Given) -> Given | None:
         try:
-            numbers = np.array(compiled(*np.concatenate([given[name] for name in shapes], axis=None).tolist()))
+            numbers = np.array(compiled(*np.concatenate(in_order(given), axis=None).tolist()))
         except ArithmeticError:
             return None
-        return {name: numbers[place].reshape(shape) for name, place, shape in places}
+        return {name: numbers[place] for name, place in places.items()}
 
     return program
 

@@ -152,7 +152,7 @@ class GaussianMixture:
             raise InputError(f"covariances must have the shape {shape}, to fit means, not {matrices.shape}.")
         given = list(covariances) if isinstance(covariances, Sequence) else list(np.asarray(covariances))
         for k, matrix in enumerate(given):
-            positive_semidefinite(f"covariances[{k}]", matrix)
+            positive_semidefinite(f"covariances[{k}]", np.asarray(matrix, dtype=float), precision_of(matrix))
         if precision := max(map(precision_of, given)):
             centres, matrices = moments_without_rounding(centres, matrices, precision)
         return cls._labelled(DenseMoments(centres, matrices), matrices, weights, labels)
@@ -242,10 +242,10 @@ def _shares_or_equal(name: str, value: ArrayLike | None, count: int) -> Array:
 
 
 def _gram(name: str, value: ArrayLike) -> Array:
-    matrix = real_array(name, value)
+    matrix, precision = real_array(name, value), precision_of(value)
     if matrix.ndim == 2:
         _check_cluster_count(len(matrix))
-    matrix, precision = positive_semidefinite(name, value), precision_of(value)
+    matrix = positive_semidefinite(name, matrix, precision)
     return without_rounding(matrix, precision) if precision else matrix
 
 

@@ -127,7 +127,12 @@ class Results:
         return replace(self, roots=np.array(roots, dtype=object))
 
     def reshaped(self, shape: tuple[int, ...]) -> Self:
+        return self.of(self, shape)
+
+    @classmethod
+    def of(cls, found: "Results", shape: tuple[int, ...]) -> Self:
         """The same points, arranged in `shape`."""
-        arrays: dict[str, Any] = {name: np.asarray(getattr(self, name)) for name in ("alpha", "lam", *_RESULTS)}
-        arrays = {name: array.reshape(shape + array.shape[self.alpha.ndim :])[()] for name, array in arrays.items()}
-        return replace(self, swept={name: np.reshape(value, shape)[()] for name, value in self.swept.items()}, **arrays)
+        arrays, old = {name: np.asarray(getattr(found, name)) for name in ("alpha", "lam", *_RESULTS)}, found.alpha.ndim
+        parts: dict[str, Any] = {name: array.reshape(shape + array.shape[old:])[()] for name, array in arrays.items()}
+        swept = {name: np.reshape(value, shape)[()] for name, value in found.swept.items()}
+        return cls(classes=found.classes, swept=swept, problem=found.problem, **parts)

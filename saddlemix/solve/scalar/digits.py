@@ -18,7 +18,7 @@ from saddlemix.solve.scalar.class_losses import ClassLosses
 from saddlemix.solve.scalar.polish import Polisher, checked_digits, exact
 from saddlemix.solve.scalar.saddle import Saddle, Side
 from saddlemix.solve.units import centring, shrunk
-from saddlemix.specialise.derivation import load, source
+from saddlemix.specialise.derivation import derived_source, load
 from saddlemix.specialise.printer import precise
 
 
@@ -84,7 +84,7 @@ def _halves(problem: Problem, rough: Results, factor: float, mp: Any) -> tuple[S
     assert isinstance(moments, BlockMoments)
 
     def side(formula: Formula) -> Side:
-        module = load(source(formula, "shifted", printer=precise), formula.role, library(mp))
+        module = load(derived_source(formula, "shifted", precise), formula.role, library(mp))
         return Side(module, {name: exact(mp, value) for name, value in formula.params.items()})
 
     # The means are centred afresh from the exact inputs.

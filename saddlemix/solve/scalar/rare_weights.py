@@ -18,7 +18,7 @@ _MOST_STEPS = 60
 
 def has_rare_weights(system: Saddle, found: Given) -> Mask | bool:
     """Where V̂ is so small that Newton's method saw its floor."""
-    if not all(getattr(side.module, "faint", None) for side in (system.loss, system.penalty)):
+    if not (getattr(system.penalty.module, "faint", None) and getattr(system.loss.module, "faint", None)):
         return False
     rare: Mask = found["curvature"] < 1e15 * LEAST_FLOOR * np.minimum(found["force"], 1)
     return rare

@@ -27,7 +27,8 @@ def observed(system: Saddle, unknowns: Array, points: Indices, level: int, noise
         failure[rare] = np.where(settled, failure[rare], Failure.PRECISION)
         found = system.observe(unknowns, points, level, shift)
     failure[found["unbounded"] > 0] = Failure.NOT_UNIQUE
-    return {**with_true_ratios(system, found), "failure": failure}
+    found["failure"] = failure
+    return with_true_ratios(system, found)
 
 
 def diagnosis(system: Saddle, unknowns: Array, points: Indices, progress: Array) -> Indices:
