@@ -5,14 +5,14 @@
 | Name       | `catalogue`           | a built-in name                | its definition, as text          |
 | Parse      | `parser`, `convexity` | text or a SymPy expression     | the graph of a convex function   |
 | Specialise | `structures`          | the free energy                | that of a structure and symmetry |
-| Derive     | `saddlemix.derive`    | a free energy and a graph      | equations and Jacobians          |
-| Print      | `printer`, `modules`  | those equations                | a NumPy module                   |
-| Show       | `equations`, `typeset`| the same                       | SymPy objects, text and LaTeX    |
+| Derive     | `saddlemix.derive`    | a free energy and a graph      | steps, with their derivatives    |
+| Print      | `modules`, `printer`  | those steps                    | a NumPy or mpmath module         |
+| Show       | `display`, `typeset`  | the same                       | SymPy objects, text and LaTeX    |
 
 A built-in case and a user's expression take the same path. `regenerate` commits the built-in output.
 
 The `matrix_*` and `dense_*` modules are the same stages for many outputs and for dense covariances. `limit_cases` gives
-what a function turns into in a limit. `saddlemix.describe` puts a model's equations together from these stages.
+what a function turns into in a limit, and `objectives` checks a user's free energy.
 """
 
 from typing import TYPE_CHECKING

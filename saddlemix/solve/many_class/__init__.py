@@ -11,6 +11,8 @@
 | `shift`       | the zeros that a vanishing penalty leaves under cross-entropy               |
 | `setups`      | picks the two halves: exchangeable classes if it can, and matrices if not   |
 | `saddle`      | joins any two halves for Newton's method                                    |
+| `stacking`    | the unknowns as one vector, and the chart in which they move                |
+| `constant`    | the best constant scores, about which W vanishes                            |
 | `refinement`  | refines the quadrature, and estimates the error that is left                |
 | `averages`    | takes the Gaussian means that generated modules ask for                     |
 | `samplers`    | the optimum at a node, for the cross-entropy and for penalties              |

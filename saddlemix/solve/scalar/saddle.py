@@ -74,6 +74,14 @@ class Saddle:
         unknowns[:, self.variance], unknowns[:, self.curvature], unknowns[:, self.paired :] = spread**2, V, bias
         return unknowns
 
+    def after_one_pass(self, points: Indices) -> Array:
+        """A fixed-point step from the cold start."""
+        unknowns, given = self.start(points).T.copy(), self.data_at(points)
+        self.loss_half(unknowns, given, LEAST_FLOOR, 0)
+        unknowns[: self.paired] = self.penalty_half(given, 0)[0]
+        unknowns[self.positive] += LEAST_FLOOR
+        return unknowns.T
+
     def linearise(self, unknowns: Array, points: Indices, progress: Array | None, level: int) -> Linearisation:
         old, positive = np.ascontiguousarray(unknowns.T), self.positive
         given, floor = self.problem_at(points, progress)

@@ -43,7 +43,9 @@ def solve_inputs(
     cost = nodes[0] * len(data["rho"]) + nodes[1] * len(data["p"]) + system.unknowns.size**2
     with np.errstate(all="ignore"):  # trial steps may overflow; Newton's method rejects them
         guess = None if near is None else unknowns_of(near, system, reduction)
-        if guess is None and data["lam"].min() > _OVERWHELMING:
+        if problem.loss.name == TANGENT.name and system.kink() is None:  # its conjugates are the same for any W
+            guess = system.after_one_pass(np.arange(len(data["lam"])))
+        elif guess is None and data["lam"].min() > _OVERWHELMING:
             guess = _vanishing_start(system, data["lam"])
         for points, found in solved(system, solution.reason, cost, guess):
             record(solution, points, found, system.loss, problem, reduction)
