@@ -7,6 +7,7 @@ of the term's envelope, so neither depends on which convex function is in it. Ev
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import sympy as sp
@@ -89,6 +90,7 @@ class Half:
         """An argument's derivative by each variable."""
         return [gradient(self.term.arguments[argument], renumbered(variable, COLUMN)) for variable in self.variables]
 
+    @cached_property
     def direct(self) -> Parts:
         """What the term's derivatives by one or two numbers hold besides the chain rule through `slopes`.
 
@@ -102,9 +104,15 @@ class Half:
         return {numbers: part for numbers, part in parts.items() if part != 0}
 
 
-def half_of(energy: FreeEnergy, term: Term, means: Means | None = None, added: sp.Expr = sp.S.Zero) -> Half:
-    """`means` default to those of any convex function of one number. A function of its variables may be `added`."""
-    means, is_loss = means or graph_means(term), energy.role_of(term) == "loss"
+@lru_cache(maxsize=64)
+def half_of(energy: FreeEnergy, term: Term) -> Half:
+    """For any convex function of one number."""
+    return half_with(energy, term, graph_means(term))
+
+
+def half_with(energy: FreeEnergy, term: Term, means: Means, added: sp.Expr = sp.S.Zero) -> Half:
+    """A function of the term's variables may be `added` to it."""
+    is_loss = energy.role_of(term) == "loss"
     variables = energy.order_parameters if is_loss else energy.conjugates
     results = energy.conjugates if is_loss else energy.order_parameters
     contribution = term.summed(derivative_symbol(term)) + added
@@ -126,6 +134,7 @@ def is_condition(result: sp.Expr) -> bool:
     return name_of(result).endswith("_condition")
 
 
+@lru_cache(maxsize=64)
 def partners_of(energy: FreeEnergy) -> dict[sp.Expr, tuple[sp.Expr, sp.Expr]] | None:
     """For each unknown, its partner in the coupling, and their factor. None unless the coupling is just such pairs."""
     names, found = [*map(name_of, energy.unknowns)], {}

@@ -100,6 +100,9 @@ class Term:
         for name in ("arguments", "observables"):
             object.__setattr__(self, name, {key: _expression(value) for key, value in getattr(self, name).items()})
 
+    def __hash__(self) -> int:
+        return hash((self.name, self.weight, self.envelope, *self.arguments.items(), *self.observables.items()))
+
     @property
     def sites(self) -> list[Index]:
         return [] if self.site is None else [self.site]

@@ -16,7 +16,7 @@ from saddlemix.derive.indices import Total, indices_of, name_of
 from saddlemix.derive.matrices import renamed, replaced
 from saddlemix.derive.means import Steps, changed, changes, derivative_symbol, quadratic_means, sampled_means
 from saddlemix.derive.pieces import Graph, slope
-from saddlemix.derive.stationarity import Half, half_of, without_one_sided
+from saddlemix.derive.stationarity import Half, half_with, without_one_sided
 from saddlemix.derive.terms import FreeEnergy
 from saddlemix.derive.vanishing import with_next_order
 from saddlemix.errors import InputError
@@ -86,8 +86,8 @@ def matrix_half(energy: FreeEnergy, term_name: str, function: str | None) -> Hal
     energy, own = without_one_sided(energy_for(energy, "population" if variant == "population" else None))
     term, added = energy.named[term_name], own.get(term_name, sp.S.Zero)
     if name not in QUADRATICS:
-        return half_of(energy, term, sampled_means(term), added)
-    half = half_of(energy, term, quadratic_means(term, QUADRATICS[name], order), added)
+        return half_with(energy, term, sampled_means(term), added)
+    half = half_with(energy, term, quadratic_means(term, QUADRATICS[name], order), added)
     return with_next_order(half) if name == "linear" else half
 
 

@@ -44,7 +44,7 @@ class TermPrinter:
 
         columns = [indices_of(renumbered(variable, COLUMN)) for variable in half.variables]
         slopes = [[code(s, *axes) for s, axes in zip(half.slopes(a), columns, strict=True)] for a in term.arguments]
-        parts = {numbers: self._simplified(part) for numbers, part in half.direct().items()}
+        parts = {numbers: self._simplified(part) for numbers, part in half.direct.items()}
         direct = parts_code(parts, half.variables, printer)
         call = [
             f"variables={listed(map(name_of, half.variables))},",
