@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import sympy as sp
+from scipy.special import erf, erfc
 
 from saddlemix.numerics import special
 
@@ -56,6 +57,9 @@ class normal_tail(Stable):
     def eval(cls, edge: sp.Expr) -> sp.Expr | None:
         return {sp.oo: sp.S.Zero, -sp.oo: sp.S.One}.get(edge)
 
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        return -sp.exp(-(self.args[0] ** 2) / 2) / sp.sqrt(2 * sp.pi)
+
     def textbook(self) -> sp.Expr:
         # Left to itself, SymPy would turn erfc(-x) into 2 - erfc(x).
         return sp.erfc(self.args[0] / sp.sqrt(2), evaluate=False) / 2
@@ -99,6 +103,15 @@ _NUMERIC: dict[type, Callable[..., Any]] = {
     sp.Pow: np.power,
     sp.Abs: np.abs,
     sp.sign: np.sign,
+    **{
+        sp.erf: erf,
+        sp.erfc: erfc,
+        sp.acos: np.acos,
+        sp.asin: np.asin,
+        sp.atan: np.atan,
+        sp.cos: np.cos,
+        sp.sin: np.sin,
+    },
     **{getattr(sp, name): getattr(np, name) for name in ("exp", "log", "cosh", "sinh", "tanh")},
     **{node: getattr(special, node.__name__) for node in Stable.__subclasses__()},
 }

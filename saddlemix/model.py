@@ -1,6 +1,6 @@
 """A classifier on a mixture: the object that users solve, derive and check."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from math import prod
 from typing import TYPE_CHECKING, Any, Literal
@@ -8,8 +8,12 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from saddlemix.arrays import Array, non_negative, real_array
+from saddlemix.analysed import Analysed
+from saddlemix.analysis.of_model import ModelSubject
+from saddlemix.analysis.subjects import Changes, Subject
+from saddlemix.arrays import Array, Mask, non_negative, real_array
 from saddlemix.errors import InputError, OnFailure, check_choice, failure_error
+from saddlemix.numerics.digits import checked_digits
 from saddlemix.problem.mixture import GaussianMixture
 from saddlemix.problem.problem import ClassWeight, Problem
 from saddlemix.results.results import Results
@@ -29,7 +33,7 @@ if TYPE_CHECKING:
 MAX_RESULT_BYTES = 4e9
 
 
-class Model:
+class Model(Analysed[Solution]):
     """The minimiser of Σ ℓ(y, W x/√d + b) + λ r(W) on n = αd samples of `mixture`, as d → ∞.
 
     `loss` and `penalty` are each a built-in name, or a string or SymPy expression in the margin `z` or in one
@@ -80,10 +84,10 @@ class Model:
         check_choice("on_failure", on_failure, ("raise", "nan"))
         alphas, lams = self._points(alpha, lam)
         if digits is not None:
-            from saddlemix.solve.scalar import digits as polish
+            from saddlemix.analysis import precise_points
 
-            _refuse_limits("digits", alphas, lams)
-            polish.check_request(self.problem, digits)
+            digits = checked_digits(digits)
+            precise_points.check_has_digits(self.problem)
         if solver == "general":
             from saddlemix.witnesses import general
 
@@ -94,7 +98,7 @@ class Model:
             flat = chosen.solve(alphas.flatten(), lams.flatten())
         _raise_on_failure(flat, on_failure)
         if digits is not None:
-            flat = polish.polished(self.problem, flat, digits, strict=on_failure == "raise")
+            flat = precise_points.precise_solution(self.problem, flat, digits, on_failure)
         return Solution.of(flat, alphas.shape)
 
     def sweep(
@@ -116,6 +120,18 @@ class Model:
         flat = sweep(self.problem, columns, alphas.flatten(), lams.flatten())
         _raise_on_failure(flat, on_failure)
         return Solution.of(flat, alphas.shape)
+
+    def optimise(
+        self,
+        observable: str,
+        quantities: str | Sequence[str] | Mapping[str, tuple[float, float]],
+        *,
+        on_failure: OnFailure = "raise",
+        **point: ArrayLike,
+    ) -> Solution:
+        if (observable, point.keys()) == ("test_error", {"alpha"}) and quantities in ("lam", ["lam"], ("lam",)):
+            return self.optimal_lam(point["alpha"], on_failure=on_failure)  # it knows where this error can dip
+        return super().optimise(observable, quantities, on_failure=on_failure, **point)
 
     def optimal_lam(self, alpha: ArrayLike, *, on_failure: OnFailure = "raise") -> Solution:
         """The solution at the λ with the least test error, for each `alpha`. That λ may be 0 or inf."""
@@ -161,6 +177,25 @@ class Model:
         from saddlemix.checks import Case, run
 
         return run(Case.of(self, alpha, lam, d=d, seeds=seeds))
+
+    def _subject(self, point: Mapping[str, ArrayLike], shape: tuple[int, ...] = ()) -> ModelSubject:
+        swept = {
+            _quantity(self.problem, name): real_array(name, v)
+            for name, v in point.items()
+            if name not in ("alpha", "lam")
+        }
+        alphas, lams = self._points(point.get("alpha", 1), point.get("lam", 1), swept | {"value": np.zeros(shape)})
+        arrays = {name: array for name, array in (("alpha", alphas), ("lam", lams)) if name in point} | swept
+        flat = {name: np.broadcast_to(array, alphas.shape).flatten() for name, array in arrays.items()}
+        return ModelSubject(self.problem, flat, alphas.shape, Solution)
+
+    def _solved_at(self, subject: Subject, changes: Changes, kept: Mask, on_failure: OnFailure) -> Solution:
+        flat = subject.solve(subject.rows, changes)
+        flat.blank_out(np.flatnonzero(~kept))
+        for name in changes:
+            flat.quantities[name][~kept] = np.nan
+        _raise_on_failure(flat, on_failure)
+        return Solution.of(flat, subject.shape)
 
     def _with_problem(self, problem: Problem) -> "Model":
         model = Model.__new__(Model)  # a copy would keep what this one has cached
@@ -212,6 +247,15 @@ class Model:
             by_label = dict(zip(classes, problem.class_weights.tolist(), strict=True))
             shown["class_weight"] = "balanced" if problem.balanced else by_label
         return f"Model({self.mixture!r}, {', '.join(f'{name}={value!r}' for name, value in shown.items())})"
+
+
+def _quantity(problem: Problem, name: str) -> str:
+    """Formulas call the variance Delta, and so may a keyword."""
+    return (
+        "variance"
+        if name == "Delta" and all(name not in one.params for one in (*problem.losses, problem.penalty))
+        else name
+    )
 
 
 def _raise_on_failure(flat: Results, on_failure: OnFailure) -> None:

@@ -1,13 +1,11 @@
 """The library's own free energy on a mixture: a model's theory, and a starting point for a new one."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
-import sympy as sp
 
 from saddlemix.arrays import Array
-from saddlemix.derive.free_energy import FREE_ENERGY, rho
+from saddlemix.derive.free_energy import FREE_ENERGY
 from saddlemix.derive.indices import Total, entry
 from saddlemix.derive.terms import FreeEnergy
 from saddlemix.describe.samples import shown, tested_shares
@@ -20,7 +18,8 @@ from saddlemix.solve.naming import problem_of
 from saddlemix.solve.reduction import Reduction
 from saddlemix.solve.scalar import two_class
 from saddlemix.specialise.matrix_structures import MATRIX_STRUCTURES
-from saddlemix.specialise.structures import STRUCTURES, k, without_bias, y
+from saddlemix.specialise.structures import STRUCTURES, k, without_bias
+from saddlemix.theories.mixtures import with_loss_by_label
 from saddlemix.theory import Theory
 
 
@@ -52,14 +51,8 @@ def theory_of(problem: Problem) -> Theory:
     energy = energy if problem.fit_bias else without_bias(energy)
     if len(losses) == 1:
         return Theory(energy, losses[0], penalty, params=params, inputs=inputs)
-    negative, positive = (energy.loss.rewritten(partial(_of_label, sign)) for sign in (-1, 1))
-    shares = {name: value for name, value in positive.observables.items() if name.startswith("train")}
-    energy = energy.with_terms(loss=negative, positive=replace(positive, observables=shares))
+    energy = with_loss_by_label(energy)
     return Theory(energy, losses[0], penalty, params=params, functions={"positive": losses[1]}, inputs=inputs)
-
-
-def _of_label(sign: int, expr: sp.Expr) -> sp.Expr:
-    return expr.xreplace({rho: rho * (1 + sign * y) / 2})
 
 
 def _specialised(problem: Problem, reduction: Reduction) -> tuple[FreeEnergy, dict[str, Array]]:

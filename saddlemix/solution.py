@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from saddlemix.arrays import Array
+from saddlemix.errors import InputError
 from saddlemix.results.results import OBSERVABLES, Results
 
 if TYPE_CHECKING:
@@ -49,6 +50,20 @@ class Solution(Results):
         from saddlemix.results.plots import plot_phase_diagram
 
         return plot_phase_diagram(self, observable, ax, style)
+
+    def gradient(self, observable: str, quantity: str) -> Array:
+        """The derivative of an observable by `alpha`, `lam` or any quantity that a sweep takes, at each point."""
+        from saddlemix.analysis.gradients import gradient
+        from saddlemix.analysis.of_model import ModelSubject
+
+        assert self.problem is not None
+        flat = self.reshaped((self.alpha.size,))
+        if flat.test_error.dtype == object:
+            raise InputError("gradient needs a solution without digits.")
+        found = gradient(
+            ModelSubject(self.problem, flat.quantities, flat.alpha.shape, Solution), flat, observable, quantity
+        )
+        return found.reshape(self.alpha.shape + found.shape[1:])[()]
 
     @property
     def balanced_error(self) -> Array:

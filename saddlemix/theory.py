@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,14 +11,18 @@ import numpy as np
 import sympy as sp
 from numpy.typing import ArrayLike
 
-from saddlemix.arrays import Indices
+from saddlemix.analysed import Analysed
+from saddlemix.analysis.gradients import gradient
+from saddlemix.analysis.of_theory import TheorySubject
+from saddlemix.analysis.subjects import Changes, Subject
+from saddlemix.arrays import Array, Indices, Mask
 from saddlemix.derive.terms import FreeEnergy
 from saddlemix.errors import InputError, OnFailure, check_choice
+from saddlemix.numerics.digits import checked_digits
 from saddlemix.problem.formula import VARIABLES
 from saddlemix.results.named import NamedResults
 from saddlemix.solve.naming import named_formulas
 from saddlemix.solve.own import Part, Points
-from saddlemix.solve.scalar.polish import checked_digits
 from saddlemix.solve.stored import Function, Needs, footer
 from saddlemix.specialise.display import finished, with_parameters
 from saddlemix.specialise.equations import Equations, asked_limit
@@ -32,7 +37,7 @@ if TYPE_CHECKING:
     from saddlemix.checks.report import Report
 
 
-class Theory:
+class Theory(Analysed[NamedResults]):
     """`energy` with its convex functions, named or typed as for `Model`.
 
     `functions` has that of each further term, by the term's name. `inputs` are values that `solve` need not be given.
@@ -86,13 +91,14 @@ class Theory:
         `lam=0`, `lam=inf` and `alpha=inf` are the limits. With `digits`, the results are mpmath numbers.
         """
         check_choice("on_failure", on_failure, ("raise", "nan"))
-        points = self._points(inputs)
-        if digits is not None:
-            self._require_numbers("digits")
-            digits = checked_digits(digits)
-        groups = [*self._case.groups(points.params, points.count)]  # so that a bad value is refused before any work
-        parts = (part for chosen, case in groups for part in self._parts(case, points, chosen, digits))
-        return points.gathered(parts, on_failure)
+        subject = self._subject(inputs)
+        if digits is None:
+            return self._solved_at(subject, {}, subject.rows >= 0, on_failure)
+        from saddlemix.analysis.precise_points import precise_results
+
+        self._require_numbers("digits")
+        digits, flat = checked_digits(digits), self._gathered(subject.at(subject.rows, {}), on_failure)
+        return precise_results(subject, flat, digits, on_failure).reshaped(subject.shape)
 
     def check(self, /, **inputs: ArrayLike) -> "Report":
         """At one point, test the root against the free energy, the Jacobians and the printed equations."""
@@ -121,15 +127,40 @@ class Theory:
                 draft.write_text(numbers.source(case, role) + footer(needs), encoding="utf-8")
         return paths
 
-    def _points(self, inputs: Mapping[str, ArrayLike]) -> Points:
+    def _subject(self, point: Mapping[str, ArrayLike], shape: tuple[int, ...] = ()) -> TheorySubject:
+        names, solved = input_names(self._case.energy), partial(self._gathered, on_failure="nan")
+        return TheorySubject(self._case, self._points(point, shape), names, solved, frozenset({*point, *self.inputs}))
+
+    def _gathered(self, points: Points, on_failure: OnFailure) -> NamedResults:
+        groups = [*self._case.groups(points.params, points.count)]  # so that a bad value is refused before any work
+        return points.gathered(
+            (part for chosen, case in groups for part in self._parts(case, points, chosen)), on_failure
+        )
+
+    def _solved_at(self, subject: Subject, changes: Changes, kept: Mask, on_failure: OnFailure) -> NamedResults:
+        assert isinstance(subject, TheorySubject)
+        flat, moved = self._gathered(subject.at(subject.rows, changes), on_failure), subject.moved(changes)
+        flat.converged &= kept
+        for array in (*flat.values(), *(flat.quantities[name] for name in changes)):
+            array[~kept] = np.nan
+
+        def differentiate(observable: str, quantity: str) -> Array:
+            slopes = gradient(moved, flat, observable, quantity)
+            return slopes.reshape(subject.shape + slopes.shape[1:])[()]
+
+        found = flat.reshaped(subject.shape)
+        found.differentiate = differentiate
+        return found
+
+    def _points(self, inputs: Mapping[str, ArrayLike], shape: tuple[int, ...] = ()) -> Points:
         case, names = self._case, input_names(self._case.energy)
         if self._algebra == "numbers":
             axes = {name: letters for side in numbers.sides(case) for name, letters in side.module.AXES.items()}
         else:
             axes, names = whole.AXES if self._algebra == "whole" else matrices.axes(case), names | {"y"}
-        return Points.of(names, axes, {**self.inputs, **inputs}, self.params, infinite=("alpha", "lam"))
+        return Points.of(names, axes, {**self.inputs, **inputs}, self.params, infinite=("alpha", "lam"), shape=shape)
 
-    def _parts(self, case: Case, points: Points, chosen: Indices, digits: int | None) -> Iterator[Part]:
+    def _parts(self, case: Case, points: Points, chosen: Indices) -> Iterator[Part]:
         if self._algebra == "whole":
             yield from whole.solve(case, points, chosen)
             return
@@ -139,14 +170,11 @@ class Theory:
         regimes = {("alpha", inf): alpha == inf, ("lam", inf): lam == inf, ("lam", 0.0): (lam == 0) & (alpha < inf)}
         for (parameter, value), here in regimes.items():
             if here.any():
-                if digits is not None:
-                    raise InputError("digits takes no limit: it needs a finite alpha, and a finite, positive lam.")
                 yield from (limits if self._algebra == "numbers" else matrix_limits).solve(
                     case, points, chosen[here], parameter, value
                 )
         if (ordinary := chosen[~np.any([*regimes.values()], axis=0)]).size:
-            for part in (numbers if self._algebra == "numbers" else matrices).solve(case, points, ordinary):
-                yield from [part] if digits is None else numbers.polished(case, points, part, digits)
+            yield from (numbers if self._algebra == "numbers" else matrices).solve(case, points, ordinary)
 
     def _equations(self, case: Case, title: str, notes: tuple[str, ...] = ()) -> Equations:
         if self._algebra == "numbers":

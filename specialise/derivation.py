@@ -1,9 +1,11 @@
 """The one path from a formula to its module, for built-in functions and users' expressions alike."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from types import ModuleType
 from typing import Any
+
+import sympy as sp
 
 from saddlemix.derive.free_energy import FREE_ENERGY
 from saddlemix.derive.indices import name_of
@@ -12,6 +14,7 @@ from saddlemix.derive.terms import FreeEnergy
 from saddlemix.derive.vanishing import NEXT_ORDER, at_constant, with_sites
 from saddlemix.halves import HalfModule
 from saddlemix.problem.formula import BEND, TANGENT, VARIABLES, Formula, Role, Variant
+from saddlemix.specialise.display import substituted
 from saddlemix.specialise.limit_cases import energy_for
 from saddlemix.specialise.modules import module_source
 from saddlemix.specialise.printer import ArrayPrinter, Printer, python, quoted
@@ -80,6 +83,15 @@ def load(code: str, name: str, library: Mapping[str, Any] | None = None) -> Any:
     vars(module).update(library or {}, __source__=code)
     exec(compile(code, f"<saddlemix {name}>", "exec"), vars(module))
     return module
+
+
+def function_of(
+    expr: sp.Expr, symbols: Sequence[sp.Symbol], printer: Printer, library: Mapping[str, Any] | None = None
+) -> Any:
+    """An expression as a function of these symbols, on the numbers of a `library` or else on floats."""
+    names = {symbol: sp.Symbol(f"argument_{number}", real=True) for number, symbol in enumerate(symbols)}
+    code = f"def function({', '.join(map(str, names.values()))}):\n    return {printer(substituted(expr, names))}"
+    return load(f"{imports(code, str, {} if library else NUMERICAL)}\n{code}", "function", library).function
 
 
 @lru_cache(maxsize=256)

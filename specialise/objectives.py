@@ -48,7 +48,7 @@ def algebra_of(energy: FreeEnergy) -> Algebra:
         raise InputError("energy must be a saddlemix.derive.FreeEnergy.")
     if (energy.loss.name, energy.penalty.name) != ("loss", "penalty"):
         raise InputError('The first two terms must be named "loss" and "penalty".')
-    return "whole" if _whole(energy).has(*_ABSTRACT) else "matrices" if _whole(energy).has(Matrix) else "numbers"
+    return "whole" if whole_of(energy).has(*_ABSTRACT) else "matrices" if whole_of(energy).has(Matrix) else "numbers"
 
 
 def check_functions(algebra: Algebra, functions: Mapping[str, Formula]) -> None:
@@ -70,31 +70,33 @@ def prepared(energy: FreeEnergy) -> FreeEnergy:
     _check_nodes(energy)
     if (algebra := algebra_of(energy)) == "whole":
         return energy
-    exact = {number: sp.Rational(repr(float(number))) for number in _whole(energy).atoms(sp.Float)}
+    exact = {number: sp.Rational(repr(float(number))) for number in whole_of(energy).atoms(sp.Float)}
     energy = energy.rewritten(lambda expr: expr.xreplace(exact))
     _check_coupling(energy)
     if algebra == "matrices":
         _check_matrices(energy)
         return energy
-    spare = (sp.Symbol(f"tau{n}", positive=True) for n in count(1) if f"tau{n}" not in _names(_whole(energy)))
+    spare = (sp.Symbol(f"tau{n}", positive=True) for n in count(1) if f"tau{n}" not in _names(whole_of(energy)))
     return energy.mapped(lambda term: _prepared_term(_apart(term, energy), energy, spare))
 
 
 def input_names(energy: FreeEnergy) -> frozenset[str]:
     """The symbols to which the free energy itself gives no value."""
-    bound = [*energy.unknowns, *_whole(energy).atoms(AddedHeight), SIZE]
+    bound = [*energy.unknowns, *whole_of(energy).atoms(AddedHeight), SIZE]
     for term in energy.terms:
         bound += [term.envelope.optimiser, term.envelope.field, *term.arguments]
-    return frozenset(_names(_whole(energy)) - {*map(name_of, bound), "height"})
+    return frozenset(_names(whole_of(energy)) - {*map(name_of, bound), "height"})
 
 
 def symbols_of(energy: FreeEnergy) -> list[sp.Expr]:
     """The inputs that are arrays or matrices."""
     names = input_names(energy)
-    return sorted((symbol for symbol in _whole(energy).atoms(sp.Indexed, Matrix) if name_of(symbol) in names), key=str)
+    return sorted(
+        (symbol for symbol in whole_of(energy).atoms(sp.Indexed, Matrix) if name_of(symbol) in names), key=str
+    )
 
 
-def _whole(energy: FreeEnergy) -> sp.Tuple:
+def whole_of(energy: FreeEnergy) -> sp.Tuple:
     parts = [energy.coupling, *energy.unknowns]
     for term in energy.terms:
         parts += [term.weight, term.envelope.objective, term.envelope.mean, term.envelope.variance]
@@ -107,7 +109,7 @@ def _names(expr: sp.Basic) -> set[str]:
 
 
 def _check_nodes(energy: FreeEnergy) -> None:
-    for node in sp.preorder_traversal(_whole(energy)):
+    for node in sp.preorder_traversal(whole_of(energy)):
         if isinstance(node, _FOREIGN):
             raise InputError(
                 f"The free energy holds SymPy's {type(node).__name__}, whose derivatives cannot be trusted. "
@@ -120,7 +122,7 @@ def _check_nodes(energy: FreeEnergy) -> None:
             raise InputError(f"A term's name is a word of plain letters, and {term.name!r} is not.")
     own = [symbol for term in energy.terms for symbol in (term.envelope.optimiser, term.envelope.field)]
     observables = {name for term in energy.terms for name in term.observables}
-    for name in sorted({*_names(_whole(energy)) - {*map(name_of, own)}, *observables}):
+    for name in sorted({*_names(whole_of(energy)) - {*map(name_of, own)}, *observables}):
         if not (name.isascii() and name.isidentifier()) or iskeyword(name):
             raise InputError(f"The symbol {name!r} must be named like a Python variable, such as P_hat.")
         if is_reserved(name):

@@ -3,7 +3,7 @@
 import ast
 import operator
 import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import islice, pairwise
 
@@ -70,6 +70,7 @@ _ARITHMETIC: dict[type, Callable[..., sp.Expr]] = {
 _COMPARISONS = {ast.Lt: sp.Lt, ast.LtE: sp.Le, ast.Gt: sp.Gt, ast.GtE: sp.Ge}
 _CONNECTIVES = {ast.And: sp.And, ast.BitAnd: sp.And, ast.Or: sp.Or, ast.BitOr: sp.Or}
 _CONSTANTS = {"oo": sp.oo, "inf": sp.oo, "pi": sp.pi, "π": sp.pi, "E": sp.E, "e": sp.E}
+_SPELLINGS = {"α": "alpha", "λ": "lam", "lambda": "lam", "Δ": "Delta"}
 _MEANINGS = {"z": "the margin", "w": "the weight"}
 _HINTS = {
     "I": " An expression must be real.",
@@ -78,7 +79,9 @@ _HINTS = {
 }
 
 
-def parse(definition: str | sp.Expr, meanings: Mapping[str, sp.Expr]) -> tuple[sp.Expr, set[str]]:
+def parse(
+    definition: str | sp.Expr, meanings: Mapping[str, sp.Expr], kind: "type[_Reader] | None" = None
+) -> tuple[sp.Expr, set[str]]:
     """The expression with each name replaced by its meaning, and the names that it used.
 
     Messages are predicates ("is not …"): the caller knows the subject.
@@ -86,7 +89,8 @@ def parse(definition: str | sp.Expr, meanings: Mapping[str, sp.Expr]) -> tuple[s
     text, aliases = (definition, {}) if isinstance(definition, str) else _as_text(definition)
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"is longer than {MAX_CHARACTERS} characters, which is the limit.")
-    text = python_notation(text, {*_FUNCTIONS, *_SYNONYMS} - set(meanings))
+    kind = kind or _Reader
+    text = python_notation(text, {*kind.functions, *_SYNONYMS} - set(meanings))
     try:
         tree = ast.parse(text, mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
@@ -97,8 +101,21 @@ def parse(definition: str | sp.Expr, meanings: Mapping[str, sp.Expr]) -> tuple[s
     # Python normalises identifiers, so that ϵ in an expression arrives as ε.
     spellings = {unicodedata.normalize("NFKC", name): name for name in meanings}
     aliases = {**spellings, LAMBDA: "lambda", **aliases}
-    reader = _Reader(meanings, aliases, {aliases.get(name, name) for name in names_in(text)})
+    reader = kind(meanings, aliases, {aliases.get(name, name) for name in names_in(text)})
     return reader.number(tree, 0), reader.used
+
+
+def parse_formula(formula: str | sp.Expr, names: Sequence[str]) -> tuple[sp.Expr, list[sp.Symbol]]:
+    """A claim about a result, with those of these names that it holds. It may use more functions than a loss."""
+    if not isinstance(formula, str | sp.Expr | int | float):
+        raise InputError(f"The formula must be a string or a SymPy expression, not a {type(formula).__name__}.")
+    symbols = {name: sp.Symbol(name, real=True) for name in names}
+    spellings = {other: symbols[name] for other, name in _SPELLINGS.items() if name in symbols}
+    try:
+        expr, _ = parse(formula if isinstance(formula, sp.Expr) else str(formula), spellings | symbols, _FormulaReader)
+    except InputError as error:
+        raise InputError(f"The formula {error}") from None
+    return expr, sorted(expr.free_symbols, key=str)
 
 
 def exact(value: float) -> sp.Rational:
@@ -126,6 +143,8 @@ def _as_text(expr: sp.Expr) -> tuple[str, dict[str, str]]:
 
 
 class _Reader:
+    functions = _FUNCTIONS
+
     def __init__(self, meanings: Mapping[str, sp.Expr], aliases: Mapping[str, str], typed: set[str]) -> None:
         self.meanings, self.aliases, self.typed = meanings, aliases, typed
         self.used: set[str] = set()
@@ -184,12 +203,12 @@ class _Reader:
             if not pairs or len(pairs) < len(arguments):
                 raise InputError("needs pairs (value, condition) in Piecewise.")
             return _piecewise([(self.number(v, depth), self.condition(c, depth)) for v, c in pairs])
-        if known not in _FUNCTIONS:
+        if known not in self.functions:
             if (value := self.aliases.get(name, name)) in (*self.meanings, *_CONSTANTS):
                 raise missing_product(value, "(")
-            unknown = unknown_name("function", name, [*_FUNCTIONS, "Piecewise"])
+            unknown = unknown_name("function", name, [*self.functions, "Piecewise"])
             raise InputError(f"is not mathematics that saddlemix reads. {unknown}")
-        counts, build = _FUNCTIONS[known]
+        counts, build = self.functions[known]
         if len(arguments) not in counts:
             taken = f"{counts[0]} to {counts[-1]}" if len(counts) > 1 else counts[0]
             raise InputError(f"gives {name} {len(arguments)} arguments. It takes {taken}.")
@@ -213,6 +232,24 @@ class _Reader:
             case ast.Call(ast.Name(id="And" | "Or" as name), operands, []):
                 return getattr(sp, name)(*map(inner, operands))
         raise InputError(f"holds {_quoted(node)} as a condition. Use <, <=, >, >=, and, or, not, or True.")
+
+
+class _FormulaReader(_Reader):
+    functions = _FUNCTIONS | {
+        **{name: (_ONE, getattr(sp, name)) for name in ("erf", "erfc", "acos", "asin", "atan", "cos", "sin")},
+        **{f"arc{name}": (_ONE, getattr(sp, f"a{name}")) for name in ("cos", "sin", "tan")},
+        **dict.fromkeys(("phi", "φ", "ndtr"), (_ONE, lambda x: sp.erfc(-x / sp.sqrt(2), evaluate=False) / 2)),
+    }
+
+    def name(self, name: str) -> sp.Expr:
+        if name not in (*self.meanings, *_CONSTANTS):
+            raise InputError(f"holds a name that has no value. {unknown_name('name', name, self.meanings)}")
+        return super().name(name)
+
+    def call(self, name: str, arguments: list[ast.expr], depth: int) -> sp.Expr:
+        if name in ("phi", "φ"):
+            raise InputError(f"holds {name}, which could be a density. The normal distribution function is Phi.")
+        return super().call(name, arguments, depth)
 
 
 def _is_module(node: ast.expr) -> bool:

@@ -106,6 +106,12 @@ class PrecisePrinter(ScalarPrinter):
         return f"mpf({number.p})/{number.q}"
 
 
+class SeriesPrinter(PrecisePrinter):
+    """For arrays of series, with the functions of `saddlemix.analysis.jets`."""
+
+    _print_Float = ScalarPrinter._print_Float  # type: ignore[assignment]
+
+
 Printer = Callable[[sp.Expr], str]
 
 
@@ -115,6 +121,10 @@ def python(expr: sp.Expr) -> str:
 
 def precise(expr: sp.Expr) -> str:
     return str(PrecisePrinter().doprint(expr))
+
+
+def for_series(expr: sp.Expr) -> str:
+    return str(SeriesPrinter().doprint(expr))
 
 
 def quoted(name: str) -> str:

@@ -65,7 +65,7 @@ def joined(modules: Mapping[str, Any]) -> str:
     headers: dict[str, None] = {}
     bodies = []
     for prefix, module in modules.items():
-        code = getattr(module, "__source__", None) or inspect.getsource(module)
+        code = source_of(module)
         (title, *statements), lines = ast.parse(code).body, code.splitlines()
         imported = [node for node in statements if isinstance(node, ast.Import | ast.ImportFrom)]
         headers |= dict.fromkeys(map(ast.unparse, imported))
@@ -76,6 +76,10 @@ def joined(modules: Mapping[str, Any]) -> str:
         comment = "\n".join(f"# {line}".rstrip() for line in (ast.get_docstring(ast.parse(code)) or "").splitlines())
         bodies.append(f"{comment}\n\n{text}\n")
     return "\n".join([BANNER, *headers, "", "", "\n\n".join(bodies)])
+
+
+def source_of(module: Any) -> str:
+    return getattr(module, "__source__", None) or inspect.getsource(module)
 
 
 def names_in(code: str) -> set[str]:

@@ -1,7 +1,9 @@
 """Equations as LaTeX and as plain text."""
 
 import re
+import textwrap
 import unicodedata
+from collections.abc import Iterable
 from keyword import iskeyword
 from typing import Any
 
@@ -16,6 +18,7 @@ from saddlemix.derive.matrices import Matrix
 from saddlemix.specialise import operators
 from saddlemix.specialise.operators import Root
 
+COLUMNS, CONTINUED = 100, " " * 6
 _ROW_WIDTH = 46  # in visible characters, which fits an article's page
 _NAMES = {
     "lam": r"\lambda",
@@ -33,6 +36,46 @@ _GREEK = {
     letter: unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda")
     for letter in "αβγδεζηθκλμνξπρστφχψω"
 }
+
+
+class InOrder(sp.Function):
+    """A sum that is shown in the order of its terms."""
+
+
+def aligned(groups: Iterable[list[str]]) -> str:
+    body = " \\\\[1.5ex]\n".join(" \\\\\n".join(rows) for rows in groups if rows)
+    return f"\\begin{{align*}}\n{body}\n\\end{{align*}}"
+
+
+def prose(notes: Iterable[str]) -> str:
+    return " ".join(notes).replace("$", "")
+
+
+def wrapped(lines: str) -> str:
+    """At `COLUMNS`. An indented line is a formula, which goes on further in, and is broken at its outermost sign."""
+    rows = []
+    for line in lines.split("\n"):
+        if not line.startswith("  ") and not re.match(r"\S+ [=~] ", line):
+            rows += textwrap.wrap(line, COLUMNS, break_on_hyphens=False) or [""]
+            continue
+        while len(line) > COLUMNS and (places := _breaks(line)):
+            place = min(places, key=lambda place: (place < COLUMNS / 3, places[place], -place))
+            rows.append(line[:place])
+            line = CONTINUED + line[place:].lstrip()
+        rows.append(line)
+    return "\n".join(rows)
+
+
+def _breaks(line: str) -> dict[int, int]:
+    """The places before an operator, each with its depth in brackets. A product is the last resort."""
+    depth, places = 0, {}
+    for found in re.finditer(
+        r"""(?<![\w'])(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")|\*\*|[(\[)\]*/]| [-+] |(?<=,) """, line[:COLUMNS]
+    ):
+        depth += (found[0] in "([") - (found[0] in ")]")
+        if found[0].strip() in ("+", "-", "", "*", "/") and found.start() > len(CONTINUED) + 1:
+            places[found.start()] = 2 * depth + 3 * (found[0] in "*/")
+    return places
 
 
 def text(equation: sp.Eq, relation: str = "=") -> str:
@@ -77,6 +120,8 @@ def appearance(name: str) -> str:
 
 def _in_order(expr: sp.Expr) -> list[sp.Expr]:
     """The terms of a sum: envelopes last, and no minus sign in front if it can be helped."""
+    if isinstance(expr, InOrder):
+        return [*expr.args]
     terms = expr.as_ordered_terms() if expr.is_Add else [expr]
     terms.sort(key=lambda term: any(str(symbol).startswith("Psi") for symbol in term.free_symbols))
     first = next((term for term in terms if not term.could_extract_minus_sign()), terms[0])
@@ -261,6 +306,9 @@ def _function_name(call: sp.Function) -> str:
 
 
 class _Text(_Common, StrPrinter):
+    def _print_InOrder(self, terms: InOrder) -> str:
+        return " + ".join(map(self._print, terms.args)).replace("+ -", "- ")
+
     def _print_Symbol(self, symbol: sp.Symbol) -> str:
         return _primed(symbol) if isinstance(symbol, Index) else str(symbol.name)
 

@@ -14,6 +14,7 @@ import numpy as np
 from saddlemix.arrays import Array, Indices, Mask
 
 TOLERANCE = 1e-7  # on the last step, which is still taken: the error left is about its square
+ADJACENT = 0.03  # a step after which no other is needed for a derivative
 _CLOSE = 1e-5  # likewise, before a finer quadrature
 _COLD_STEPS, _WARM_STEPS = 10, 5  # before a second start joins in
 _LATER_STEPS, _EASY_STEPS = 20, 200
@@ -93,6 +94,18 @@ def find_roots(system: System, points: Indices, guess: Array | None = None) -> R
         if far.size:
             unknowns[far], _ = _iterate(system, unknowns[far], points[far], None, level, _CLOSE, _POLISH_STEPS)
     return Roots(unknowns, noise, levels, progress)
+
+
+def adjacent_roots(levels: Indices, system: System, points: Indices, guess: Array | None) -> Roots:
+    """One step from the roots of equations that differ very little. `levels` has a quadrature for every point."""
+    assert guess is not None
+    unknowns, noise = guess.copy(), np.empty(len(points))
+    for level in set(levels[points].tolist()):
+        own = levels[points] == level
+        here = system.linearise(guess[own], points[own], None, level)
+        step, size = newton_step(here, 0.0)
+        unknowns[own], noise[own] = here.moved(step), np.where(size < ADJACENT, here.noise, np.nan)
+    return Roots(unknowns, noise, levels[points], np.ones(len(points)))
 
 
 def nearby_roots(system: System, points: Indices, *guesses: Array) -> tuple[Array, Mask]:

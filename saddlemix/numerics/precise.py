@@ -29,7 +29,7 @@ def library(mp: Any) -> dict[str, Any]:
             return mass, mean, mean - max(lower, 0), 1 + (lower * mp.npdf(lower) - far[1]) / mass - mean**2
 
     def nodes(slopes: Slopes, setting: Sequence[Any], ends: Sequence[Any], level: int) -> tuple[Any, ...]:
-        rules = [_rule(mp, slopes, one, ends, level) for one in np.broadcast(*setting)]
+        rules = [rule(mp, slopes, one, ends, level) for one in np.broadcast(*setting)]
         shape = np.broadcast(*setting).shape
         return *(np.stack(part, axis=1).reshape(-1, *shape) for part in zip(*rules, strict=True)), 1
 
@@ -58,7 +58,7 @@ def library(mp: Any) -> dict[str, Any]:
     }
 
 
-def _rule(mp: Any, slopes: Slopes, setting: Sequence[Any], ends: Sequence[Any], level: int) -> tuple[Any, ...]:
+def rule(mp: Any, slopes: Slopes, setting: Sequence[Any], ends: Sequence[Any], level: int) -> tuple[Any, ...]:
     """The tanh-sinh rule over the optimiser, on each stretch between `ends` that the Gaussian reaches."""
     x_weight, g_weight, centre, deviation = setting
 

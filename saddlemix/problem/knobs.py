@@ -31,6 +31,7 @@ class Knob:
 
     name: str
     turn: Callable[[Problem, float], Problem]
+    value: float  # that it has now, or NaN if it stands for several
     lowest: float = 0.0  # excluded, unless `closed`
     highest: float = np.inf
     closed: bool = False
@@ -48,33 +49,47 @@ class Knob:
 
 
 def knob(problem: Problem, name: str) -> Knob:
-    params = {known for formula in (*problem.losses, problem.penalty) for known in formula.params}
-    if name in params:
-        return Knob(name, lambda p, value: with_params(p, {name: value}), -np.inf, is_parameter=True)
+    mixture, formulas = problem.mixture, (*problem.losses, problem.penalty)
+    if formula := next((one for one in formulas if name in one.params), None):
+        return Knob(
+            name, lambda p, value: with_params(p, {name: value}), formula.params[name], -np.inf, is_parameter=True
+        )
     match = re.fullmatch(r"(\w+)(?:\[(.+)\])?(\.\w+)?", str(name))
     match match.groups() if match else None:
         case "label_noise", None, None:
-            return Knob(name, lambda p, share: p.with_mixture(p.mixture.with_label_noise(share)), 0, 1, closed=True)
+            return Knob(
+                name,
+                lambda p, share: p.with_mixture(p.mixture.with_label_noise(share)),
+                mixture.label_noise,
+                0,
+                1,
+                closed=True,
+            )
         case "class_weight", str(label), None:
-            number = problem.mixture.class_number(label, name)
-            return Knob(name, lambda p, weight: _with_class_weight(p, number, weight))
+            number = mixture.class_number(label, name)
+            now = 1.0 if problem.class_weights is None else problem.class_weights[number]
+            return Knob(name, lambda p, weight: _with_class_weight(p, number, weight), now)
         case "weights", str(place), None:
-            cluster = _place(name, place, len(problem.mixture.weights))
-            return Knob(name, lambda p, share: _with_weight(p, cluster, share), 0, 1)
+            cluster = _place(name, place, len(mixture.weights))
+            return Knob(name, lambda p, share: _with_weight(p, cluster, share), mixture.weights[cluster], 0, 1)
         case "signal", None, None:
-            return Knob(name, lambda p, factor: _scaled(p, factor, 1), closed=True)
+            return Knob(name, lambda p, factor: _scaled(p, factor, 1), 1.0, closed=True)
         case "variance_factor", None, None:
-            return Knob(name, lambda p, factor: _scaled(p, 1, factor))
+            return Knob(name, lambda p, factor: _scaled(p, 1, factor), 1.0)
         case "variance", place, None:
-            count = len(_blocks(problem, name, single=True).variances)
-            rows = slice(None) if place is None else _place(name, place, count)
-            return Knob(name, lambda p, variance: _with_variance(p, rows, 0, variance))
+            variances = _blocks(problem, name, single=True).variances
+            rows = slice(None) if place is None else _place(name, place, len(variances))
+            return Knob(name, lambda p, variance: _with_variance(p, rows, 0, variance), _shared(variances[rows]))
         case "blocks", str(place), ".variance":
-            block = _place(name, place, len(_blocks(problem, name).fractions))
-            return Knob(name, lambda p, variance: _with_variance(p, slice(None), block, variance))
-        case "blocks", str(place), ".fraction" if len(_blocks(problem, name).fractions) > 1:
-            block = _place(name, place, len(_blocks(problem, name).fractions))
-            return Knob(name, lambda p, share: _with_fraction(p, block, share), 0, 1)
+            variances = _blocks(problem, name).variances
+            block = _place(name, place, variances.shape[1])
+            return Knob(
+                name, lambda p, variance: _with_variance(p, slice(None), block, variance), _shared(variances[:, block])
+            )
+        case "blocks", str(place), ".fraction" if len(fractions := _blocks(problem, name).fractions) > 1:
+            block = _place(name, place, len(fractions))
+            return Knob(name, lambda p, share: _with_fraction(p, block, share), fractions[block], 0, 1)
+    params = {known for one in formulas for known in one.params}
     raise unknown_name("quantity to sweep:", name, [*sorted(params), *_NAMES])
 
 
@@ -83,6 +98,10 @@ def with_params(problem: Problem, values: Mapping[str, float]) -> Problem:
         return replace(formula, params={name: values.get(name, old) for name, old in formula.params.items()})
 
     return problem.with_formulas(changed, changed)
+
+
+def _shared(values: Array) -> float:
+    return np.nan if np.ptp(values) else float(values.flat[0])
 
 
 def _place(name: str, text: str, count: int) -> int:

@@ -13,9 +13,12 @@ def columns_of(solution: Results, name: str) -> dict[str, Array]:
     """A flat column for an observable or for one entry, such as `m[0]`, or one for each entry of an order parameter."""
     if name in SCALARS:
         return {name: np.ravel(getattr(solution, name))}
+    classes = {f"class_error[{label}]": number for number, label in enumerate(solution.classes)}
+    if name in classes:
+        return {name: np.ravel(solution.class_errors[..., classes[name]])}
     whole = str(name).partition("[")[0]
     if whole not in ORDER_PARAMETERS:
-        raise unknown_name("observable", name, [*SCALARS, *ORDER_PARAMETERS])
+        raise unknown_name("observable", name, [*SCALARS, *ORDER_PARAMETERS, *[*classes][:3]])
     entries = _entries(solution, whole)
     if name != whole and name not in entries:
         raise unknown_name("entry", name, list(entries)[:20])

@@ -21,7 +21,7 @@ SCALARS = (
     "false_positive_rate",
     "lam",
 )
-_RESULTS = (*OBSERVABLES, "converged", "m", "Q", "V", "bias", "class_errors", "accuracy", "roots", "reason")
+_RESULTS = (*OBSERVABLES, "converged", "m", "Q", "V", "bias", "class_errors", "accuracy", "roots", "reason", "level")
 _NO_ROOTS = np.empty(0, dtype=object)
 
 
@@ -56,6 +56,7 @@ class Results:
     class_errors: Array
     classes: tuple[Any, ...]
     reason: Indices  # the `Failure` of each point that did not converge
+    level: Indices  # of the quadrature that each point needed
     # The estimated error from sampling or a coarse quadrature. It is 0 where that is below 1e-9.
     accuracy: Array = field(default_factory=lambda: np.zeros(0))
     swept: Mapping[str, Array] = field(default_factory=dict)  # the values of what a sweep varied, by name
@@ -95,6 +96,7 @@ class Results:
             converged=np.zeros(count, dtype=bool),
             classes=tuple(classes.tolist()),
             reason=np.zeros(count, dtype=np.intp),
+            level=np.zeros(count, dtype=np.intp),
             problem=problem,
             **arrays,
         )
@@ -111,7 +113,12 @@ class Results:
             getattr(self, name)[points] = getattr(other, name)
 
     def blank_out(self, points: Indices, reason: Failure = Failure.NO_CONVERGENCE) -> None:
-        blanks = {"converged": False, "roots": None, "reason": np.where(self.converged, reason, self.reason)[points]}
+        blanks = {
+            "converged": False,
+            "roots": None,
+            "level": 0,
+            "reason": np.where(self.converged, reason, self.reason)[points],
+        }
         for name in _RESULTS:
             getattr(self, name)[points] = blanks.get(name, np.nan)
 
@@ -136,3 +143,8 @@ class Results:
         parts: dict[str, Any] = {name: array.reshape(shape + array.shape[old:])[()] for name, array in arrays.items()}
         swept = {name: np.reshape(value, shape)[()] for name, value in found.swept.items()}
         return cls(classes=found.classes, swept=swept, problem=found.problem, **parts)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Adjacent(Results):
+    """As a solver's start: results so close by that one Newton step, on their quadrature, is as good as a solve."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -101,6 +102,22 @@ def groups_of_one_shape(
             served &= same if same.all() else same | _check_values(formula, varying)
         yield left[served], values
         left = left[~served]
+
+
+def convex_points(
+    formulas_at: Callable[[Mapping[str, float]], Iterable[Formula]], parameters: Mapping[str, Array], count: int
+) -> Mask:
+    """Where the formulas are valid."""
+    rows, places = np.unique(np.column_stack([*parameters.values()]), axis=0, return_inverse=True)
+    left, valid = np.arange(len(rows)), np.zeros(len(rows), dtype=bool)
+    while left.size:
+        served = np.zeros(1, dtype=np.intp)
+        with suppress(InputError):
+            values = dict(zip(parameters, rows[left].T, strict=True))
+            served = next(groups_of_one_shape(formulas_at, values, len(left)))[0]
+            valid[left[served]] = True
+        left = np.delete(left, served)
+    return np.asarray(valid[places.reshape(count)])
 
 
 def _check_values(formula: Formula, varying: Mapping[str, Array]) -> Mask:

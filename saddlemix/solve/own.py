@@ -1,7 +1,7 @@
 """Solve generated modules by the names of their inputs and results. This needs no SymPy."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
 import numpy as np
@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike
 from saddlemix.arrays import Array, Indices, real_array
 from saddlemix.errors import Failure, InputError, OnFailure, check_choice, failure_error, unknown_name
 from saddlemix.halves import Given, HalfModule, at_points
+from saddlemix.numerics.newton import find_roots
 from saddlemix.problem.formula import VARIABLES
 from saddlemix.results.named import NamedResults
-from saddlemix.solve.scalar.batches import solved
+from saddlemix.solve.scalar.batches import Finder, solved
 from saddlemix.solve.scalar.saddle import DIAGNOSTICS, PARAMETER, Saddle, Side
 from saddlemix.solve.stored import check_parameters, needs_of
 
@@ -68,24 +69,27 @@ class Points:
         inputs: Mapping[str, ArrayLike],
         params: Mapping[str, float | None],
         infinite: Collection[str] = (),
+        shape: tuple[int, ...] = (),
     ) -> "Points":
         """`names` are the free energy's own inputs, which go before a parameter of the same name."""
         arrays = _named_arrays(names, inputs, params, infinite)
-        sizes, leads = (
-            _index_sizes(arrays, axes),
-            {n: a.shape[: a.ndim - len(axes.get(n, ""))] for n, a in arrays.items()},
-        )
+        _index_sizes(arrays, axes)
+        leads = {name: array.shape[: array.ndim - len(axes.get(name, ""))] for name, array in arrays.items()}
         try:
-            shape = np.broadcast_shapes(*leads.values())
+            shape = np.broadcast_shapes(shape, *leads.values())
         except ValueError:
             raise InputError("The inputs do not broadcast. For a grid, pass one of them as x[:, None].") from None
         if not prod(shape):
             raise InputError("An input is empty. Give at least one value.")
         data = {name: _points_last(array, len(axes.get(name, "")), shape) for name, array in arrays.items()}
-        data |= {f"identity_{letter}": np.eye(size)[..., None] for letter, size in sizes.items() if size <= 1000}
-        return cls(
-            data, sizes, shape, tuple(name for name in leads if leads[name]), np.zeros(prod(shape), dtype=np.intp)
-        )
+        return replace(cls.on(data, axes, prod(shape)), shape=shape, varying=tuple(n for n in leads if leads[n]))
+
+    @classmethod
+    def on(cls, data: Mapping[str, Array], axes: Mapping[str, str], count: int) -> "Points":
+        """From inputs that have their points last already."""
+        sizes = _index_sizes({name: array[..., 0] for name, array in data.items()}, axes)
+        identities = {f"identity_{letter}": np.eye(size)[..., None] for letter, size in sizes.items() if size <= 1000}
+        return cls({**data, **identities}, sizes, (count,), (), np.zeros(count, dtype=np.intp))
 
     @property
     def count(self) -> int:
@@ -141,10 +145,12 @@ def ordinary_parts(system: Saddle, points: Points, chosen: Indices) -> Iterator[
         yield places, results_at(system, found)
 
 
-def roots_of(system: Saddle, points: Points, chosen: Indices) -> Iterator[Part]:
+def roots_of(
+    system: Saddle, points: Points, chosen: Indices, guess: Array | None = None, finder: Finder = find_roots
+) -> Iterator[Part]:
     """What the solver observes at those of the chosen points that it can trust. The others get their reasons."""
     reasons = points.reasons[chosen]
-    for places, found in solved(system, reasons, 60 * max(points.sizes.values(), default=1)):
+    for places, found in solved(system, reasons, 60 * max(points.sizes.values(), default=1), guess, finder):
         failure = np.where(
             (found["failure"] < 0) & ~(found["bias_rounding"] < 1e-8), Failure.PRECISION, found["failure"]
         )

@@ -29,21 +29,26 @@ MAX_SWEPT = 4
 _BATCH = 50_000  # points whose inputs are held at once
 
 
-def sweep(problem: Problem, swept: Mapping[str, Array], alpha: Array, lam: Array) -> Results:
-    """The solution at flat arrays of points."""
+def sweep(
+    problem: Problem, swept: Mapping[str, Array], alpha: Array, lam: Array, near: Results | None = None
+) -> Results:
+    """The solution at flat arrays of points. One at points `near` them saves time."""
     knobs = _knobs(problem, swept)
     solution = replace(Results.blank(problem, alpha, lam), swept=swept)
     together = np.isfinite(alpha + lam) & (lam > 0) & _is_affine(problem, swept)
     parameters = {one.name: swept[one.name] for one in knobs if one.is_parameter}
-    for group, values in groups_of_one_shape(partial(_formulas, problem), parameters, len(alpha)):
+    for group, values in groups_of_one_shape(partial(checked_formulas, problem), parameters, len(alpha)):
         chosen = group[together[group]]
         for points in (chosen[first : first + _BATCH] for first in range(0, len(chosen), _BATCH)):
             here = {name: column[points] for name, column in swept.items()}
             solution.absorb(
-                points, _solve_together(with_params(problem, values), knobs, here, alpha[points], lam[points])
+                points,
+                _solve_together(
+                    with_params(problem, values), knobs, here, alpha[points], lam[points], near and near.taken(points)
+                ),
             )
-    for points, turned in distinct_problems(problem, swept, np.flatnonzero(~together)):
-        solution.absorb(points, solver_for(turned).solve(alpha[points], lam[points]))
+    for points, one in distinct_problems(problem, swept, np.flatnonzero(~together)):
+        solution.absorb(points, solver_for(one).solve(alpha[points], lam[points], near and near.taken(points)))
     return solution
 
 
@@ -81,6 +86,10 @@ def _is_affine(problem: Problem, swept: Mapping[str, Array]) -> bool:
     return problem.outputs == 1 and not isinstance(moments, DenseMoments) and (gaussian_means or "signal" not in swept)
 
 
+def turned(problem: Problem, values: Mapping[str, float]) -> Problem:
+    return _turned(problem, [knob(problem, name) for name in values], [*values.values()])
+
+
 def _turned(problem: Problem, knobs: Sequence[Knob], values: Sequence[float]) -> Problem:
     # Class weights come last, since a change of the shares resets balanced ones.
     for one, value in sorted(zip(knobs, values, strict=True), key=lambda pair: "class_weight[" in pair[0].name):
@@ -88,7 +97,7 @@ def _turned(problem: Problem, knobs: Sequence[Knob], values: Sequence[float]) ->
     return problem
 
 
-def _formulas(problem: Problem, values: Mapping[str, float]) -> list[Formula]:
+def checked_formulas(problem: Problem, values: Mapping[str, float]) -> list[Formula]:
     """Each is checked at these values of the parameters."""
     turned = with_params(problem, values)
     formulas = [*turned.losses, turned.penalty]
@@ -99,7 +108,7 @@ def _formulas(problem: Problem, values: Mapping[str, float]) -> list[Formula]:
 
 
 def _solve_together(
-    problem: Problem, knobs: Sequence[Knob], swept: Mapping[str, Array], alpha: Array, lam: Array
+    problem: Problem, knobs: Sequence[Knob], swept: Mapping[str, Array], alpha: Array, lam: Array, near: Results | None
 ) -> Results:
     """Interpolate the equations' inputs between the corners of the sweep, which is exact: they are affine."""
     others = [one for one in knobs if not one.is_parameter]
@@ -129,7 +138,9 @@ def _solve_together(
             data[name] = np.concatenate([corner[name] for corner in corners], axis=-1) @ np.array(weights)
     data |= {PARAMETER + one.name: swept[one.name] for one in knobs if one.is_parameter}
     mirrored = all(map(two_class.is_mirrored, corners))
-    found = two_class.solve_inputs(centred.problem, basis, data | {"alpha": alpha, "lam": lam}, mirrored=mirrored)
+    found = two_class.solve_inputs(
+        centred.problem, basis, data | {"alpha": alpha, "lam": lam}, near and centred.entered(near), mirrored=mirrored
+    )
     return centred.restored(replace(found, swept=swept), problem)
 
 

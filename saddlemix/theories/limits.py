@@ -33,7 +33,7 @@ from saddlemix.theories.numbers import sides
 
 _FLOORED = 1e-50  # what lies below this is the solver's floor, and stands for 0
 _DECADES = 30  # of the last ε, unless a high power of it would overflow
-_MARGIN = "least_margin"
+LEAST_MARGIN = "least_margin"
 
 
 @dataclass(frozen=True)
@@ -139,8 +139,8 @@ def _fitted(case: Case) -> Branch:
         raise Unbalanced("the margins diverge, which needs an exponential tail, one power of |w| and two terms.")
     far = read(replace(penalty, variant="far"))
     degree = next(power.degree for power in limits.leading_powers(far.graph, sp.oo, far.values) if power)
-    wall = f"Piecewise(({shape(loss).least!r}, z >= {_MARGIN}), (oo, True))"
-    observed = {"loss": Formula("loss", None, wall, {_MARGIN: 1.0}), "penalty": replace(penalty, variant="far")}
+    wall = f"Piecewise(({shape(loss).least!r}, z >= {LEAST_MARGIN}), (oo, True))"
+    observed = {"loss": Formula("loss", None, wall, {LEAST_MARGIN: 1.0}), "penalty": replace(penalty, variant="far")}
     branch = _branch(
         case, spec.diverging(degree), title + ", in units of the least margin", loss="fitted", penalty="far"
     )
@@ -257,7 +257,7 @@ def _observed(branch: Branch, root: Given, epsilon: float) -> dict[str, Array]:
     scaled = {
         name: root[name] * epsilon ** float(branch.orders[name]) + root.get(f"{name} at rest", 0) for name in names
     }
-    given = {**root, **scaled, PARAMETER + _MARGIN: 1 / epsilon, "lam": np.maximum(root.get("lam", 1), epsilon)}
+    given = {**root, **scaled, PARAMETER + LEAST_MARGIN: 1 / epsilon, "lam": np.maximum(root.get("lam", 1), epsilon)}
     given[parameter] = epsilon ** float(branch.scaling.power or -1) / branch.strength + np.zeros(
         np.shape(root[parameter])
     )

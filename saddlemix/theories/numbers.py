@@ -1,7 +1,7 @@
 """A theory whose order parameters are numbers: its modules, its printed equations and its roots."""
 
 from collections.abc import Iterator
-from typing import Any
+from functools import partial
 
 import numpy as np
 
@@ -11,18 +11,15 @@ from saddlemix.derive.indices import ROW, name_of, renumbered
 from saddlemix.derive.matrices import renamed
 from saddlemix.derive.stationarity import half_of, partners_of
 from saddlemix.derive.vanishing import SITES
-from saddlemix.errors import ConvergenceError, Failure
-from saddlemix.halves import at_points
-from saddlemix.numerics.digits import number_type
-from saddlemix.numerics.precise import library
-from saddlemix.problem.formula import VARIABLES, Role
-from saddlemix.solve.own import Part, Points, ordinary_parts
-from saddlemix.solve.scalar.polish import Polisher, exact
+from saddlemix.halves import Given
+from saddlemix.numerics.newton import adjacent_roots
+from saddlemix.problem.formula import Role
+from saddlemix.solve.own import Part, Points, ordinary_parts, results_at, roots_of
 from saddlemix.solve.scalar.saddle import Side
 from saddlemix.specialise.derivation import load, title_of
 from saddlemix.specialise.display import Written, written
 from saddlemix.specialise.modules import module_source
-from saddlemix.specialise.printer import Printer, precise, python
+from saddlemix.specialise.printer import Printer, python
 from saddlemix.specialise.reading import read
 from saddlemix.theories.case import Case
 
@@ -61,24 +58,10 @@ def solve(case: Case, points: Points, chosen: Indices) -> Iterator[Part]:
     return ordinary_parts(points.system(*sides(case), chosen), points, chosen)
 
 
-def polished(case: Case, points: Points, part: Part, digits: int) -> Iterator[Part]:
-    """Each point of a part, with mpmath numbers. One that cannot be polished is left out."""
-    if not part[0].size:
-        yield part
-    number = np.frompyfunc(number_type(digits), 1, 1)
-    for place, point in enumerate(part[0][:, None]):
-        data = at_points(points.data, point)
-
-        def build(mp: Any, data: dict[str, Any] = data) -> tuple[Side, Side, dict[str, Any]]:
-            loss, penalty = (
-                Side(load(source(case, role, precise), role, library(mp)), case.params) for role in VARIABLES
-            )
-            return loss, penalty, {name: exact(mp, value) for name, value in data.items()}
-
-        start = at_points(part[1], np.array([place]))
-        try:
-            found = Polisher(build, points.system(*sides(case), point), digits).observed(start)
-        except ConvergenceError:
-            points.reasons[point] = Failure.NO_CONVERGENCE
-            continue
-        yield point, {name: number(np.atleast_1d(found[name])) for name in part[1]}
+def adjacent(case: Case, points: Points, near: Given) -> Iterator[Part]:
+    """By one Newton step from results that are very near."""
+    system = points.system(*sides(case), chosen := np.arange(points.count))
+    guess = np.hstack([near[name].reshape(points.count, -1) for name in system.unknowns.rows])
+    finder = partial(adjacent_roots, np.full(points.count, min(system.finest_level, 2)))
+    for places, found in roots_of(system, points, chosen, guess, finder):
+        yield places, results_at(system, found)

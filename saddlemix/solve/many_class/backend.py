@@ -42,7 +42,7 @@ class ManyClassBackend:
         ridge: Variant = "ridge_on_cone" if problem.loss.name == "cross_entropy" else "ridge_on_domain"
         at_zero = problem.is_fitted or (problem.loss.variant, problem.penalty.variant) == (None, "free")
         if not at_zero or ridge not in shape(problem.penalty).variants:
-            return solve(problem, alpha, lam, accuracy=self.accuracy)
+            return solve(problem, alpha, lam, near, accuracy=self.accuracy)
         threshold = self._threshold(critical := problem.varied("fitted", ridge))
         solution, rest = Results.blank(problem, alpha, lam), np.ones(len(alpha), dtype=bool)
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from saddlemix.arrays import Array, Indices
-from saddlemix.numerics.newton import find_roots
+from saddlemix.numerics.newton import ADJACENT, find_roots
 from saddlemix.results.results import OBSERVABLES
 from saddlemix.solve.many_class.saddle import MatrixSaddle
 
@@ -51,6 +52,22 @@ def refined_roots(
                     whole[rows[found]] = part
         rows = rows[np.isnan(result.observables[rows, 1 + names.index("free_energy")])]
     return result
+
+
+def adjacent_roots(
+    system: MatrixSaddle, points: Indices, start: Array, levels: Indices, test_error: Callable[[Array], Array]
+) -> Refined:
+    """From the roots of equations that differ very little, each on the quadrature that it had."""
+    unknowns, values = start.copy(), np.full((len(points), len(OBSERVABLES)), np.nan)
+    for (form, suited), level in product(system.forms(start), set(levels.tolist())):
+        if (rows := np.flatnonzero(suited & (levels == level))).size:
+            correct = form.corrector(unknowns[rows], points[rows], min(level, 2))
+            for _ in range(2 if level else 3):  # the observables are read before a step
+                step, unknowns[rows], found = correct(unknowns[rows], np.arange(len(rows)), level)
+            columns = [np.ravel(found[name]) + np.zeros(len(rows)) for name in OBSERVABLES[1:]]
+            values[rows] = np.column_stack([test_error(unknowns[rows]), *columns])
+            values[rows[~(np.abs(step).max(axis=1) < ADJACENT**2)]] = np.nan
+    return Refined(unknowns, values, 0 * values.sum(axis=1), levels * 1.0)
 
 
 def _refined(

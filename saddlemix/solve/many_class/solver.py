@@ -10,9 +10,9 @@ from saddlemix.errors import Failure, InputError
 from saddlemix.halves import Given
 from saddlemix.problem.formula import Variant
 from saddlemix.problem.problem import Problem
-from saddlemix.results.results import OBSERVABLES, Results
+from saddlemix.results.results import OBSERVABLES, Adjacent, Results
 from saddlemix.solve.many_class.closed_form import closed_form_module, has_closed_form, solve_in_closed_form
-from saddlemix.solve.many_class.refinement import MOST_DRIFT, refined_roots
+from saddlemix.solve.many_class.refinement import MOST_DRIFT, adjacent_roots, refined_roots
 from saddlemix.solve.many_class.saddle import MatrixSaddle, new_values
 from saddlemix.solve.many_class.setups import Setup, outweighs_rounding, setup_of
 
@@ -20,7 +20,9 @@ MOST_VALUES = 20_000_000  # in one point's differentials, of which a dozen are a
 _CHUNK_VALUES = 500_000
 
 
-def solve(problem: Problem, alpha: Array, lam: Array, *, accuracy: float | None = None) -> Results:
+def solve(
+    problem: Problem, alpha: Array, lam: Array, near: Results | None = None, *, accuracy: float | None = None
+) -> Results:
     """The solution at flat arrays of points, with NaN at any that failed or missed `accuracy`."""
     if has_closed_form(problem):
         solution = solve_in_closed_form(problem, alpha, lam)
@@ -29,7 +31,7 @@ def solve(problem: Problem, alpha: Array, lam: Array, *, accuracy: float | None 
     setup = setup_of(problem)
     if problem.loss.variant == "tangent" and not setup.penalty.finest_level:
         return _in_one_pass(problem, setup, alpha, lam)
-    return solve_setup(problem, setup, alpha, lam, accuracy)
+    return solve_setup(problem, setup, alpha, lam, accuracy, near=near)
 
 
 def modules(problem: Problem) -> dict[str, Any]:
@@ -89,6 +91,7 @@ def solve_setup(
     accuracy: float | None,
     aligned: Callable[[Array, int], Array] | None = None,
     start: tuple[Given, Array] | None = None,
+    near: Results | None = None,
 ) -> Results:
     """As `solve`, for any two halves. A `start` gives an easy problem for each point, and a root of it."""
     _check_reach(accuracy, setup.least_error)
@@ -98,9 +101,18 @@ def solve_setup(
     system.reports_energy = problem.loss.variant in (None, "population") and start is None
     system.most_drift = MOST_DRIFT if problem.loss.variant == "population" else np.inf
     count = min(len(alpha), 1 + len(alpha) * (values + problem.outputs**2) // _CHUNK_VALUES)
+
+    def test_error(unknowns: Array) -> Array:
+        return setup.errors(layout.split(unknowns))[0]
+
     with np.errstate(all="ignore"):  # trial steps may overflow; Newton's method rejects them
         for points in np.array_split(np.arange(len(alpha)), count):
-            found = refined_roots(system, points, lambda flat: setup.errors(layout.split(flat))[0], accuracy)
+            if isinstance(near, Adjacent):
+                before = near.taken(points)
+                found = adjacent_roots(system, points, layout.joined(setup.unknowns(before)), before.level, test_error)
+                found.accuracy[:] += before.accuracy
+            else:
+                found = refined_roots(system, points, test_error, accuracy)
             known = np.isfinite(found.accuracy)
             if layout.bias:
                 hidden = known & ~outweighs_rounding(setup.overlaps(layout.split(found.unknowns)))
@@ -111,6 +123,7 @@ def solve_setup(
                 numbers["nonzero_fraction"] = numbers["nonzero_fraction"].clip(0, 1)
                 extras = {
                     "accuracy": np.maximum(found.accuracy[known], setup.least_error),
+                    "level": found.level[known],
                     "class_errors": setup.errors(at)[1],
                 }
                 solution.fill(points[known], {**numbers, **setup.overlaps(at), **extras})

@@ -1,6 +1,6 @@
 """Solve many points in batches that fit the cache, starting most of them from their neighbours."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -16,7 +16,12 @@ _SPACING = 6  # of the points that start cold, once there is enough work for a s
 _SECOND_PASS_VALUES = 40_000
 
 
-def solved(system: Saddle, reasons: Indices, cost: int, guess: Array | None = None) -> Iterator[tuple[Indices, Given]]:
+Finder = Callable[[Saddle, Indices, Array | None], Roots]
+
+
+def solved(
+    system: Saddle, reasons: Indices, cost: int, guess: Array | None = None, finder: Finder = find_roots
+) -> Iterator[tuple[Indices, Given]]:
     """Groups of the points that converged, with what `observed` finds there. A point takes `cost` numbers.
 
     `reasons` has an entry for each point, which gets the `Failure` of any other.
@@ -27,7 +32,7 @@ def solved(system: Saddle, reasons: Indices, cost: int, guess: Array | None = No
     for first in range(0, count, stretch):
         points = np.arange(first, min(first + stretch, count))
         if guess is not None:
-            roots = _in_batches(system, points, batch, guess[points])
+            roots = _in_batches(system, points, batch, guess[points], finder)
         elif len(points) > _SPACING and len(points) * cost > _SECOND_PASS_VALUES:
             roots = _from_neighbours(system, points, batch)
         else:
@@ -46,9 +51,9 @@ def solved(system: Saddle, reasons: Indices, cost: int, guess: Array | None = No
                 )
 
 
-def _in_batches(system: Saddle, points: Indices, batch: int, guess: Array | None) -> Roots:
+def _in_batches(system: Saddle, points: Indices, batch: int, guess: Array | None, finder: Finder = find_roots) -> Roots:
     parts = [slice(first, first + batch) for first in range(0, len(points), batch)]
-    found = [find_roots(system, points[part], None if guess is None else guess[part]) for part in parts]
+    found = [finder(system, points[part], None if guess is None else guess[part]) for part in parts]
     return found[0] if len(found) == 1 else Roots(*map(np.concatenate, zip(*found, strict=True)))
 
 

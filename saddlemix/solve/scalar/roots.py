@@ -27,7 +27,7 @@ def observed(system: Saddle, unknowns: Array, points: Indices, level: int, noise
         failure[rare] = np.where(settled, failure[rare], Failure.PRECISION)
         found = system.observe(unknowns, points, level, shift)
     failure[found["unbounded"] > 0] = Failure.NOT_UNIQUE
-    found["failure"] = failure
+    found["failure"], found["level"] = failure, np.full(len(points), level)
     return with_true_ratios(system, found)
 
 

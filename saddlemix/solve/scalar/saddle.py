@@ -25,7 +25,7 @@ LEAST_FLOOR = 1e-60
 RESOLUTION = 3e-12
 _NARROW = 1e-3  # a spread above this share is not changed by that in any digit
 PARAMETER = "parameter "  # before its name, in the data, for one that varies by point
-DIAGNOSTICS = ("floored", "unbounded", "curvature", "force", "bias_rounding")  # see `Saddle.observe`
+DIAGNOSTICS = ("floored", "unbounded", "curvature", "force", "bias_rounding", "level")  # see `Saddle.observe`
 _EASY = {"alpha": 0.5, "lam": 1.0}
 
 
@@ -74,9 +74,9 @@ class Saddle:
         unknowns[:, self.variance], unknowns[:, self.curvature], unknowns[:, self.paired :] = spread**2, V, bias
         return unknowns
 
-    def after_one_pass(self, points: Indices) -> Array:
-        """A fixed-point step from the cold start."""
-        unknowns, given = self.start(points).T.copy(), self.data_at(points)
+    def after_one_pass(self, points: Indices, start: Array | None = None) -> Array:
+        """A fixed-point step, by default from the cold start."""
+        unknowns, given = (self.start(points) if start is None else start).T.copy(), self.data_at(points)
         self.loss_half(unknowns, given, LEAST_FLOOR, 0)
         unknowns[: self.paired] = self.penalty_half(given, 0)[0]
         unknowns[self.positive] += LEAST_FLOOR

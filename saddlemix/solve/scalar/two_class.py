@@ -8,13 +8,14 @@ import numpy as np
 from saddlemix.arrays import Array, Indices, Mask
 from saddlemix.errors import Failure
 from saddlemix.halves import Given, HalfModule
+from saddlemix.numerics.newton import adjacent_roots, find_roots
 from saddlemix.problem.formula import TANGENT
 from saddlemix.problem.moments import DenseMoments
 from saddlemix.problem.problem import Problem
-from saddlemix.results.results import OBSERVABLES, Results
+from saddlemix.results.results import OBSERVABLES, Adjacent, Results
 from saddlemix.solve.lookup import half_module, shape
 from saddlemix.solve.reduction import LEAST_VARIANCE, Reduction, reduced, without_idle
-from saddlemix.solve.scalar.batches import solved
+from saddlemix.solve.scalar.batches import Finder, solved
 from saddlemix.solve.scalar.class_losses import ClassLosses
 from saddlemix.solve.scalar.critical import critical_alpha, critical_lam
 from saddlemix.solve.scalar.population import PopulationSaddle
@@ -43,11 +44,14 @@ def solve_inputs(
     cost = nodes[0] * len(data["rho"]) + nodes[1] * len(data["p"]) + system.unknowns.size**2
     with np.errstate(all="ignore"):  # trial steps may overflow; Newton's method rejects them
         guess = None if near is None else unknowns_of(near, system, reduction)
-        if problem.loss.name == TANGENT.name and system.kink() is None:  # its conjugates are the same for any W
+        finder: Finder = partial(adjacent_roots, near.level) if isinstance(near, Adjacent) else find_roots
+        if isinstance(near, Adjacent) and np.linalg.matrix_rank(reduction.C) < reduction.C.shape[1]:
+            guess = system.after_one_pass(np.arange(len(near.level)), guess)  # it alone tells each block's share
+        elif problem.loss.name == TANGENT.name and system.kink() is None:  # its conjugates are the same for any W
             guess = system.after_one_pass(np.arange(len(data["lam"])))
         elif guess is None and data["lam"].min() > _OVERWHELMING:
             guess = _vanishing_start(system, data["lam"])
-        for points, found in solved(system, solution.reason, cost, guess):
+        for points, found in solved(system, solution.reason, cost, guess, finder):
             record(solution, points, found, system.loss, problem, reduction)
     return solution
 
@@ -182,6 +186,7 @@ def _observables(found: Given, loss: Side, problem: Problem, reduction: Reductio
     values = {name: found[name] + np.zeros(count) for name in OBSERVABLES if name != "test_error"}
     values["m"] = (reduction.U @ found["m"]).T[..., None]
     values["Q"], values["V"] = (np.einsum("kgn,gn->nk", C, found[name])[..., None, None] for name in "QV")
+    values["level"] = found.get("level", np.zeros(count, dtype=np.intp))
     values["bias"] = (found["b"] + np.zeros(count))[:, None]
     test_samples = {
         "U": reduction.U.repeat(len(scales), axis=0)[..., None],

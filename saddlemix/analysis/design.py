@@ -1,0 +1,161 @@
+"""Design questions: the least quantity at which an observable has a value, and the quantities at which it is best."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from itertools import product
+from math import inf
+
+import numpy as np
+from scipy.special import expit
+
+from saddlemix.analysis.subjects import Range, Subject
+from saddlemix.arrays import Array, Indices, Mask
+from saddlemix.errors import InputError
+from saddlemix.numerics.descent import descended
+
+GREATEST_IS_BEST = ("auc", "true_positive_rate")
+_REACH = np.log(1e9)  # of a scale, either way from its usual value
+_SCAN = 0.25  # the step of a search for a value
+_STRETCH = 32  # of such steps, in one solve
+_GRIDS = {1: 25, 2: 9, 3: 5, 4: 4}  # starts along each axis, by the number of quantities
+
+
+@dataclass(frozen=True)
+class Scale:
+    """A quantity as a function of a number from −_REACH to _REACH: its logarithm, its logit, or the like."""
+
+    allowed: Range
+
+    def __call__(self, place: Array) -> Array:
+        lowest, highest, _, usual = self.allowed
+        if highest < inf:
+            return np.asarray(lowest + (highest - lowest) * expit(place) if lowest > -inf else highest - np.exp(-place))
+        return lowest + usual * np.exp(place) if lowest > -inf else usual + (abs(usual) or 1) * np.sinh(place / 4)
+
+    def end(self, side: int) -> float | None:
+        """On that side, if it has a solution."""
+        end = self.allowed.lowest if side < 0 else self.allowed.highest
+        return end if end in self.allowed.ends else None
+
+
+def solve_for(subject: Subject, quantity: str, observable: str, target: Array, *, strict: bool) -> tuple[Array, Mask]:
+    """The least value of the quantity at each row, and where there is one."""
+    from scipy.optimize.elementwise import find_root
+
+    scale, left = Scale(subject.range(quantity)), subject.rows
+
+    def excess(places: Array, rows: Array) -> Array:
+        chosen = rows.astype(np.intp).ravel()
+        found = _tolerant(subject, observable, chosen, {quantity: scale(places.ravel())})
+        return (found - target[chosen]).reshape(places.shape)
+
+    grid = np.arange(-_REACH if quantity != "alpha" else -_REACH / 2, 1.4 * _REACH, _SCAN)
+    grid = grid if scale.allowed.highest == inf else grid[grid < _REACH]
+    table = np.full((len(grid), len(left)), np.nan)
+    brackets = np.full((2, len(left)), np.nan)
+    for first in range(0, len(grid), _STRETCH):
+        places, rows = np.broadcast_arrays(grid[first : first + _STRETCH, None], left)
+        table[first : first + _STRETCH, left] = excess(places, rows)
+        for row in left:
+            brackets[:, row] = _first_crossing(grid, table[:, row])
+        if not (left := left[np.isnan(brackets[0, left])]).size:
+            break
+    values, rows = np.full(len(target), np.nan), np.flatnonzero(np.isfinite(brackets[0]))
+    if rows.size:
+        roots = find_root(
+            excess, tuple(brackets[:, rows]), args=(rows * 1.0,), tolerances={"xatol": 1e-11, "fatol": 1e-13}
+        )
+        # A jump changes the sign too.
+        reached = np.abs(roots.f_x) < 1e-3 * np.abs(target[rows]).clip(1e-3)
+        values[rows] = np.where(reached, scale(roots.x), np.nan)
+    if strict and np.isnan(values).any():
+        row = int(np.isnan(values).argmax())
+        seen = table[:, row] + target[row]
+        span = (
+            f"It lies between {np.nanmin(seen):.6g} and {np.nanmax(seen):.6g}"
+            if np.isfinite(seen).any()
+            else "It has no value"
+        )
+        raise InputError(
+            f"No {quantity} gives {observable}={target[row]:g}. {span} for {quantity} from {scale(grid[0]):.1g} to "
+            f"{scale(grid[-1]):.1g}."
+        )
+    return np.where(np.isnan(values), scale(np.zeros(1)), values), np.isfinite(values)
+
+
+def _first_crossing(grid: Array, excess: Array) -> Array:
+    known = np.flatnonzero(np.isfinite(excess))
+    crossings = np.flatnonzero(excess[known[:-1]] * excess[known[1:]] <= 0)
+    return grid[known[crossings[0] : crossings[0] + 2]] if crossings.size else np.full(2, np.nan)
+
+
+def optimise(subject: Subject, observable: str, ranges: Mapping[str, Range]) -> tuple[dict[str, Array], Mask]:
+    """The best values of the quantities at each row, and where the observable has a best value."""
+    scales, sign = {name: Scale(one) for name, one in ranges.items()}, -1 if observable in GREATEST_IS_BEST else 1
+    rows = subject.rows
+
+    def at(places: Array) -> dict[str, Array]:
+        return {name: scale(column) for (name, scale), column in zip(scales.items(), places.T, strict=True)}
+
+    def height(chosen: Indices, places: Array) -> Array:
+        return np.nan_to_num(sign * _tolerant(subject, observable, chosen, at(places)), nan=inf, posinf=inf)
+
+    axis = np.linspace(-1, 1, _GRIDS[len(scales)])
+    spans = [9 if name == "lam" else 6 if len(scales) == 1 else 3 for name in scales]
+    grid = np.array([*product(axis, repeat=len(scales))]) * spans
+    heights = height(rows.repeat(len(grid)), np.tile(grid, (len(rows), 1))).reshape(len(rows), -1)
+    starts = _best_dips(heights.reshape(len(rows), *[len(axis)] * len(scales)))
+    owners, noise = (
+        np.nonzero(starts >= 0)[0],
+        max(subject.accuracy(subject.solve(rows[:1], at(grid[starts[:1, 0]]))) / 30, 1e-13),
+    )
+    places, least = descended(lambda chosen, x: height(owners[chosen], x), grid[starts[starts >= 0]], _REACH, noise)
+    winners = np.array([own[least[own].argmin()] for own in map(np.flatnonzero, owners == rows[:, None])])
+    return _with_ends(
+        subject, observable, sign, scales, places[winners], least[winners], max(30 * noise, 1e-11), height
+    )
+
+
+def _best_dips(heights: Array) -> Indices:
+    """For each row, the places on its grid of the two lowest local minima. The second is −1 if there is none."""
+    from scipy.ndimage import minimum_filter
+
+    flat = heights.reshape(len(heights), -1)
+    is_dip = heights <= minimum_filter(heights, (1, *[3] * (heights.ndim - 1)), mode="nearest")
+    dips = np.where(is_dip.reshape(flat.shape), flat, inf)
+    first = dips.argmin(axis=1)
+    others = np.where(dips > dips.min(axis=1, keepdims=True) + 1e-9, dips, inf)
+    return np.column_stack([first, np.where(np.isfinite(others).any(axis=1), others.argmin(axis=1), -1)])
+
+
+def _with_ends(
+    subject: Subject,
+    observable: str,
+    sign: int,
+    scales: Mapping[str, Scale],
+    places: Array,
+    least: Array,
+    tie: float,
+    height: Callable[[Indices, Array], Array],
+) -> tuple[dict[str, Array], Mask]:
+    """An end of a range is taken where it is as good. Where there is none, the observable must have stopped falling."""
+    rows, has_best = subject.rows, np.isfinite(least)
+    values = {name: scale(column) for (name, scale), column in zip(scales.items(), places.T, strict=True)}
+    for (column, (name, scale)), side in product(enumerate(scales.items()), (-1, 1)):
+        if (end := scale.end(side)) is not None:
+            there = sign * _tolerant(subject, observable, rows, values | {name: np.full(len(rows), end)})
+            values[name], least = np.where(there <= least + tie, end, values[name]), np.fmin(least, there)
+        if (far := np.flatnonzero((side * places[:, column] > _REACH - 1) & (values[name] != end))).size:
+            back = places[far] - side * np.eye(len(scales))[column]
+            has_best[far] &= height(far, back) - least[far] < 1e3 * tie
+    return values, has_best
+
+
+def _tolerant(subject: Subject, observable: str, rows: Indices, changes: Mapping[str, Array]) -> Array:
+    """The observable, or NaN at values that the subject refuses, as it does those that leave a function not convex."""
+    is_valid = subject.allows(rows, changes)
+    values = np.full(len(rows), np.nan)
+    if is_valid.any():
+        found = subject.solve(rows[is_valid], {name: column[is_valid] for name, column in changes.items()})
+        values[is_valid] = subject.column(found, observable)
+    return values
