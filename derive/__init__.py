@@ -13,7 +13,7 @@ Numbers and matrices take the same stages. `indices` and `matrices` hold their n
 For a function of one number, `pieces` gives the graph of its slope, and `limits` what that becomes in a limit. The
 means over it are taken by `gaussian` for code, and by `closed_forms` for people. `functions` has special functions.
 
-`vanishing` has the next order at λ = ∞, and `expansions` a series. `closed_root` solves the quadratic, isotropic case,
+`vanishing` has the next order at λ = ∞. `closed_root` solves the quadratic, isotropic case,
 and `resolvent` arranges a dense ridge.
 """
 

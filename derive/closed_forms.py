@@ -4,6 +4,8 @@ Straight segments give terms in erfc and exp, one of each for an edge. A curved 
 optimiser.
 """
 
+from collections import defaultdict
+from collections.abc import Callable
 from itertools import pairwise
 
 import sympy as sp
@@ -13,28 +15,30 @@ from saddlemix.derive.functions import normal_tail, textbook
 from saddlemix.derive.gaussian import edges, jump, line
 from saddlemix.derive.pieces import Graph, Segment, slope, x
 
+# From an edge, and the coefficients of the normal tail beyond it and of the density there, to those two terms.
+Grouping = Callable[[sp.Expr, sp.Expr, sp.Expr], sp.Expr]
 
-def closed_mean(best: Optimum, graph: Graph, integrand: sp.Expr) -> sp.Expr:
+
+def in_erfc(edge: sp.Expr, of_tail: sp.Expr, of_density: sp.Expr) -> sp.Expr:
+    return tidy(of_tail / 2) * _tail(edge) + tidy(of_density / sp.sqrt(2 * sp.pi)) * _density(edge)
+
+
+def closed_mean(best: Optimum, graph: Graph, integrand: sp.Expr, grouped: Grouping = in_erfc) -> sp.Expr:
     """The mean of an integrand from `envelope`."""
     polynomials = [_polynomial(best, segment, integrand) for segment in graph.segments]
     means = [c0 + c2 for c0, _, c2 in polynomials]
     # Tails point away from the simplest segment, which leaves no constant for them to cancel.
     home = min(range(len(means)), key=lambda number: sp.count_ops(tidy(means[number])))
-    terms = [tidy(means[home])]
-    densities: dict[sp.Expr, sp.Expr] = {}
-    tails: dict[sp.Expr, sp.Expr] = {}
+    by_edge: dict[sp.Expr, sp.Matrix] = defaultdict(lambda: sp.zeros(1, 2))
     for number, (left, right) in enumerate(pairwise(polynomials)):
-        edge = edges(best, graph.segments[number])[1]
+        segment, side = graph.segments[number], 1 if number >= home else -1
+        edge = edges(best, segment)[1]
         _, step_1, step_2 = (after - before for before, after in zip(left, right, strict=True))
-        side = 1 if number >= home else -1
-        tail, density = _tail(side * edge), _density(edge)
-        tails[tail] = tails.get(tail, 0) + side * (means[number + 1] - means[number])
-        densities[density] = densities.get(density, 0) + step_1 + step_2 * edge
+        by_edge[side * edge] += sp.Matrix([[side * (means[number + 1] - means[number]), step_1 + step_2 * edge]])
     for kink in (segment for segment in graph.segments if segment.is_kink and best.g_weight == 0):
-        density = _density(best.edge(kink.lower, sp.S.Zero))
-        densities[density] = densities.get(density, 0) + jump(best, kink, integrand)
-    terms += [tidy(factor / 2) * tail for tail, factor in tails.items()]
-    terms += [tidy(factor / sp.sqrt(2 * sp.pi)) * density for density, factor in densities.items()]
+        edge = best.edge(kink.lower, sp.S.Zero)
+        by_edge[-edge if -edge in by_edge else edge] += sp.Matrix([[0, jump(best, kink, integrand)]])
+    terms = [tidy(means[home]), *(grouped(edge, *parts) for edge, parts in by_edge.items() if any(parts))]
     terms += [_integral(best, segment, integrand) for segment in graph.segments if not segment.is_straight]
     return sp.Add(*terms)
 

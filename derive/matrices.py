@@ -116,9 +116,6 @@ class Tr(sp.Expr):
     def _sympystr(self, printer: Any) -> str:
         return f"tr({printer._print(self.args[0])})"
 
-    def _latex(self, printer: Any) -> str:
-        return rf"\operatorname{{tr}}({printer._print(self.args[0])})"
-
 
 def is_symbol(node: sp.Expr) -> bool:
     return isinstance(node, Matrix | sp.Indexed | sp.Symbol)

@@ -1,6 +1,7 @@
 """A classifier on a mixture: the object that users solve, derive and check."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from math import prod
 from typing import TYPE_CHECKING, Any, Literal
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from sympy import Expr
 
     from saddlemix.checks import Report
+    from saddlemix.specialise.appendix import Derivation
     from saddlemix.specialise.equations import Equations
     from saddlemix.theory import Theory
     from saddlemix.witnesses.fits import Simulation
@@ -152,7 +154,20 @@ class Model(Analysed[Solution]):
         """
         from saddlemix.describe.equations import equations_for
 
-        return equations_for(self.problem, alpha, lam)
+        equations = equations_for(self.problem, alpha, lam)
+        is_ridge_regression = [one.name for one in (*self.problem.losses, self.problem.penalty)] == ["square", "ridge"]
+        if alpha != np.inf or not is_ridge_regression or equations.values.keys() != {"Delta", "Theta"}:
+            return equations
+        from sympy import Eq, Symbol
+
+        first_order = self.series("test_error", "alpha", np.inf, 1, lam=1).expr
+        return replace(equations, expansion=Eq(Symbol("test_error", real=True), first_order, evaluate=False))
+
+    def derivation(self, *, alpha: float | None = None, lam: float | None = None) -> "Derivation":
+        """How those equations follow from the estimator, step by step. As LaTeX it is a whole document."""
+        from saddlemix.describe.derivation import derivation_for
+
+        return derivation_for(self.problem, alpha, lam)
 
     def simulate(
         self,

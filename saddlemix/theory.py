@@ -24,6 +24,7 @@ from saddlemix.results.named import NamedResults
 from saddlemix.solve.naming import named_formulas
 from saddlemix.solve.own import Part, Points
 from saddlemix.solve.stored import Function, Needs, footer
+from saddlemix.specialise.appendix import Derivation
 from saddlemix.specialise.display import finished, with_parameters
 from saddlemix.specialise.equations import Equations, asked_limit
 from saddlemix.specialise.objectives import algebra_of, check_functions, input_names
@@ -32,6 +33,7 @@ from saddlemix.specialise.statements import joined
 from saddlemix.system.files import replacing
 from saddlemix.theories import limits, matrices, matrix_limits, numbers, whole
 from saddlemix.theories.case import Case
+from saddlemix.theories.derivation import theory_derivation
 
 if TYPE_CHECKING:
     from saddlemix.checks.report import Report
@@ -81,6 +83,12 @@ class Theory(Analysed[NamedResults]):
             for branch in limits.shown(self._case, *asked)
         )
         return replace(first, otherwise=others[0]) if others else first
+
+    def derivation(self, *, alpha: float | None = None, lam: float | None = None) -> Derivation:
+        """How those equations follow from the free energy, step by step. As LaTeX it is a whole document."""
+        shown, asked = self.equations(alpha=alpha, lam=lam), asked_limit(alpha, lam)
+        branches = limits.shown(self._case, *asked) if asked else []
+        return theory_derivation(self._case, branches, [shown, *filter(None, [shown.otherwise])])
 
     def solve(
         self, /, *, on_failure: OnFailure = "raise", digits: int | None = None, **inputs: ArrayLike

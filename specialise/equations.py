@@ -1,16 +1,37 @@
 """Derived equations as people read them."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import inf
 
 import sympy as sp
+from sympy.core.function import AppliedUndef
 
 from saddlemix.arrays import Array
+from saddlemix.derive.indices import Index, name_of
+from saddlemix.derive.matrices import Matrix, mentions
+from saddlemix.derive.means import Average, Expect
+from saddlemix.derive.rescaling import epsilon
 from saddlemix.errors import InputError
 from saddlemix.specialise import typeset
+from saddlemix.specialise.operators import prox
 
+_PROXIMAL_NOTE = (
+    "The proximal prox of a function at a point minimises the function plus half the squared distance to it."
+)
 _EXPANSION = "To first order in 1/$alpha$"
+
+
+def needed(definitions: Sequence[sp.Eq], uses: Sequence[sp.Basic]) -> list[sp.Eq]:
+    """The definitions that these formulas lead to. A note speaks of the unit ε, so that stays."""
+
+    def names(expr: sp.Basic) -> set[str]:
+        return {node.name for node in expr.atoms(sp.Symbol, Matrix, AppliedUndef) if not isinstance(node, Index)}
+
+    found = names(sp.Tuple(*uses)) | {epsilon.name}
+    for _ in definitions:
+        found = found.union(*(names(one.rhs) for one in definitions if name_of(one.lhs) in found))
+    return [one for one in definitions if name_of(one.lhs) in found]
 
 
 def asked_limit(alpha: float | None, lam: float | None) -> tuple[str, float] | None:
@@ -46,6 +67,15 @@ class Equations:
     solved: "Equations | None" = None  # their solution, where it has a closed form
     expansion: sp.Eq | None = None  # the test error at large α, where it has a closed form
 
+    def __post_init__(self) -> None:
+        whole = sp.Tuple(*self.equations, *self.observables, *self.definitions)
+        noises = [f"${name}$" for name in ("xi", "eta", "xi0", "eta0") if mentions(whole, [name])]
+        notes = [f"The mean E is over {' and '.join(noises)}, with standard normal entries."] * bool(
+            whole.has(Average, Expect) and noises
+        )
+        notes += [_PROXIMAL_NOTE] * whole.has(prox)
+        object.__setattr__(self, "notes", tuple(dict.fromkeys([*self.notes, *notes])))
+
     def __iter__(self) -> Iterator[sp.Eq]:
         return iter(self.equations)
 
@@ -54,24 +84,34 @@ class Equations:
         return self.python()
 
     def latex(self) -> str:
-        """An `align*` environment, which needs only amsmath."""
-        groups = [[typeset.latex_note(self.title)]]
-        for heading, section in self._sections():
-            groups.append([typeset.latex_note(heading)] if heading == _EXPANSION else [])
-            relation = r"\simeq" if heading == _EXPANSION else "="
-            groups[-1] += [row for equation in section for row in typeset.latex_rows(equation, relation)]
-        groups.append([typeset.latex_note(note) for note in self.notes])
-        body = " \\\\[1.5ex]\n".join(" \\\\\n".join(rows) for rows in groups if rows)
-        own = f"\\begin{{align*}}\n{body}\n\\end{{align*}}"
-        return "\n".join([own, *(more.latex() for more in (self.otherwise, self.solved) if more)])
+        """An `align*` environment, which needs only amsmath, and the notes after it as a paragraph."""
+        parts = [self.display(), typeset.latex_prose(" ".join(self.notes))]
+        for more in filter(None, (self.otherwise, self.solved)):
+            parts += ["", typeset.latex_prose(f"{more.title}:"), more.latex()]
+        return "\n".join(parts)
+
+    def display(self) -> str:
+        """The environment alone."""
+        return typeset.aligned(
+            [
+                row
+                for equation in section
+                for row in typeset.latex_rows(equation, r"\simeq" if heading == _EXPANSION else "=")
+            ]
+            for heading, section in self._sections()
+        )
+
+    def relevant_definitions(self) -> list[sp.Eq]:
+        """Those that the equations and the observables need."""
+        return needed(self.definitions, [*self.equations, *self.observables])
 
     def __str__(self) -> str:
-        parts = [self.title.replace("$", "")]
+        parts = [typeset.prose([self.title])]
         for heading, section in self._sections():
             rows = (typeset.text(equation, "~" if heading == _EXPANSION else "=") for equation in section)
-            parts.append("\n  ".join([heading.replace("$", ""), *rows]))
-        parts += ["\n".join(note.replace("$", "") for note in self.notes), str(self.otherwise or self.solved or "")]
-        return "\n\n".join(part for part in parts if part)
+            parts.append("\n  ".join([typeset.prose([heading]), *rows]))
+        parts += [typeset.prose(self.notes), str(self.otherwise or self.solved or "")]
+        return typeset.wrapped("\n\n".join(part for part in parts if part))
 
     __repr__ = __str__
 

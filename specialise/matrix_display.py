@@ -6,6 +6,7 @@ from dataclasses import replace
 import sympy as sp
 
 from saddlemix.derive import free_energy as spec
+from saddlemix.derive.closed_forms import tidy
 from saddlemix.derive.closed_root import positive_root
 from saddlemix.derive.functions import Parameter
 from saddlemix.derive.indices import Total, name_of
@@ -36,7 +37,7 @@ _LETTERS = {
 _WHOLE = {Total(spec.rho, k): sp.S.One}
 IDENTITY_NOTE = "A number that is added to a matrix is that multiple of the identity."
 SUM_ZERO_NOTE = "Vectors and matrices live on the outputs that sum to zero, and are inverted there."
-WRONG_NOTE = "wrong(mean, covariance, $y$) is the chance that the largest of such Gaussian scores is not the target's."
+WRONG_NOTE = "The function wrong(mean, covariance, $y$) is the chance that the largest of such Gaussian scores is not the target's."
 
 
 def written_matrices(
@@ -50,9 +51,14 @@ def written_matrices(
     letters = {n.replace(role, half.term.name): to + "0" * (to in taken) for n, to in _LETTERS[role].items()}
     own = shown_optimum(half, loss, penalty) if half.means.setting else ShownOptimum({}, {}, ())
     shown = _inlined({**half.term.arguments, **own.steps, **half.steps}, [half], letters, own.meanings)
+    if numbers := {s: v for s, v in shown.items() if is_symbol(s) and name_of(s) in ("S", "A") and s.is_commutative}:
+        shown = {
+            s: _simplified(replaced(v, numbers)) if v.has(*numbers) else v for s, v in shown.items() if s not in numbers
+        }
     energy = shown.pop(ENERGY)
     equations = [
-        (sp.S.Zero if is_condition(result) else result, expanded(shown.pop(result))) for result in half.equations
+        (sp.S.Zero if is_condition(result) else result, _simplified(expanded(shown.pop(result))))
+        for result in half.equations
     ]
     observables = [(symbol, shown.pop(symbol)) for symbol in half.observables if symbol in shown]
     return Written(energy, equations, observables, [*shown.items()]), tuple(
@@ -111,6 +117,11 @@ def with_numbers(result: Written) -> Written:
         if not (found := {name_of(s): value for s, value in result.definitions if is_symbol(s) and value.is_Number}):
             return result
         numbers |= found
+
+
+def _simplified(expr: sp.Expr) -> sp.Expr:
+    """Plain numbers are put over one denominator."""
+    return expr if expr.has(Matrix, Total, Average) else tidy(expr)
 
 
 def _is_ours(node: sp.Expr) -> bool:

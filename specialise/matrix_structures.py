@@ -130,9 +130,10 @@ def isotropic(energy: FreeEnergy) -> FreeEnergy:
     return gaussian_means(matrix_form(spanned(unweighted(energy), COVARIANCES, sp.S.One, None), None))
 
 
-MATRIX_STRUCTURES: dict[str, Callable[[FreeEnergy], FreeEnergy]] = {
-    "blocks": lambda energy: gaussian_means(matrix_form(shared_covariances(energy))),
-    "shifted": lambda energy: shifted_gaussian_means(matrix_form(shared_covariances(energy))),
-    "diagonal": lambda energy: matrix_form(shared_covariances(energy)),
-    "exchangeable": lambda energy: exchangeable(shared_covariances(energy)),
+MATRIX_RULES: dict[str, tuple[structures.Rule, ...]] = {
+    "blocks": (shared_covariances, matrix_form, gaussian_means),
+    "shifted": (shared_covariances, matrix_form, shifted_gaussian_means),
+    "diagonal": (shared_covariances, matrix_form),
+    "exchangeable": (shared_covariances, exchangeable),
 }
+MATRIX_STRUCTURES = {name: structures.in_turn(rules) for name, rules in MATRIX_RULES.items()}

@@ -50,3 +50,47 @@ class Differs(ComparisonBase):
 
 
 loss, penalty = (sp.Function(name, commutative=True) for name in ("loss", "penalty"))
+
+
+class prox(sp.Function):
+    """prox(step, at, f): where step·f(x) + ‖x − at‖²/2 is least. f is the symbol of a function."""
+
+    def _eval_is_commutative(self) -> bool:
+        return bool(self.args[1].is_commutative)
+
+
+class Lowest(sp.Function):
+    """Lowest(objective, x): the minimum over x."""
+
+    is_commutative = True
+
+
+class Highest(Lowest):
+    pass
+
+
+class Over(sp.Function):
+    """Over(body, field): the mean over that field."""
+
+    is_commutative = True
+
+
+class Normal(sp.Function):
+    """Normal(mean, covariance): the law of the left side."""
+
+
+class Across(sp.Function):
+    """Across(body, index): a sum over the samples, or over the weights."""
+
+
+class Verbatim(sp.Symbol):
+    """One of our own formulas that takes no part in the derivation. Its name is its text, a bar, and its LaTeX."""
+
+
+SAMPLE, ENTRY = sp.symbols("nu i")
+SCORES = Verbatim(r"W*x[nu]/sqrt(d) + b|\frac{\boldsymbol{W} \boldsymbol{x}_{\nu}}{\sqrt{d}} + \boldsymbol{b}")
+WEIGHT = Verbatim("W[i]|W_{i}")
+
+
+class Between(sp.Basic):
+    """Two relations, of which the first ends with what the second starts with."""

@@ -39,8 +39,7 @@ def shown_optimum(half: Half, loss: Formula, penalty: Graph) -> ShownOptimum:
     if best.g not in steps:
         slope = solved(best.field - field, best.g)
         steps[best.g] = sp.factor_terms(slope) if best.g_weight.is_commutative else slope
-    note = f"E is the mean over the standard normal vector ${noise.name}$."
-    return ShownOptimum(steps | responses, own.meanings, (note, *own.notes))
+    return ShownOptimum(steps | responses, own.meanings, own.notes)
 
 
 def by_pieces(graph: Graph) -> sp.Expr:
@@ -51,6 +50,10 @@ def by_pieces(graph: Graph) -> sp.Expr:
         cases.append((textbook(arc.value), sp.Le(x, arc.upper, evaluate=False) if arc.upper.is_finite else sp.true))
     cases += [(sp.oo, sp.true)] * bool(arcs[-1].upper.is_finite)
     return sp.Piecewise(*cases, evaluate=False) if len(cases) > 1 else cases[0][0]
+
+
+def cross_entropy(scores: sp.Expr, target: sp.Expr) -> sp.Expr:
+    return sp.log(entry_sum(sp.exp(scores))) - inner(scores, target)
 
 
 def _objective(best: Optimum, optimiser: sp.Expr, height: sp.Expr) -> sp.Expr:
@@ -69,11 +72,11 @@ def _of_loss(best: Optimum, loss: Formula) -> ShownOptimum:
         note = "The constraint holds for each entry: the label's output leads every other by 1."
         return ShownOptimum({best.x: optimum}, meanings | {Average(best.height): sp.S.Zero}, (note,))
     anywhere, height = (operators.loss(at, *sites) for at in (_VARIABLE, best.x))
-    steps = {anywhere: sp.log(entry_sum(sp.exp(_VARIABLE))) - inner(_VARIABLE, target)}
+    steps = {anywhere: cross_entropy(_VARIABLE, target)}
     if best.g_weight == 0:
         steps |= {best.x: best.envelope.field, best.g: diff(height, best.x)}
     else:
-        steps[best.x] = argmin(_objective(best, _VARIABLE, anywhere), _VARIABLE)
+        steps[best.x] = operators.prox(best.g_weight, best.envelope.field, sp.Symbol("loss"))
     return ShownOptimum(steps, meanings | {best.height: height}, (_ENTRIES_NOTE,))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import lru_cache, reduce
 
 import sympy as sp
 
@@ -9,6 +10,8 @@ from saddlemix.derive import free_energy as spec
 from saddlemix.derive.indices import Index, Symmetric, Total, entry, indices_of, name_of
 from saddlemix.derive.matrices import total
 from saddlemix.derive.terms import Dot, Form, FreeEnergy, Inverse, Kron, Trace
+
+Rule = Callable[[FreeEnergy], FreeEnergy]
 
 k = spec.k
 j = Index("j")  # a block, or one coordinate
@@ -124,8 +127,15 @@ def shifted_gaussian_means(energy: FreeEnergy) -> FreeEnergy:
 
 
 # The structures for which a module is generated, by the kind of moments that they serve.
-STRUCTURES: dict[str, Callable[[FreeEnergy], FreeEnergy]] = {
-    "blocks": lambda energy: gaussian_means(diagonal(fewest_unknowns(one_output(energy)))),
-    "shifted": lambda energy: shifted_gaussian_means(diagonal(fewest_unknowns(one_output(energy)))),
-    "diagonal": lambda energy: diagonal(fewest_unknowns(one_output(energy))),
+RULES: dict[str, tuple[Rule, ...]] = {
+    "blocks": (one_output, fewest_unknowns, diagonal, gaussian_means),
+    "shifted": (one_output, fewest_unknowns, diagonal, shifted_gaussian_means),
+    "diagonal": (one_output, fewest_unknowns, diagonal),
 }
+
+
+def in_turn(rules: Sequence[Rule]) -> Rule:
+    return lru_cache(maxsize=8)(lambda energy: reduce(lambda done, rule: rule(done), rules, energy))
+
+
+STRUCTURES = {name: in_turn(rules) for name, rules in RULES.items()}

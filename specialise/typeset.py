@@ -14,7 +14,9 @@ from sympy.printing.str import StrPrinter
 
 from saddlemix.derive.functions import Parameter
 from saddlemix.derive.indices import Index, name_of
-from saddlemix.derive.matrices import Matrix
+from saddlemix.derive.matrices import Matrix, Tr, Transposed
+from saddlemix.derive.means import Average
+from saddlemix.derive.terms import Dot, Form, Kron, Trace
 from saddlemix.specialise import operators
 from saddlemix.specialise.operators import Root
 
@@ -23,6 +25,8 @@ _ROW_WIDTH = 46  # in visible characters, which fits an article's page
 _NAMES = {
     "lam": r"\lambda",
     "loss": r"\ell",
+    "positive": r"\ell_{+}",
+    "risk": r"\mathcal{R}",
     "penalty": "r",
     "free_energy": "f",
     "test_error": r"\epsilon_{\mathrm{test}}",
@@ -48,7 +52,7 @@ def aligned(groups: Iterable[list[str]]) -> str:
 
 
 def prose(notes: Iterable[str]) -> str:
-    return " ".join(notes).replace("$", "")
+    return " ".join(notes).replace("$", "").replace("^1 ", " ").replace("^1;", ";").replace("^1.", ".")
 
 
 def wrapped(lines: str) -> str:
@@ -79,38 +83,89 @@ def _breaks(line: str) -> dict[int, int]:
 
 
 def text(equation: sp.Eq, relation: str = "=") -> str:
+    relation = "~" if isinstance(equation.rhs, operators.Normal) else relation
     return f" {relation} ".join(_Text().doprint(_roots_joined(side)) for side in equation.args)
 
 
+def display(equations: Iterable[sp.Eq]) -> str:
+    return aligned([[row for equation in equations for row in latex_rows(equation)]])
+
+
 def latex_rows(equation: sp.Eq, relation: str = "=") -> list[str]:
-    """Rows of an `align`, broken between terms where the equation is too wide."""
-    printer = _Latex()
-    if isinstance(equation.rhs, sp.Piecewise):
-        return [
-            row
-            for value, condition in equation.rhs.args
-            for row in (
-                r"& \text{Otherwise,}" if condition == sp.true else rf"& \text{{If }} {printer.doprint(condition)},",
-                *latex_rows(sp.Eq(equation.lhs, value, evaluate=False)),
-            )
-        ]
-    rows = [f"{printer.doprint(equation.lhs)} &{relation}"]
+    """Rows of an `align`, broken between terms where the equation is too wide. Each case has its condition after it."""
+    printer, (left, right) = _Latex(), equation.args
+    if isinstance(right, sp.Piecewise):
+        cases, rows = [(printer.doprint(_roots_joined(value)), when) for value, when in _with_ranges(right)], []
+        if all(_width(code) + _width(printer.doprint(when)) < _ROW_WIDTH for code, when in cases):
+            body = r" \cr ".join(f"{code}, & {printer.doprint(when)}" for code, when in cases)
+            return [rf"{printer.doprint(left)} &= \begin{{cases}} {body} \end{{cases}}"]
+        for value, when in _with_ranges(right):
+            *first, last = latex_rows(sp.Eq(left, value, evaluate=False))
+            rows += [*first, rf"{last}, \qquad {printer.doprint(when)}"]
+        return rows
+    rows = [f"{printer.doprint(left)} &" + (r"\sim" if isinstance(right, operators.Normal) else relation)]
     width = 0.0
-    terms = _in_order(equation.rhs)
-    for number, term in enumerate(terms):
-        code = printer.doprint(_roots_joined(term))
+    for number, code in enumerate(_fragments(printer, right)):
         size = _width(code)
         if number and width + size > _ROW_WIDTH:
             rows.append(r"&\quad")
             width = 0
-        rows[-1] += f" {code}" if code.startswith("-") or not number else f" + {code}"
+        rows[-1] += f" {code}"
         width += size
     return rows
 
 
-def latex_note(note: str) -> str:
-    parts = [_latex_name(part) if n % 2 else rf"\text{{{_escaped(part)}}}" for n, part in enumerate(note.split("$"))]
-    return "& " + " ".join(parts)
+def _fragments(printer: "_Latex", expr: sp.Expr) -> list[str]:
+    """The terms with their signs. One that is too wide is opened at its last factor, if that is a sum."""
+    fragments: list[str] = []
+    for term in map(_roots_joined, _in_order(expr)):
+        parts = [printer.doprint(term)]
+        sums = [node for node in _outer_sums(term) if _width(printer.doprint(node)) > _ROW_WIDTH / 2]
+        if _width(parts[0]) > _ROW_WIDTH and sums and (inner := _bracketed(printer.doprint(sums[0]))) in parts[0]:
+            (before, after), parts = parts[0].split(inner, 1), _fragments(printer, sums[0])
+            is_free = before.count("{") == before.count("}") and before.count(r"\left") == before.count(r"\right")
+            parts[0], parts[-1] = rf"{before}\Big({parts[0]}", parts[-1]
+            parts = [*parts[:-1], rf"{parts[-1]}\Big){after}"] if is_free else [before + inner + after]
+        fragments += [parts[0] if parts[0].startswith("-") or not fragments else f"+ {parts[0]}", *parts[1:]]
+    return fragments
+
+
+def _outer_sums(term: sp.Expr) -> list[sp.Expr]:
+    if isinstance(term, sp.Sum | operators.Over | operators.Lowest):
+        return _outer_sums(term.args[0])
+    return [term] if term.is_Add else [node for part in term.args if term.is_Mul for node in _outer_sums(part)]
+
+
+def _with_ranges(cases: sp.Piecewise) -> list[tuple[sp.Expr, sp.Expr]]:
+    """Each condition in full: a case holds only where the one before it does not."""
+    found, before = [], None
+    for value, condition in cases.args:
+        is_chained = (
+            before is not None
+            and before.rel_op in ("<", "<=")
+            and (condition == sp.true or condition.lhs == before.lhs)
+        )
+        if is_chained and before is not None:
+            lower = (sp.Lt if before.rel_op == "<=" else sp.Le)(before.rhs, before.lhs, evaluate=False)
+            found.append((value, lower.reversed if condition == sp.true else operators.Between(lower, condition)))
+        else:
+            found.append((value, condition))
+        before = condition if condition.is_Relational else None
+    return found
+
+
+def latex_prose(words: str) -> str:
+    """$…$ marks a name, which may have an index or a power, as in m_k and epsilon^2."""
+
+    def math(name: str) -> str:
+        base, _, power = name.partition("^")
+        if indexed := re.fullmatch(r"(.+)_([jk])", base):
+            return f"${_latex_name(indexed[1])}_{indexed[2]}$"
+        return f"${_latex_name(base)}" + f"^{{{power}}}" * (power not in ("", "1")) + "$"
+
+    code = "".join(math(part) if n % 2 else _escaped(part) for n, part in enumerate(words.split("$")))
+    code = re.sub(r"\$ ([=+]) (?:\$|(-?[\d.]*\d))", lambda m: f" {m[1]} " + (f"{m[2]}$" if m[2] else ""), code)
+    return "\n".join(textwrap.wrap(code.replace("$ $", " ").replace(" -1", " $-1$"), COLUMNS, break_on_hyphens=False))
 
 
 def appearance(name: str) -> str:
@@ -188,9 +243,21 @@ def _latex_name(name: str) -> str:
 
 def _rank(factor: sp.Expr) -> int:
     """How late in a product a factor stands, or 0 if it is part of the coefficient."""
+    if factor.is_Add and factor.has(AppliedUndef, Average):
+        return 7
     if isinstance(factor, sp.Symbol | sp.Indexed):
         return int(not isinstance(factor, Parameter) and name_of(factor).startswith(("Psi", "mean_")))
-    kinds = (Root, sp.exp, sp.erfc, AppliedUndef, sp.Sum, operators.Least, sp.Integral)
+    kinds = (
+        Root,
+        sp.exp,
+        sp.erfc,
+        Tr | Dot | Form | Trace | Kron,
+        Average,
+        AppliedUndef,
+        operators.Across | sp.Sum,
+        operators.Least,
+        sp.Integral,
+    )
     return next((rank for rank, kind in enumerate(kinds, start=2) if isinstance(factor, kind)), 0)
 
 
@@ -206,7 +273,8 @@ class _Latex(_Common, LatexPrinter):
         return f"{{{appearance(str(parameter.name))}}}"
 
     def _print_Indexed(self, entry: sp.Indexed) -> str:
-        return f"{_latex_name(name_of(entry))}_{{{' '.join(map(self._print, entry.indices))}}}"
+        name, indices = _latex_name(name_of(entry)), " ".join(map(self._print, entry.indices))
+        return f"{name[:-1]}, {indices}}}" if re.search(r"_\{\d+\}$", name) else f"{name}_{{{indices}}}"
 
     def _print_Pow(self, power: sp.Pow) -> str:
         base, exponent = power.args
@@ -293,6 +361,60 @@ class _Latex(_Common, LatexPrinter):
     def _print_diff(self, call: operators.diff) -> str:
         return rf"\frac{{\partial {self._print(call.args[0])}}}{{\partial {self._print(call.args[1])}}}"
 
+    def _print_prox(self, call: operators.prox) -> str:
+        step, at, function = call.args
+        scaled = f"{self._factor(step)} " * (step != 1) + self._print(function)
+        return rf"\operatorname{{prox}}_{{{scaled}}}{_bracketed(self._print(at))}"
+
+    def _print_Tr(self, trace: sp.Expr) -> str:
+        """Of a product with one transpose, it is an inner product."""
+        factors = sp.Mul.make_args(trace.args[0])
+        plain = [factor.args[0] if isinstance(factor, Transposed) else factor for factor in factors]
+        if len(factors) != 2 or sum(isinstance(factor, Transposed) for factor in factors) != 1:
+            return rf"\operatorname{{tr}}({self._print(trace.args[0])})"
+        return self._inner(*plain)
+
+    def _inner(self, left: sp.Expr, right: sp.Expr) -> str:
+        if left == right:
+            return rf"\lVert {self._print(left)} \rVert^{{2}}"
+        return rf"\langle {self._print(left)}, {self._print(right)} \rangle"
+
+    def _print_Dot(self, node: sp.Expr) -> str:
+        return self._inner(*node.args)
+
+    def _print_Trace(self, node: sp.Expr) -> str:
+        return rf"\operatorname{{tr}}({' '.join(map(self._print, node.args))})"
+
+    def _print_Form(self, node: sp.Expr) -> str:
+        return rf"{self._factor(node.args[1])}^{{\top}} {self._factor(node.args[0])} {self._factor(node.args[1])}"
+
+    def _print_Inverse(self, node: sp.Expr) -> str:
+        return f"{self._factor(node.args[0])}^{{-1}}"
+
+    def _print_Kron(self, node: sp.Expr) -> str:
+        return r" \otimes ".join(map(self._print, node.args))
+
+    def _print_Lowest(self, node: operators.Lowest) -> str:
+        return self._over(r"\max" if isinstance(node, operators.Highest) else r"\min", *node.args)
+
+    _print_Highest = _print_Lowest
+
+    def _print_Over(self, node: operators.Over) -> str:
+        return self._over(r"\operatorname{E}", *node.args)
+
+    def _print_Across(self, node: operators.Across) -> str:
+        return self._over(r"\sum", *node.args)
+
+    def _print_Normal(self, law: operators.Normal) -> str:
+        return r"\mathcal{N}" + _bracketed(", ".join(map(self._print, law.args)))
+
+    def _print_Verbatim(self, formula: operators.Verbatim) -> str:
+        return str(formula.name.partition("|")[2])
+
+    def _print_Between(self, node: operators.Between) -> str:
+        lower, upper = map(self._print, node.args)
+        return str(lower + upper.removeprefix(self._print(node.args[1].lhs)))
+
     def _print_ComparisonBase(self, node: operators.ComparisonBase) -> str:
         return f" {node.latex} ".join(map(self._print, node.args))
 
@@ -318,6 +440,28 @@ class _Text(_Common, StrPrinter):
 
     def _print_Sum(self, node: sp.Sum) -> str:
         return f"sum_{'_'.join(map(self._print, reversed(node.variables)))}({self._print(node.function)})"
+
+    def _print_prox(self, call: operators.prox) -> str:
+        step, at, function = call.args
+        return f"prox({f'{self.parenthesize(step, 49)}*' * (step != 1)}{function}, {self._print(at)})"
+
+    def _print_Lowest(self, node: operators.Lowest) -> str:
+        name = "max" if isinstance(node, operators.Highest) else "min"
+        return f"{name}_{name_of(node.args[1])}({self._print(node.args[0])})"
+
+    _print_Highest = _print_Lowest
+
+    def _print_Over(self, node: operators.Over) -> str:
+        return f"E[{self._print(node.args[0])}]"
+
+    def _print_Across(self, node: operators.Across) -> str:
+        return f"sum_{node.args[1]}({self._print(node.args[0])})"
+
+    def _print_Verbatim(self, formula: operators.Verbatim) -> str:
+        return str(formula.name.partition("|")[0])
+
+    def _print_Trace(self, node: sp.Expr) -> str:
+        return f"tr({'*'.join(map(self._print, node.args))})"
 
     def _print_Root(self, root: Root) -> str:
         return f"sqrt({self._print(root.args[0])})"

@@ -184,13 +184,11 @@ class ClosedForms:
     def rule(
         self, score: Rising, ends: Sequence[float], edges: Sequence[float], cuts: Sequence[float], level: int
     ) -> Any:
+        raise NotClosed
+
+    def normal(self, level: int) -> Any:
         """The one node is a standard normal symbol."""
-        if any(map(mpmath.isfinite, ends)):
-            raise NotClosed
-        xi, rate = map(self.expression, score(self.converted(self._normal)))
-        if rate.has(self._normal):
-            raise NotClosed
-        return self.converted((self._normal - xi.xreplace({self._normal: sp.S.Zero})) / rate), self.exact(1)
+        return self.converted(self._normal), self.exact(1)
 
     def mean(self, weighted: Any) -> Any:
         normal, means = self.polynomials(self._normal), []

@@ -17,7 +17,7 @@ GREATEST_IS_BEST = ("auc", "true_positive_rate")
 _REACH = np.log(1e9)  # of a scale, either way from its usual value
 _SCAN = 0.25  # the step of a search for a value
 _STRETCH = 32  # of such steps, in one solve
-_GRIDS = {1: 25, 2: 9, 3: 5, 4: 4}  # starts along each axis, by the number of quantities
+_GRIDS = {1: 25, 2: 13, 3: 5, 4: 4}  # starts along each axis, by the number of quantities
 
 
 @dataclass(frozen=True)

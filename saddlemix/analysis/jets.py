@@ -161,7 +161,18 @@ class _Piece:
         edges = [_diverges(edge) * inf if _diverges(edge) else _first(edge) for edge in self.edges]
         cuts = [_first(place) for bend in self.bends if not _diverges(place := (bend - origin) / unit)]
         cuts = sorted({cut for cut in cuts if ends[0] < cut < ends[1]})
-        places, weights = self.ring.rule(score, ends, edges, cuts, level)
+        (xi, rate), (_, other_rate) = (
+            (self._score(origin + unit * Fraction(n, 3), unit) for n in (1, -2))
+            if ends == (-inf, inf) and unit.low > 0
+            else ((None, None),) * 2
+        )
+        if (
+            xi is not None and (rate - other_rate).lead(1) is None
+        ):  # a narrow normal law, under which all is a polynomial
+            normal, weights = self.ring.normal(level)
+            places = ((self.jets.monomial(0, normal) - xi) / rate + Fraction(1, 3)).at(0)
+        else:
+            places, weights = self.ring.rule(score, ends, edges, cuts, level)
         optimiser = origin + unit * self.jets.monomial(0, places)
         (g, curvature), (xi, rate) = self.slopes(optimiser), (p.from_power(0) for p in self._score(optimiser, unit))
         density = self.jets.applied(sp.exp(x), (xi * xi).from_power(1) * Fraction(-1, 2))

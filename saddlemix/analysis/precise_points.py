@@ -86,7 +86,10 @@ def _of_model(problem: Problem, rough: Results, digits: int) -> dict[str, Any]:
     if problem.outputs > 1:
         found = closed_form_digits(problem, point, digits)
         return {
-            n: _merged(np.array(found[n], dtype=object).ravel(), np.ravel(getattr(rough, n)), digits, bool(limit_of(point))) for n in _ARRAYS
+            n: _merged(
+                np.array(found[n], dtype=object).ravel(), np.ravel(getattr(rough, n)), digits, bool(limit_of(point))
+            )
+            for n in _ARRAYS
         }
     names = {name: [name] for name in (*OBSERVABLES, "bias")}
     names |= {name: [f"{name}[{k}]" for k in range(len(problem.targets))] for name in "mQV"}

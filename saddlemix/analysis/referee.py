@@ -225,8 +225,8 @@ def _proof(subject: Subject, free: Mapping[str, float], observable: str, expr: s
     assert instance is not None
     results = [s.name for s in expr.free_symbols if s.name not in (*instance.symbols.values(), *instance.point)]
     try:
-        closed = _within(_PROOF_SECONDS, lambda: {name: _closed(instance, name) for name in (observable, *results)})
-    except (NoSeries, ConvergenceError, TimeoutError):
+        closed = {name: _closed(instance, name) for name in (observable, *results)}
+    except (NoSeries, ConvergenceError):
         closed = {observable: None}
     if None in closed.values():
         return False, "No proof was tried: the derived side has no closed form."

@@ -17,6 +17,8 @@ from saddlemix.numerics.laurent import Coefficients, NoSeries
 from saddlemix.specialise import printer
 from saddlemix.specialise.derivation import function_of
 
+_HERMITE_NODES = 20
+
 Rising = Callable[[Any], tuple[Any, Any]]  # a function, with its derivative
 
 
@@ -33,6 +35,9 @@ class Ring(Coefficients, Protocol):
         self, score: Rising, ends: Sequence[float], edges: Sequence[float], cuts: Sequence[float], level: int
     ) -> Any:
         """Nodes between the ends and their weights, for a `score` that is standard normal and has these edges."""
+
+    def normal(self, level: int) -> Any:
+        """Nodes and weights that are exact for polynomials in a standard normal."""
 
     def mean(self, weighted: Any) -> Any: ...
 
@@ -86,6 +91,16 @@ class Floats:
             & (nodes < ends[1] - 1e-100)
         )
         return nodes[kept], weights[kept]
+
+    def normal(self, level: int) -> Any:
+        size = _HERMITE_NODES * (1 + level - self.levels[0])
+        nodes = np.array([*map(self.exact, np.polynomial.hermite_e.hermegauss(size)[0])])
+        for _ in range(6):  # Newton's method, for any digits beyond a double's
+            lower, upper = 0 * nodes, 0 * nodes + 1
+            for degree in range(size):
+                lower, upper = upper, nodes * upper - degree * lower
+            nodes = nodes - upper / (size * lower)
+        return nodes, (lower**-2) / (lower**-2).sum()
 
     def mean(self, weighted: Any) -> Any:
         whole = np.sum(weighted)

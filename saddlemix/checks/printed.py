@@ -95,7 +95,10 @@ class _System:
     def _scope(self, given: Mapping[str, Array]) -> Scope:
         outputs, d = self.model.problem.outputs, int(self.equations.values.get("d", 1))
         return Scope(
-            self.lines, {**self.equations.values, **given}, {"xi": outputs, "eta": outputs * d}, self.root.seen
+            self.lines,
+            {**self.equations.values, **given},
+            {"xi": outputs, "xi0": outputs, "eta": outputs * d},
+            self.root.seen,
         )
 
     def _claim(self, line: Line) -> Finding:
@@ -125,7 +128,8 @@ class _System:
         """The entry that differs most. `size` is that of the quantity, and `error` that of the reference."""
         copies, reference = np.broadcast_arrays(copies, reference)
         value, reference, scatter = copies.mean(axis=0), reference.mean(axis=0), (copies - reference).std(axis=0).max()
-        exact = SAMPLED if {"xi", "eta"} & {name.name for name in self.scope.known} else AGREEMENT
+        is_sampled = any(self.scope.normal.get(name.name, 1) > 1 for name in self.scope.known)
+        exact = SAMPLED if is_sampled else AGREEMENT
         allowed = size * tolerance(1, self.root.solution, exact=exact) + SCATTER * scatter + error
         if allowed > HOPELESS * size or (self.overflowed and not np.isfinite(allowed)):
             return Skipped("As it is written, it loses too many digits at this root to be evaluated.", name)

@@ -49,6 +49,13 @@ class Root:
             centring = np.eye(outputs) - 1 / outputs
             matrices = {"m": problem.targets.T @ m, "Q": Q[0], "V": V[0]}
             return {name: np.trace(centring @ matrix) / (outputs - 1) for name, matrix in matrices.items()}
+        if "rho" not in values:  # the cluster with the label +1 stands for both
+            first = int(problem.targets[:, 0].argmax())
+            return {
+                "m": m[first, 0],
+                "Q": Q[first, 0, 0] * problem.training.scale[0],
+                "V": V[first, 0, 0] * problem.training.scale[0],
+            }
         samples = shown(problem).training
         scale, alike = samples.scale[:, None, None], np.ones(len(samples.share))
         by_kind = {"m": m[samples.cluster], "Q": scale * Q[samples.cluster], "V": scale * V[samples.cluster]}

@@ -143,7 +143,9 @@ class _InNumbers(_Point):
     def scope(self, lines: list[Line]) -> Scope:
         defined = {line.left.name for line in lines if isinstance(line.left, Name)} - {*self.halves[0]}
         unknowns = {name: np.asarray(self.root[name]) for half in self.halves for name in half if name not in defined}
-        return Scope(lines, {**self.inputs, **self.equations.values, **unknowns}, {})
+        return Scope(
+            lines, {**self.inputs, **self.equations.values, **unknowns}, dict.fromkeys(("xi", "xi0", "eta", "eta0"), 1)
+        )
 
 
 class _InMatrices(_Point):

@@ -60,7 +60,8 @@ def catalogue_page() -> str:
     for title, problem in others.items():
         parts += [
             f"## {title}\n",
-            f"```math\n{equations_for(problem, None, None).latex().replace('{align*}', '{aligned}')}\n```\n",
+            f"```math\n{(shown := equations_for(problem, None, None)).display().replace('{align*}', '{aligned}')}\n```\n",
+            typeset.latex_prose(" ".join(shown.notes)) + "\n",
         ]
     return "\n".join(parts)
 

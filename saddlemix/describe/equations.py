@@ -8,15 +8,15 @@ import numpy as np
 import sympy as sp
 
 from saddlemix.derive.free_energy import FREE_ENERGY
-from saddlemix.derive.indices import entry
+from saddlemix.derive.limits import confined, domain
 from saddlemix.derive.pieces import Graph
 from saddlemix.derive.stationarity import Half
 from saddlemix.describe import vanishing
-from saddlemix.describe.expansion import large_alpha_error
 from saddlemix.describe.samples import TEST_SHARE_NOTE, shown, tested_shares
-from saddlemix.describe.settings import plain_arrays, setting_of
+from saddlemix.describe.settings import has_mirror, plain_arrays, setting_of, with_one_kind
 from saddlemix.describe.simplest import Setting
 from saddlemix.errors import InputError
+from saddlemix.problem.formula import Variant
 from saddlemix.problem.moments import DenseMoments
 from saddlemix.problem.problem import Problem
 from saddlemix.solve import regimes
@@ -59,9 +59,15 @@ def equations_for(problem: Problem, alpha: float | None, lam: float | None) -> E
     return {("alpha", inf): model.on_population, ("lam", 0): model.unpenalised, ("lam", inf): model.penalised}[limit]()
 
 
+def threshold_equations(problem: Problem) -> Equations | None:
+    """For one output: the fitted equations with no penalty, in which the loss's constraint has become a cone."""
+    return None if problem.outputs > 1 or problem.positive_loss else _Model(problem).at_threshold()
+
+
 class _Model:
     def __init__(self, problem: Problem) -> None:
-        self.solved, self.problem = problem, shown(problem)
+        self.solved, self.is_mirrored = problem, problem.fit_bias and has_mirror(problem)
+        self.problem = shown(replace(problem, fit_bias=False) if self.is_mirrored else problem)
 
     def ordinary(self) -> Equations:
         problem = self.problem
@@ -79,11 +85,27 @@ class _Model:
         regime, notes = ", at $lam$ = 0, where the data can be fitted", [*_FITTED_NOTES, *[_MARGIN_NOTE] * diverges]
         return replace(self._described(regimes.fitted(problem), regime, *notes), otherwise=regular)
 
+    def at_threshold(self) -> Equations | None:
+        problem = self.problem
+        ridge: Variant = "ridge_on_cone" if regimes.margins_diverge(problem) else "ridge_on_domain"
+        if ridge not in shape(problem.penalty).variants:
+            return None
+        halves, setting = setting_of(variant := problem.varied("fitted", "free"))
+        setting.fix("lam", 1)
+        setting.hide(["train_error", "train_loss", "nonzero_fraction"])
+        with_one_kind(setting)
+        readings = [read(formula) for formula in (variant.loss, variant.penalty)]
+        cones = [
+            confined(sp.S.Zero, *(end if end.is_infinite else sp.S.Zero for end in domain(one.graph)), one.values)
+            for one in readings
+        ]
+        equations = self._presented(
+            variant, self._written(variant, halves, setting, cones), setting, ", at its threshold"
+        )
+        return replace(equations, observables=())
+
     def on_population(self) -> Equations:
-        equations = self._described(regimes.population(self.problem), ", at infinite $alpha$")
-        if (expansion := large_alpha_error(self.problem)) is None:
-            return equations
-        return replace(equations, expansion=sp.Eq(entry("test_error"), expansion, evaluate=False))
+        return self._described(regimes.population(self.problem), ", at infinite $alpha$")
 
     def penalised(self) -> Equations:
         limit, regime = regimes.strongly_penalised(self.problem), ", at infinite $lam$"
@@ -108,6 +130,7 @@ class _Model:
         if variant.penalty.variant == "free" and shift_makes_zeros(self.problem):
             setting.hide(["nonzero_fraction"])
             setting.notes.append(_SHIFT_NOTE)
+        with_one_kind(setting)
         graphs = [read(formula).graph for formula in (*simplest.losses, simplest.penalty)]
         return self._presented(variant, self._written(variant, halves, setting, graphs), setting, regime)
 
@@ -153,6 +176,8 @@ class _Model:
             setting.notes.append(WRONG_NOTE)
         else:
             result = result.mapped(lambda expr: substituted(expr, {y**2: sp.S.One}))
+        if self.is_mirrored and "rho" in setting.values:
+            setting.notes.append("The classes mirror each other, so the bias is 0.")
         title += ", on dense covariances" * isinstance(problem.mixture.moments, DenseMoments) + regime
         return self._finished(title, result, setting, lambda: joined(solver_for(self.solved).modules(variant)))
 

@@ -15,13 +15,13 @@ from saddlemix.problem.problem import Problem
 from saddlemix.solve.dense.bases import used_share
 from saddlemix.solve.many_class import setups
 from saddlemix.solve.many_class.modules import quadratic_name
-from saddlemix.solve.scalar.two_class import reduction_of, sample_data
+from saddlemix.solve.scalar.two_class import is_mirrored, reduction_of, sample_data
 from saddlemix.specialise.dense_structures import dense, matrix_dense
 from saddlemix.specialise.derivation import energy_of
 from saddlemix.specialise.matrix_display import IDENTITY_NOTE, SUM_ZERO_NOTE
 from saddlemix.specialise.matrix_modules import matrix_half
-from saddlemix.specialise.matrix_structures import MATRIX_STRUCTURES
-from saddlemix.specialise.structures import fewest_unknowns, g, i, j, k, y
+from saddlemix.specialise.matrix_structures import MATRIX_RULES, MATRIX_STRUCTURES
+from saddlemix.specialise.structures import RULES, Rule, fewest_unknowns, g, i, j, k, y
 
 
 def setting_of(problem: Problem, *, use_symmetry: bool = True) -> tuple[list[Half], Setting]:
@@ -41,6 +41,46 @@ def setting_of(problem: Problem, *, use_symmetry: bool = True) -> tuple[list[Hal
     if problem.outputs > 1 and problem.loss.name == "cross_entropy" and "e" not in setting.values:
         setting.notes.append(SUM_ZERO_NOTE)
     return halves, setting
+
+
+def rules_of(problem: Problem) -> tuple[Rule, ...]:
+    """Those that lead from `FREE_ENERGY` to the halves of `setting_of`."""
+    if isinstance(problem.mixture.moments, DenseMoments):
+        return fewest_unknowns, dense if problem.outputs == 1 else matrix_dense
+    if problem.outputs == 1:
+        return RULES[reduction_of(problem).structure]
+    is_exchangeable = setups.uses_exchangeable(problem, setups.simplest_moments(problem))
+    return MATRIX_RULES["exchangeable" if is_exchangeable else setups.reduction_of(problem).structure]
+
+
+def has_mirror(problem: Problem) -> bool:
+    """Whether turning every sample and its label over leaves the training set as it is."""
+    if problem.outputs > 1 or problem.positive_loss or isinstance(problem.mixture.moments, DenseMoments):
+        return False
+    return is_mirrored(sample_data(problem, reduction_of(problem)))
+
+
+def with_one_kind(setting: Setting) -> None:
+    """Where all kinds of samples obey the same equations, one stands for them."""
+    values = setting.values
+    is_mirrored_pair = (
+        "b" in setting.settled and len(values["rho"]) == 2 and np.ndim(values["y"]) == 1 and values["y"].sum() == 0
+    )
+    if (is_mirrored_pair and not values.keys() & {"U", "C", "kappa", "rho_test"} and setting.is_shared) or (
+        "e" in values and len(values["rho"]) == 1
+    ):
+        values |= {name: values[name][0] for name in ("e", "y") if "e" in values}
+        setting.drop(k)
+        setting.fix("rho", 1)
+        if is_mirrored_pair:
+            setting.fix("y", 1)
+            setting.notes[:] = [
+                "The two clusters mirror each other, so the bias is 0 and one stands for both.",
+                *(note for note in setting.notes if not note.startswith(("Cluster $k$", "Its mean", "All share"))),
+            ]
+        else:
+            setting.notes[0] = "One cluster stands for all. Its target is $y$, and its centred target is $e$."
+            setting.notes[:] = [note for note in setting.notes if not note.startswith("All share")]
 
 
 def _scalar_half(formula: Formula, structure: str) -> Half:

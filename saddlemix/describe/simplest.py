@@ -21,6 +21,8 @@ class Setting:
     passes: list[Rewrite] = field(default_factory=list)
     settled: set[str] = field(default_factory=set)  # results whose equations are left out
 
+    is_shared: bool = True  # whether all kinds of samples have the same order parameters
+
     def applied(self, half: Half) -> Half:
         half = half.without(self.settled)
         for rewrite in self.passes:
@@ -49,6 +51,7 @@ class Setting:
     def by_sites(self, loading: str, letter: Index, site: Index) -> None:
         """A basis with a member for each site, whose loadings are then the identity."""
         self.values.pop(loading, None)
+        self.is_shared = False
         copies = {letter.copy_number(number): site.copy_number(number) for number in range(4)}
 
         def rule(node: sp.Expr) -> sp.Expr | None:

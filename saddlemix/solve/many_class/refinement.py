@@ -57,11 +57,12 @@ def refined_roots(
 def adjacent_roots(
     system: MatrixSaddle, points: Indices, start: Array, levels: Indices, test_error: Callable[[Array], Array]
 ) -> Refined:
-    """From the roots of equations that differ very little, each on the quadrature that it had."""
+    """From the roots of equations that differ very little, each on a quadrature of its own."""
     unknowns, values = start.copy(), np.full((len(points), len(OBSERVABLES)), np.nan)
     for (form, suited), level in product(system.forms(start), set(levels.tolist())):
         if (rows := np.flatnonzero(suited & (levels == level))).size:
-            correct = form.corrector(unknowns[rows], points[rows], min(level, 2))
+            level = max(level - 1, min(level, 1))  # a derivative needs fewer digits
+            correct = form.corrector(unknowns[rows], points[rows], min(level, 1))
             for _ in range(2 if level else 3):  # the observables are read before a step
                 step, unknowns[rows], found = correct(unknowns[rows], np.arange(len(rows)), level)
             columns = [np.ravel(found[name]) + np.zeros(len(rows)) for name in OBSERVABLES[1:]]

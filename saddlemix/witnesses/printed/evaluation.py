@@ -240,6 +240,22 @@ class Scope:
             return np.concatenate([moved(move) - moved(-move) for move in moves], axis=-2) / (2 * step)
         return np.concatenate([moved(move) - here for move in moves], axis=-1) / step
 
+    def _proximal(self, scaled: Node, at: Node) -> Array:
+        """`scaled` is a step size times the name of a function."""
+        named = [node for node in walk(scaled) if isinstance(node, Name) and node.name in self.functions]
+        if not named or not isinstance(defined := self.functions[named[0].name].left, Call):
+            raise Unreadable("a proximal has no function")
+        step, centre, variable = (
+            self.with_value(named[0], self.value(1.0)).value(scaled),
+            self.value(at),
+            defined.arguments[0],
+        )
+        if is_number(centre):
+            return minima.proximal(self._function(defined, variable), step, centre)
+        gap, scope = call("-", variable, at), self.with_value(size := Name("step size"), step)
+        square = call("*", call("*", call("transpose", gap), call("**", size, -1.0)), gap)
+        return scope._argmin(call("+", defined, call("/", square, 2.0)), variable)
+
     def _argmax(self, objective: Node, variable: Node) -> Array:
         return self._argmin(added([call("negative", term) for term in terms(objective)]), variable)
 
@@ -283,6 +299,9 @@ class Scope:
 @cache
 def _normal_rule(length: int) -> tuple[Array, Array]:
     """Each copy's nodes and weights: Sobol points in opposite pairs, spread wide, with exact second moments."""
+    if length == 1:  # the trapezoid rule
+        grid = (np.arange(_SAMPLES) + np.arange(COPIES)[:, None] / COPIES)[..., None] * 24 / _SAMPLES - 12
+        return grid, softmax(-(grid**2) / 2, axis=1)
     half = np.array([ndtri(qmc.Sobol(length, rng=seed).random(_SAMPLES // 2) + 2.0**-31) for seed in range(COPIES)])
     scores = np.hstack([half, -half])
     nodes = scores * np.sqrt(1 + 2.5 / length)
@@ -302,6 +321,7 @@ _FORMS: dict[str, Callable[..., Array]] = {
     "tr_d": Scope._partial_trace,
     "integral": Scope._integral,
     "diff": Scope._derivative,
+    "prox": Scope._proximal,
     "argmin": Scope._argmin,
     "argmax": Scope._argmax,
 }

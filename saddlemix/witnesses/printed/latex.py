@@ -13,6 +13,7 @@ _TOKEN = re.compile(
 )
 _RELATIONS = {"<": "<", ">": ">", r"\leq": "<=", r"\geq": ">=", r"\neq": "!="}
 _BRACKETS = {"{": "}", "(": ")", "[": "]", r"\left(": r"\right)", r"\Big(": r"\Big)", r"\left|": r"\right|"}
+_BRACKETS |= {r"\langle": r"\rangle", r"\lVert": r"\rVert"}
 _ENDS = {*_BRACKETS.values(), *_RELATIONS, "", "+", "-", ",", ":", r"\,", r"\otimes", r"\wedge"}
 _FUNCTIONS = {rf"\{name}": name for name in ("exp", "log", "cosh", "sinh", "tanh")} | {r"\theta": "Heaviside"}
 _LETTERS = {r"\lambda": "lam", r"\infty": "oo", "e": "E"}
@@ -26,21 +27,22 @@ def read_latex(latex: str) -> list[list[Line]]:
 
 def _system(body: str) -> list[Line]:
     lines: list[Line] = []
-    condition: Node | None = None
     branches: list[tuple[Node, Node]] = []
     for row in re.split(r" \\\\(?:\[.*\])?\n", body.replace("\\\\\n&\\quad", "")):
-        if found := re.fullmatch(r"& \\text\{(?:If \}(.*),|Otherwise,\})", row):
-            condition = _formula(found[1]) if found[1] else 1.0
-        elif not row.startswith("&"):
-            if not (sides := re.fullmatch(r"(.*) &(=|\\simeq)(.*)", row)):
-                raise Unreadable(f"{row!r} is no equation")
-            left, right = _formula(sides[1]), _formula(sides[3])
-            if condition is not None:
-                continued = bool(branches) and lines[-1].left == left
-                branches = [*branches * continued, (right, condition)]
-                del lines[len(lines) - continued :]
-                right, condition = cases(branches), None
-            lines.append(Line(left, right, sides[2] != "="))
+        if not (sides := re.fullmatch(r"(.*?) &(=|\\simeq)(.*?)(?:, \\qquad (.*))?", row)):
+            raise Unreadable(f"{row!r} is no equation")
+        left = _formula(sides[1])
+        if listed := re.fullmatch(r" \\begin\{cases\} (.*) \\end\{cases\}", sides[3]):
+            pairs = (case.partition(", & ") for case in listed[1].split(r" \cr "))
+            right = cases([(_formula(value), _formula(condition)) for value, _, condition in pairs])
+        else:
+            right = _formula(sides[3])
+        if sides[4]:
+            continued = bool(branches) and lines[-1].left == left
+            branches = [*branches * continued, (right, _formula(sides[4]))]
+            del lines[len(lines) - continued :]
+            right = cases(branches)
+        lines.append(Line(left, right, sides[2] != "="))
     return lines
 
 
@@ -77,7 +79,9 @@ class _Reader:
     def relation(self) -> Node:
         node = self.sum()
         if self.next in _RELATIONS:
-            node = call(_RELATIONS[self.take()], node, self.sum())
+            node = call(_RELATIONS[self.take()], node, middle := self.sum())
+            if self.next in _RELATIONS:
+                node = call("and", node, call(_RELATIONS[self.take()], middle, self.sum()))
         return call("and", node, self.relation()) if self.skip(r"\wedge") else node
 
     def sum(self) -> Node:
@@ -114,8 +118,8 @@ class _Reader:
         node = self.atom()
         if isinstance(node, Name) and not node.indices:
             if self.skip("_"):
-                label = self.verbatim()
-                node = Name(f"{node.name}_{label}") if label.isdigit() else Name(node.name, _indices(label))
+                number = re.match(r"\d*", label := self.verbatim())
+                node = Name(node.name + (f"_{number[0]}" if number and number[0] else ""), _indices(label))
             if self.next == "(":
                 node = call(node.name, *self.arguments(), *map(Name, node.indices))
         if self.skip("^"):
@@ -126,6 +130,10 @@ class _Reader:
     def atom(self) -> Node:
         if self.next == "{" and self.tokens[-2:-4:-1] == [r"\theta", "}"]:  # a parameter, and not the step function
             return Name(self.verbatim()[1:])
+        if self.next in (r"\langle", r"\lVert"):
+            first, *second = self.arguments()
+            inner = call("tr", call("*", first, call("transpose", *second or [first])))
+            return inner if second else call("**", inner, 0.5)
         if self.next in _BRACKETS:
             return call("Abs", self.group()) if self.next == r"\left|" else self.group()
         if self.next in _ENDS or self.next in "^_":
@@ -171,7 +179,7 @@ class _Reader:
             self.expect("}")
         power = self.group() if self.skip("^") else None
         braced = self.skip("{")
-        node = call(name, *self.arguments(), *bound)
+        node = call(name, *bound, *self.arguments()) if name == "prox" else call(name, *self.arguments(), *bound)
         self.expect(*"}" * braced)
         return node if power is None else call("**", node, power)
 

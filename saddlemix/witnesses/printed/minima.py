@@ -57,6 +57,21 @@ def smooth_minimum(function: Function, quadratic: Quadratic, start: Array) -> Ar
     return x * np.nan
 
 
+def proximal(function: Function, step: Array, at: Array) -> Array:
+    """Of a smooth function of one number, by bisection on its slope, which five values give."""
+    low, high = np.full((2, *np.broadcast_shapes(step.shape, at.shape)), np.reshape([-25.0, 25.0], (2, *[1] * at.ndim)))
+    for _ in range(56):
+        x = np.sinh(middle := (low + high) / 2)
+        nudge = 1e-3 * np.maximum(np.abs(x), 1e-2).clip(0, 1)
+        near, far = (function(x + reach * nudge) - function(x - reach * nudge) for reach in (1, 2))
+        slope = np.nan_to_num((8 * near - far) / (12 * nudge), nan=0) + np.where(
+            np.isnan(near - far), np.sign(x) * 1e300, 0
+        )
+        is_past = x + step * slope > at
+        low, high = np.where(is_past, low, middle), np.where(is_past, middle, high)
+    return x
+
+
 def constrained_minimum(rows: Array, bounds: Array, quadratic: Quadratic) -> Array:
     """Under rows·x ≤ bounds, by Hildreth's ascent in the multipliers."""
     inverse = np.linalg.pinv(quadratic.hessian, 1e-10)

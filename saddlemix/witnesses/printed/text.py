@@ -26,7 +26,7 @@ _QUOTED = r"""(?<![\w'])(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
 
 def read_text(text: str) -> list[list[Line]]:
     """The lines of each system of equations."""
-    systems = text.split("\nFree energy\n")[1:]
+    systems = re.sub(r"\n {6}", " ", text).split("\nFree energy\n")[1:]
     return [[_line(row.strip()) for row in system.split("\n") if row.startswith("  ")] for system in systems]
 
 
