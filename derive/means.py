@@ -52,7 +52,8 @@ class _Bracketed(sp.Expr):
         return f"E[{printer._print(self.args[0])}]"
 
     def _latex(self, printer: Any) -> str:
-        return rf"\operatorname{{E}}[{printer._print(self.args[0])}]"
+        code = printer._print(self.args[0])
+        return rf"\operatorname{{E}}\left[{code}\right]" if r"\frac" in code else rf"\operatorname{{E}}[{code}]"
 
 
 class Expect(_Bracketed, MatrixNode):

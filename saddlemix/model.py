@@ -131,7 +131,7 @@ class Model(Analysed[Solution]):
         on_failure: OnFailure = "raise",
         **point: ArrayLike,
     ) -> Solution:
-        if (observable, point.keys()) == ("test_error", {"alpha"}) and quantities in ("lam", ["lam"], ("lam",)):
+        if (observable, [*point]) == ("test_error", ["alpha"]) and quantities in ("lam", ["lam"], ("lam",)):
             return self.optimal_lam(point["alpha"], on_failure=on_failure)  # it knows where this error can dip
         return super().optimise(observable, quantities, on_failure=on_failure, **point)
 

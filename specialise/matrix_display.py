@@ -37,7 +37,10 @@ _LETTERS = {
 _WHOLE = {Total(spec.rho, k): sp.S.One}
 IDENTITY_NOTE = "A number that is added to a matrix is that multiple of the identity."
 SUM_ZERO_NOTE = "Vectors and matrices live on the outputs that sum to zero, and are inverted there."
-WRONG_NOTE = "The function wrong(mean, covariance, $y$) is the chance that the largest of such Gaussian scores is not the target's."
+WRONG_NOTE = (
+    "The function wrong(mean, covariance, $y$) is the chance that the largest of such Gaussian scores is not the "
+    "target's."
+)
 
 
 def written_matrices(
@@ -151,7 +154,7 @@ def _inlined(
         if isinstance(node, square_root):
             return Root(substituted(node.args[0], rule))
         if isinstance(node, wrong):
-            return wrong(*(substituted(part, rule) for part in node.args), Matrix("y", k))
+            return wrong(*(substituted(part, rule) for part in node.args), Matrix("y", *halves[0].term.sites))
         return renamed(node, letters[name_of(node)]) if _is_ours(node) and name_of(node) in letters else None
 
     return {substituted(s, rule): substituted(value, rule) for s, value in steps.items() if s not in in_place}

@@ -109,7 +109,7 @@ class PrecisePrinter(ScalarPrinter):
 class SeriesPrinter(PrecisePrinter):
     """For arrays of series, with the functions of `saddlemix.analysis.jets`."""
 
-    _print_Float = ScalarPrinter._print_Float  # type: ignore[assignment]
+    _print_Float = ScalarPrinter._print_Float
 
 
 Printer = Callable[[sp.Expr], str]

@@ -339,7 +339,10 @@ class _Latex(_Common, LatexPrinter):
 
     def _print_AppliedUndef(self, call: sp.Expr) -> str:
         argument, *indices = map(self._print, call.args)
-        return f"{{{_latex_name(call.name)}}}" + f"_{{{' '.join(indices)}}}" * bool(indices) + f"({argument})"
+        return f"{{{_latex_name(call.name)}}}" + f"_{{{' '.join(indices)}}}" * bool(indices) + _around(argument)
+
+    def _print_erfc(self, node: sp.erfc) -> str:
+        return rf"\operatorname{{erfc}}{_bracketed(self._print(_over_root(node.args[0])))}"
 
     def _print_Root(self, root: Root) -> str:
         code = self._print(root.args[0])
@@ -423,6 +426,15 @@ def _bracketed(code: str) -> str:
     return rf"\left({code}\right)"
 
 
+def _around(code: str) -> str:
+    return _bracketed(code) if r"\frac" in code else f"({code})"
+
+
+def _over_root(argument: sp.Expr) -> sp.Expr:
+    """√2·x/2 as x/√2."""
+    return argument.xreplace({sp.sqrt(2): 2 / Root(2)}) if sp.denom(argument.as_coeff_Mul()[0]) % 2 == 0 else argument
+
+
 def _function_name(call: sp.Function) -> str:
     return type(call).__name__.removeprefix("entry_")
 
@@ -462,6 +474,9 @@ class _Text(_Common, StrPrinter):
 
     def _print_Trace(self, node: sp.Expr) -> str:
         return f"tr({'*'.join(map(self._print, node.args))})"
+
+    def _print_Inverse(self, node: sp.Expr) -> str:
+        return f"inverse({self._print(node.args[0])})"
 
     def _print_Root(self, root: Root) -> str:
         return f"sqrt({self._print(root.args[0])})"

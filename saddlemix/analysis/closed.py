@@ -1,4 +1,4 @@
-"""A series in closed form. The leading equations are solved by algebra, and the same steps then give the other terms."""
+"""A series in closed form. Algebra solves the leading equations, and the same steps then give the other terms."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress

@@ -26,7 +26,7 @@ def closed_form_digits(problem: Problem, point: Mapping[str, float], digits: int
     rough.dps, mp.dps = digits + 10, digits + 20 if 0 < point["lam"] < inf > point["alpha"] else 30 * digits
     tiny, kinds, given = mp.mpf(10) ** (-5 * digits), shown(problem).training, primitives(problem)
     ends = {0: tiny**2 if point["alpha"] == inf else tiny, inf: 1 / tiny}
-    gram = sum(p * gram for p, gram in zip(given["p"], given["grams"], strict=True)) if "grams" in given else 0
+    gram: Any = sum(p * gram for p, gram in zip(given["p"], given["grams"], strict=True)) if "grams" in given else 0
     if "mu" in given:
         gram = gram + given["mu"].T @ (given["mu"] * (given["p"][:, None] if "grams" in given else 1))
     members, scale = np.eye(len(gram))[kinds.cluster], lifted(mp, given["scale"][0])
@@ -44,8 +44,8 @@ def closed_form_digits(problem: Problem, point: Mapping[str, float], digits: int
     found = module.solution(data | {"wrong": (wrong := partial(_wrong, rough, kinds.class_index))})
     error = np.ravel(module.site_observables(data | found | {"wrong": wrong})["error"])
     within = lifted(mp, given["within"]) * (kinds.class_index == np.arange(problem.outputs)[:, None]).astype(object)
-    each = np.ones((len(gram), 1, 1), dtype=object) / scale
-    return found | {
+    each = np.ones((len(gram), 1, 1), dtype=np.object_) / scale
+    return dict(found) | {
         "test_error": lifted(mp, given["tested"]) @ error,
         "class_errors": within @ error / within.sum(axis=1),
         "m": found["m"][0].T,

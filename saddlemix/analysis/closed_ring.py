@@ -1,7 +1,8 @@
 """Coefficients in closed form: polynomials times powers of the factors that the equations have divided by.
 
-Dividing by those few factors keeps a fraction in its lowest terms, far quicker than a greatest common divisor would. The
-value of a function is one more symbol. Each symbol has a number too, a little off the user's point, which decides signs.
+Dividing by those few factors keeps a fraction in its lowest terms, far quicker than a greatest common divisor would.
+The value of a function is one more symbol. Each symbol has a number too, a little off the user's point, which decides
+signs.
 """
 
 from collections.abc import Iterable, Sequence

@@ -17,9 +17,10 @@ from saddlemix.errors import ConvergenceError, InputError
 from saddlemix.halves import Given
 from saddlemix.numerics.laurent import Laurent, NoSeries
 from saddlemix.numerics.precise import library
+from saddlemix.solve.lookup import shape
 from saddlemix.solve.scalar.polish import Polisher, Precise
 from saddlemix.specialise.printer import precise
-from saddlemix.theories.limits import LEAST_MARGIN, branches, shape
+from saddlemix.theories.limits import LEAST_MARGIN, branches
 
 # From the observables, the named numbers and the functions that take them all, to some results.
 Wanted = Callable[[Named, Given, Given], Sequence[Any]]

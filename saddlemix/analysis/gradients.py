@@ -1,7 +1,7 @@
 """The derivative of an observable by a quantity, from the implicit function theorem.
 
-The root moves by −J⁻¹·∂F/∂θ, where J is the derived Jacobian of the equations F. That is one step of Newton's method after
-a small change in θ. The observable is read after such a step to each side.
+The root moves by −J⁻¹·∂F/∂θ, where J is the derived Jacobian of the equations F. That is one step of Newton's method
+after a small change in θ. The observable is read after such a step to each side.
 """
 
 from math import inf

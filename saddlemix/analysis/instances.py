@@ -31,7 +31,7 @@ def by_entry(found: Given, _: Given) -> dict[str, Callable[[], Any]]:
         array = np.atleast_1d(value)[..., 0]
         entries = {name + "".join(f"[{n}]" for n in place): array[place] for place in np.ndindex(array.shape)}
         entries |= {name: array.flat[0]} if array.size == 1 else {}
-        named |= {entry: (lambda value=value: value) for entry, value in entries.items()}  # type: ignore[misc]
+        named |= {entry: (lambda value=value: value) for entry, value in entries.items()}
     return named
 
 
@@ -52,7 +52,7 @@ class Instance:
 
     def points(self, values: Mapping[str, Array]) -> Points:
         count = max(map(np.size, values.values()), default=1)
-        columns = {name: value + np.zeros(count) for name, value in {**self.point, **values}.items()}
+        columns = {name: np.full(count, value, dtype=float) for name, value in {**self.point, **values}.items()}
         with np.errstate(invalid="ignore"):  # at a limit, only their shapes are of use
             data = {name: array.astype(float) for name, array in self.arrays(columns, _floats).items()}
         return Points.on(data, self._axes, count)

@@ -82,7 +82,8 @@ class Jets:
     def _average(self, weights: tuple[Laurent, Laurent], values: Any) -> Laurent:
         """`weights` are those of a plain value, and of a response."""
         parts = (values.plain, values.responding) if isinstance(values, _Linear) else (values, 0)
-        return (weights[0] * parts[0] + weights[1] * parts[1]).mapped(self.ring.mean)
+        weighted: Laurent = weights[0] * parts[0] + weights[1] * parts[1]
+        return weighted.mapped(self.ring.mean)
 
     def _truncated(self, lower: Any, upper: Any) -> tuple[Any, ...]:
         """As `saddlemix.numerics.special.between`."""
@@ -161,14 +162,10 @@ class _Piece:
         edges = [_diverges(edge) * inf if _diverges(edge) else _first(edge) for edge in self.edges]
         cuts = [_first(place) for bend in self.bends if not _diverges(place := (bend - origin) / unit)]
         cuts = sorted({cut for cut in cuts if ends[0] < cut < ends[1]})
-        (xi, rate), (_, other_rate) = (
-            (self._score(origin + unit * Fraction(n, 3), unit) for n in (1, -2))
-            if ends == (-inf, inf) and unit.low > 0
-            else ((None, None),) * 2
-        )
-        if (
-            xi is not None and (rate - other_rate).lead(1) is None
-        ):  # a narrow normal law, under which all is a polynomial
+        is_narrow = ends == (-inf, inf) and unit.low > 0
+        probes = [self._score(origin + unit * Fraction(n, 3), unit) for n in (1, -2) if is_narrow]
+        if probes and (probes[0][1] - probes[1][1]).lead(1) is None:  # a normal law, under which all is a polynomial
+            xi, rate = probes[0]
             normal, weights = self.ring.normal(level)
             places = ((self.jets.monomial(0, normal) - xi) / rate + Fraction(1, 3)).at(0)
         else:
@@ -181,7 +178,8 @@ class _Piece:
 
     def _inner_point(self) -> Laurent:
         """Any point of the piece, where the function can be evaluated."""
-        origin, unit, ends = _between(*self.ends, 0 * self.jets.one, self.jets.one)
+        lower, upper = self.ends
+        origin, unit, ends = _between(lower, upper, 0 * self.jets.one, self.jets.one)
         return origin + unit * Fraction(1 if ends[1] else -1, 2)
 
     def _score(self, optimiser: Laurent, unit: Laurent) -> tuple[Laurent, Laurent]:

@@ -17,7 +17,7 @@ from saddlemix.numerics.laurent import NoSeries
 
 Terms = dict[Fraction, float]  # by the power of ε
 
-_RUNGS = 10.0 ** -np.arange(2, 23)
+_RUNGS = np.logspace(-2, -22, 21)
 _NEAR = 9  # of those, which mostly are enough
 _INNER = 1e-7  # of a rung: a limit that is taken first
 _CLEAR, _ROUGH = 1e-4, 1e-2  # how far a measured power may be from a fraction
@@ -73,7 +73,7 @@ def start_of(instance: Instance, quantity: str, approach: Approach, order: int) 
         raise NoSeries(LOGARITHMS)
     scaled = [a * np.nan if q is None else a / speeds[:6] ** float(q) for a, q in zip(before, powers, strict=True)]
     speed = (order + 2) * lcm(*(power.denominator for power in powers if power))
-    shifts = [speed * (power or 0) for power in powers]
+    shifts = [speed * (power or Fraction(0)) for power in powers]
     path = {quantity: approach} | {name: Approach(a.at, power=speed) for name, a in inner.items()}
     return Start(path, _terms(instance, np.array(scaled), shifts))
 

@@ -1,6 +1,6 @@
 """`solve(digits=)`: each point of a solution in double precision, worked out again to many digits."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from math import inf
 from typing import Any
@@ -125,7 +125,7 @@ def _entries(
     return dict(zip(doubles, values, strict=True))
 
 
-def _merged(values: Sequence[Any], doubles: Sequence[float], digits: int, is_limit: bool) -> list[Any]:
+def _merged(values: Iterable[Any], doubles: Array | list[float], digits: int, is_limit: bool) -> list[Any]:
     merged = [old if is_limit and abs(old) in (0, inf) else new for new, old in zip(values, doubles, strict=True)]
     if is_limit and not np.allclose(np.array(merged, dtype=float), doubles, _AGREEMENT, _AGREEMENT):
         raise ConvergenceError("its limit is not that of a power series")

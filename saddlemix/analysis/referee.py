@@ -63,8 +63,8 @@ class Verdict:
         worst, held = self.worst, sum(trial.difference <= TOLERANCE for trial in self.trials)
         limits = sum(bool(limit_of(trial.point)) for trial in self.trials)
         lines = [
-            f"{'Passed' if self.passed else 'FAILED'}: the formula for {self.observable} holds to {TOLERANCE:g} at {held} of "
-            f"{len(self.trials)} points, {limits} of them at a limit.",
+            f"{'Passed' if self.passed else 'FAILED'}: the formula for {self.observable} holds to {TOLERANCE:g} at "
+            f"{held} of {len(self.trials)} points, {limits} of them at a limit.",
             f"The worst is {_place(worst.point)}, where they differ by {worst.difference:.1e}:",
             f"  derived = {sp.Float(worst.derived, DIGITS)}",
             f"  formula = {sp.Float(worst.claimed, DIGITS) if worst.claimed == worst.claimed else 'no real number'}",

@@ -108,7 +108,7 @@ class Floats:
 
 
 class Digits(Floats):
-    levels = (0, 1, 2, 3, 4)
+    levels: Sequence[int] = (0, 1, 2, 3, 4)
 
     def __init__(self, reach: int, digits: int) -> None:
         self.reach, self.mp = reach, mpmath.mp.clone()

@@ -94,8 +94,8 @@ def _first_order(subject: Subject, observable: str, quantity: str, approach: App
     """For equations in matrices, or with very many sites: ∂F/∂ε is taken by differences, on one quadrature."""
     if order > 1:
         raise InputError(
-            f"With many outputs, dense covariances or over {MOST_SERIES_SITES} kinds of coordinates, a series goes to the "
-            "first order. Give order=1."
+            f"With many outputs, dense covariances or over {MOST_SERIES_SITES} kinds of coordinates, a series goes "
+            "to the first order. Give order=1."
         )
     notes = ("The first term is one linear solve with the Jacobian of the equations.",)
     if approach.at not in (0, inf) or (

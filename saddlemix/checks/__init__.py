@@ -6,7 +6,7 @@ each that does not apply. To add one, write it and list it in `CHECKS`.
 
 from collections.abc import Callable, Iterator
 
-from saddlemix.checks import identities, invariances, limits, printed, witnesses
+from saddlemix.checks import identities, invariances, limits, printed, series, witnesses
 from saddlemix.checks.case import Case
 from saddlemix.checks.report import Finding, Report, report
 
@@ -24,6 +24,7 @@ CHECKS: dict[str, Check] = {
     "limit lam=0": limits.vanishing_lam,
     "limit lam=inf": limits.growing_penalty,
     "limit alpha=inf": limits.growing_alpha,
+    "series": series.series,
     "permuted clusters": invariances.permuted_clusters,
     "split cluster": invariances.split_cluster,
     "swapped labels": invariances.swapped_labels,

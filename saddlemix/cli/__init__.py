@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from saddlemix.cli.analyse import gradient, optimise, series, solve_for, verify
 from saddlemix.cli.check import check
 from saddlemix.cli.curve import curve
 from saddlemix.cli.derive import derive, regenerate
@@ -20,7 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (curve, derive, check, forecast, figures, regenerate):
+for command in (curve, derive, series, verify, gradient, optimise, solve_for, check, forecast, figures, regenerate):
     app.command()(command)
 
 

@@ -18,8 +18,15 @@ def derive(
     ] = "text",
     lam: Annotated[float | None, Option(metavar="0|inf", help="Show the equations of this limit.")] = None,
     alpha: Annotated[float | None, Option(metavar="inf", help="Show the equations of this limit.")] = None,
+    steps: Annotated[bool, Option("--steps", help="Show the whole derivation. In LaTeX it is a document.")] = False,
 ) -> None:
     """Print the free energy and the saddle-point equations."""
+    if steps:
+        if format == "python":
+            raise InputError("--steps goes with --format text or latex.")
+        derivation = options.model().derivation(alpha=alpha, lam=lam)
+        print(derivation.latex() if format == "latex" else derivation)
+        return
     equations = options.model().equations(alpha=alpha, lam=lam)
     print({"text": equations.__str__, "latex": equations.latex, "python": equations.source}[format]())
 

@@ -58,9 +58,10 @@ def catalogue_page() -> str:
         ),
     }
     for title, problem in others.items():
+        shown = equations_for(problem, None, None)
         parts += [
             f"## {title}\n",
-            f"```math\n{(shown := equations_for(problem, None, None)).display().replace('{align*}', '{aligned}')}\n```\n",
+            f"```math\n{shown.display().replace('{align*}', '{aligned}')}\n```\n",
             typeset.latex_prose(" ".join(shown.notes)) + "\n",
         ]
     return "\n".join(parts)

@@ -32,15 +32,16 @@ from saddlemix.specialise.reading import read
 
 _ORDER_PARAMETERS = (
     "As $n$ and $d$ grow at a fixed $alpha$, the scores of a new sample from cluster $k$ are normal, with the mean "
-    "$m_k$ + $b$ and the covariance $Q_k$. So $m$ is the overlap of the weights with a cluster's mean, and $Q$ their norm "
-    "in its covariance:",
-    "The third order parameter $V_k$ is the response of a sample's scores to a force on them. It is the step size of the "
-    "proximal that takes a new sample's scores to those that it would have had in the training set. The conjugates "
-    "$m_hat$, $Q_hat$ and $V_hat$ are the mean, the variance and the stiffness of the force that the samples put on a weight.",
+    "$m_k$ + $b$ and the covariance $Q_k$. So $m$ is the overlap of the weights with a cluster's mean, and $Q$ "
+    "their norm in its covariance:",
+    "The third order parameter $V_k$ is the response of a sample's scores to a force on them. It is the step size "
+    "of the proximal that takes a new sample's scores to those that it would have had in the training set. The "
+    "conjugates $m_hat$, $Q_hat$ and $V_hat$ are the mean, the variance and the stiffness of the force that the "
+    "samples put on a weight.",
 )
 _FREE_ENERGY = (
-    "The least risk per dimension is the value at a saddle point of the replica-symmetric free energy (Loureiro et al., "
-    "arXiv:2106.03791, equation 168, with its signs mended). It holds for every convex loss and penalty:"
+    "The least risk per dimension is the value at a saddle point of the replica-symmetric free energy (Loureiro et "
+    "al., arXiv:2106.03791, equation 168, with its signs mended). It holds for every convex loss and penalty:"
 )
 
 
@@ -72,23 +73,27 @@ def _meaning(rule: object) -> str:
 
 
 _MEANINGS = {
-    "one_output": "Two classes need one output, with the labels $y$ = 1 and -1. Every matrix over the outputs is then a "
-    "number, and the loss is a function of the margin.",
-    "fewest_unknowns": "Write each cluster's mean in a basis of the means, with the loadings $U$, and its covariance in a "
-    "basis of the covariances, with the loadings $C$. The order parameters combine in the same way.",
-    "shared_covariances": "Write each cluster's covariance in a basis of the covariances, with the loadings $C$. Then $Q$ "
-    "and $V$ combine in the same way.",
+    "one_output": "Two classes need one output, with the labels $y$ = 1 and -1. Every matrix over the outputs is "
+    "then a number, and the loss is a function of the margin.",
+    "fewest_unknowns": "Write each cluster's mean in a basis of the means, with the loadings $U$, and its "
+    "covariance in a basis of the covariances, with the loadings $C$. The order parameters combine in the same way.",
+    "shared_covariances": "Write each cluster's covariance in a basis of the covariances, with the loadings $C$. "
+    "Then $Q$ and $V$ combine in the same way.",
     "diagonal": "The covariances are diagonal, so the penalty term splits into coordinates. Those of the kind $j$ have "
     "the share $p$, the variance $Delta$ and the mean entries $mu$, times the root of $d$.",
-    "matrix_form": "The covariances are diagonal, so the penalty term splits into coordinates of the kinds $j$, with the "
-    "shares $p$ and the variances $Delta$. The columns of $m$ belong to a basis of the means, with the loadings $U$.",
-    "gaussian_means": "The entries of the means are normal, with the Gram matrix $Theta$. Their part of the field joins its variance.",
-    "shifted_gaussian_means": "The entries of the means are normal about $mu$, with the Gram matrix $Theta$. That part of "
-    "the field joins its variance.",
-    "exchangeable": "Any permutation of the classes leaves the data as they are. On the $R$ outputs that sum to zero, every "
-    "matrix is then a multiple of the identity, the bias is 0, and a cluster's mean scores lie along its centred target "
-    "$e$. The covariances are diagonal, and the entries of the means are normal with the variance $Theta$.",
-    "dense": "With one output, the order parameters are numbers. The penalty term keeps its matrices over the coordinates.",
+    "matrix_form": "The covariances are diagonal, so the penalty term splits into coordinates of the kinds $j$, "
+    "with the shares $p$ and the variances $Delta$. The columns of $m$ belong to a basis of the means, with the "
+    "loadings $U$.",
+    "gaussian_means": "The entries of the means are normal, with the Gram matrix $Theta$. Their part of the field "
+    "joins its variance.",
+    "shifted_gaussian_means": "The entries of the means are normal about $mu$, with the Gram matrix $Theta$. That "
+    "part of the field joins its variance.",
+    "exchangeable": "Any permutation of the classes leaves the data as they are. On the $R$ outputs that sum to "
+    "zero, every matrix is then a multiple of the identity, the bias is 0, and a cluster's mean scores lie along "
+    "its centred target $e$. The covariances are diagonal, and the entries of the means are normal with the "
+    "variance $Theta$.",
+    "dense": "With one output, the order parameters are numbers. The penalty term keeps its matrices over the "
+    "coordinates.",
     "matrix_dense": "The rows of the weights are joined into one vector, on which Kronecker products act.",
 }
 
@@ -101,8 +106,9 @@ def _estimator(problem: Problem) -> Section:
     )
     data = (
         f"There are $n$ = $alpha$ $d$ samples in $d$ dimensions, from {len(mixture.weights)} Gaussian clusters in "
-        f"{len(mixture.classes)} classes. Cluster $k$ has the share $rho_k$, a mean $mu_k$ whose norm is of order 1, and the "
-        "covariance $Sigma_k$. Its loss has the weight $kappa_k$. The weights $W$ and the bias $b$ minimise the risk"
+        f"{len(mixture.classes)} classes. Cluster $k$ has the share $rho_k$, a mean $mu_k$ whose norm is of order 1, "
+        "and the covariance $Sigma_k$. Its loss has the weight $kappa_k$. The weights $W$ and the bias $b$ "
+        "minimise the risk"
     )
     kinds = ["A cluster with noisy labels or random scales counts as several."] * (
         len(problem.training.share) > len(mixture.weights)
@@ -150,9 +156,9 @@ def _graphs(problem: Problem) -> dict[str, Graph]:
     return graphs | {"penalty": read(problem.penalty).graph}
 
 
-def _solved(problem: Problem, equations: Equations) -> Iterator[Section]:
+def _solved(problem: Problem, equations: Equations, unit: str = "") -> Iterator[Section]:
     simplest = replace(problem, penalty=simplest_penalty(problem.penalty)) if problem.outputs > 1 else problem
-    return steps.common_sections(setting_of(simplest)[0], _graphs(simplest), equations)
+    return steps.common_sections(setting_of(simplest)[0], _graphs(simplest), equations, unit)
 
 
 def _of_limit(
@@ -168,22 +174,22 @@ def _of_limit(
 
     if asked == ("alpha", inf):
         yield rescaled("Infinitely many samples", spec.POPULATION, variant := regimes.population(problem))
-        yield from _solved(variant, equations)
+        yield from _solved(variant, equations, asked[0])
     elif asked == ("lam", inf):
         variant, degree = regimes.strongly_penalised(problem), sp.nsimplify(shape(problem.penalty).degree_at_zero)
         yield rescaled(
             "An infinite penalty", spec.STIFF if variant.penalty.variant == "stiff" else spec.vanishing(degree), variant
         )
-        yield from _solved(variant, equations)
+        yield from _solved(variant, equations, asked[0])
     else:
         if equations.otherwise:
             variant = regimes.fitted(problem)
             yield rescaled("No penalty, on data that can be fitted", _fitted_scaling(variant), variant)
-            yield from _solved(variant, equations)
+            yield from _solved(variant, equations, asked[0])
         yield rescaled(
             "No penalty, on data that cannot be fitted", spec.UNREGULARISED, variant := regimes.unregularised(problem)
         )
-        *earlier, last = _solved(variant, equations.otherwise or equations)
+        *earlier, last = _solved(variant, equations.otherwise or equations, asked[0])
         yield from earlier[: 1 if equations.otherwise else None]
         yield last
         if equations.otherwise:
@@ -200,9 +206,9 @@ def _fitted_scaling(problem: Problem) -> Scaling:
 def _threshold(problem: Problem) -> Section:
     value, equations = solver_for(problem).threshold, threshold_equations(problem)
     text = (
-        "The two branches meet where $V$ vanishes on the fitted one. By the scaling of its equations, that is the same as "
-        "holding $V$ at 1 while the penalty, for which any ridge will do, vanishes. The weights then outgrow every margin "
-        "that the loss asks for. "
+        "The two branches meet where $V$ vanishes on the fitted one. By the scaling of its equations, that is the "
+        "same as holding $V$ at 1 while the penalty, for which any ridge will do, vanishes. The weights then "
+        "outgrow every margin that the loss asks for. "
     )
     found = (
         f"The threshold is $alpha$ = {value:.5g}."

@@ -95,10 +95,8 @@ class _Model:
         setting.hide(["train_error", "train_loss", "nonzero_fraction"])
         with_one_kind(setting)
         readings = [read(formula) for formula in (variant.loss, variant.penalty)]
-        cones = [
-            confined(sp.S.Zero, *(end if end.is_infinite else sp.S.Zero for end in domain(one.graph)), one.values)
-            for one in readings
-        ]
+        ends = ([end if end.is_infinite else sp.S.Zero for end in domain(one.graph)] for one in readings)
+        cones = [confined(sp.S.Zero, low, high, one.values) for (low, high), one in zip(ends, readings, strict=True)]
         equations = self._presented(
             variant, self._written(variant, halves, setting, cones), setting, ", at its threshold"
         )

@@ -11,10 +11,10 @@ from saddlemix.derive.indices import entry, name_of
 from saddlemix.derive.matrices import Matrix, renamed, substituted
 from saddlemix.derive.means import Average, derivative_symbol
 from saddlemix.derive.pieces import Graph, slope, x
-from saddlemix.derive.rescaling import Scaling, epsilon, limit
+from saddlemix.derive.rescaling import Scaling, limit
 from saddlemix.derive.stationarity import Half, is_condition
 from saddlemix.derive.terms import Convex, FreeEnergy, Term
-from saddlemix.specialise import operators
+from saddlemix.specialise import operators, typeset
 from saddlemix.specialise.appendix import Block, Section
 from saddlemix.specialise.display import in_sums
 from saddlemix.specialise.equations import Equations
@@ -47,8 +47,8 @@ def energy_lines(energy: FreeEnergy) -> list[sp.Eq]:
 
 
 def changed_lines(before: FreeEnergy, after: FreeEnergy) -> list[sp.Eq]:
-    known = {str(one) for one in energy_lines(before)}
-    return [one for one in energy_lines(after) if str(one) not in known]
+    known = set(map(typeset.text, energy_lines(before)))
+    return [one for one in energy_lines(after) if typeset.text(one) not in known]
 
 
 def function_lines(graphs: Mapping[str, Graph]) -> list[sp.Eq]:
@@ -60,29 +60,33 @@ def rescaling(energy: FreeEnergy, scaling: Scaling) -> list[Block]:
     orders = {name_of(unknown): found.orders[name_of(unknown)] for unknown in energy.unknowns} | {"f": scaling.order}
     by_order = {order: [f"${n}$" for n, own in orders.items() if own == order] for order in orders.values() if order}
     units = [f"{_listed(names)} in the unit $epsilon^{order}$" for order, names in by_order.items()]
+    measured = f"Measure {'; '.join(units)}." if units else "Every unknown keeps its unit."
     return [
-        "Put",
-        [equal(sp.Symbol(scaling.parameter, positive=True), epsilon**scaling.power)] if scaling.power else [],
-        f"and measure {'; '.join(units)}. " * bool(units)
-        + f"{'As' if units else 'and keep every unknown as it is. As'} $epsilon$ vanishes, the leading order is a free energy of the same form.",
+        f"Put ${scaling.parameter}$ = $epsilon^{scaling.power}$. {measured} As $epsilon$ vanishes, the leading order "
+        f"is a free energy of the same form, in which ${scaling.parameter}$ is 1:",
         changed_lines(energy, found.energy),
     ]
 
 
 def proximal(halves: Sequence[Half], graphs: Mapping[str, Graph]) -> Section:
     blocks: list[Block] = [
-        "An envelope's optimiser and the function's slope there lie on the graph of its subdifferential, where the field "
-        "is linear in both. On a kink the optimiser stands still while the slope moves."
+        "An envelope's optimiser and the function's slope there lie on the graph of its subdifferential, where the "
+        "field is linear in both. On a kink the optimiser stands still while the slope moves."
     ]
     for half in halves:
         best, envelope = Optimum(half.term.envelope), half.term.envelope
-        if not envelope.optimiser.is_commutative or envelope.optimiser == envelope.field:
+        if envelope.optimiser == envelope.field:
+            continue
+        if not envelope.optimiser.is_commutative:
+            blocks.append(
+                f"The {half.term.name} term's optimiser is a vector over the outputs, defined beside the final "
+                "equations."
+            )
             continue
         segments, rate = graphs[half.term.name].segments, entry("g")
         if all(segment.is_straight for segment in segments):
-            values = [line(best, segment).x.xreplace({envelope.mean: envelope.field}) for segment in segments]
-            if envelope.mean == 0:
-                values = [v + line(best, s).x_response * envelope.field for v, s in zip(values, segments, strict=True)]
+            straight = [line(best, segment) for segment in segments]
+            values = [own.x + own.x_response * (envelope.field - envelope.mean) for own in straight]
             ends = [best.field_at(segment.upper, segment.upper_slope) for segment in segments[:-1]]
             lines = [equal(envelope.optimiser, _cases(values, envelope.field, ends))]
         else:
@@ -91,18 +95,16 @@ def proximal(halves: Sequence[Half], graphs: Mapping[str, Graph]) -> Section:
             lines = [equal(envelope.field, best.field_at(envelope.optimiser, rate))]
             lines.append(equal(rate, _cases(slopes, envelope.optimiser, [arc.upper for arc in arcs[:-1]])))
         blocks += [f"For the {half.term.name} term, the optimiser {'is' if len(lines) == 1 else 'solves'}", lines]
-    if len(blocks) == 1:
-        blocks.append("With several outputs, the optimisers are defined beside the final equations.")
     return Section("The proximal", blocks)
 
 
 def gaussian_means(halves: Sequence[Half]) -> Section:
     blocks: list[Block] = [
-        "By the envelope theorem, the optimiser's own movement drops out of each first derivative. So each is a Gaussian "
-        "mean of the optimiser, the slope $g$ of the function there, and their responses to the field."
+        "By the envelope theorem, the optimiser's own movement drops out of each first derivative. So each is a "
+        "Gaussian mean of the optimiser, the slope $g$ of the function there, and their responses to the field."
     ]
     for half in halves:
-        term, envelope = half.term, half.term.envelope
+        term = half.term
         wanted = {name_of(derivative_symbol(term, symbol)) for symbol in term.arguments}
         lines = [
             equal(renamed(symbol, name_of(symbol)), _in_plain_letters(value, term))
@@ -112,11 +114,12 @@ def gaussian_means(halves: Sequence[Half]) -> Section:
         own = [
             equal(s, v)
             for s, v in half.means.steps.items()
-            if any(line.rhs.has(s) for line in lines)
-            and s.is_commutative == envelope.optimiser.is_commutative
-            and name_of(s) not in wanted
+            if any(line.rhs.has(_in_plain_letters(s, term)) for line in lines) and name_of(s) not in wanted
         ]
-        blocks += [f"For the {term.name} term,", [equal(e.lhs, _in_plain_letters(e.rhs, term)) for e in lines + own]]
+        blocks += [
+            f"For the {term.name} term,",
+            [*lines, *(equal(*(_in_plain_letters(side, term) for side in e.args)) for e in own)],
+        ]
     return Section("The Gaussian means", blocks)
 
 
@@ -127,8 +130,9 @@ def stationarity(halves: Sequence[Half]) -> Section:
         for left, right in half.equations.items()
     ]
     text = (
-        "The free energy is stationary in every unknown. Varying an order parameter gives a conjugate, or a condition if "
-        "it has none, and varying a conjugate gives an order parameter. By the chain rule through the envelopes' arguments,"
+        "The free energy is stationary in every unknown. Varying an order parameter gives a conjugate, or a "
+        "condition if it has none, and varying a conjugate gives an order parameter. By the chain rule through the "
+        "envelopes' arguments,"
     )
     return Section("Stationarity", [text, lines])
 
@@ -148,8 +152,18 @@ def final(equations: Equations, heading: str = "The equations") -> Section:
     )
 
 
-def common_sections(halves: Sequence[Half], graphs: Mapping[str, Graph], equations: Equations) -> Iterator[Section]:
-    yield from (proximal(halves, graphs), gaussian_means(halves), stationarity(halves), final(equations))
+def common_sections(
+    halves: Sequence[Half], graphs: Mapping[str, Graph], equations: Equations, unit: str = ""
+) -> Iterator[Section]:
+    """`unit` names the parameter that a limit has made 1."""
+
+    def in_units(line: sp.Eq) -> sp.Eq:
+        ones = {symbol: sp.S.One for symbol in line.rhs.atoms(sp.Symbol) if symbol.name == unit}
+        return equal(line.lhs, line.rhs.xreplace(ones))
+
+    for section in (proximal(halves, graphs), gaussian_means(halves), stationarity(halves)):
+        yield Section(section.heading, [b if isinstance(b, str) else [*map(in_units, b)] for b in section.blocks])
+    yield final(equations)
 
 
 def _at_sites(term: Term) -> dict[sp.Expr, sp.Expr]:

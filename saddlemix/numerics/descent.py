@@ -41,7 +41,7 @@ def descended(
             break
         frame = frames[active]
         ahead, behind = np.split(around(stencil @ frame)[1] - heights[active, None], 2, axis=1)
-        is_known = np.isfinite(ahead + behind).all(axis=1)
+        is_known = np.asarray(np.isfinite(ahead + behind).all(axis=1))
         bends, slopes = (np.where(is_known[:, None], part, 0) for part in (ahead + behind, (ahead - behind) / 2))
         hessian = bends[:, :size, None] * axes
         for number, (i, j) in enumerate(pairs, start=size):

@@ -108,7 +108,7 @@ class Laurent:
         if not isinstance(other, Laurent | Real):
             return NotImplemented
         if (other := self.like(other)).is_zero or self.is_zero:
-            return self if other.is_zero else other  # type: ignore[no-any-return]
+            return self if other.is_zero else other
         parts = (*(self._parts if 0 < len(self._parts) < _LONGEST_SUM else [self]), other)
 
         def rule(n: int) -> Any:
@@ -174,7 +174,7 @@ class Laurent:
         return NotImplemented if not isinstance(other, Laurent | Real) else self + -other
 
     def __rsub__(self, other: Any) -> "Laurent":
-        return -self + other
+        return -self + self.like(other)
 
     def __abs__(self) -> "Laurent":
         return self * self.sign()

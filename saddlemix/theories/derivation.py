@@ -18,13 +18,14 @@ def theory_derivation(case: Case, branches: Sequence[Branch], equations: Sequenc
     """A limit has `equations` for each of its branches."""
     opening = ["The free energy is the value at a saddle point of", steps.energy_lines(case.given)]
     sections = [Section("The free energy", [*opening, "Its convex functions are", _functions(case)])]
-    for branch, shown in zip(branches or [None], equations, strict=True):
+    limits: Sequence[Branch | None] = [*branches] or [None]
+    for branch, shown in zip(limits, equations, strict=True):
         solved = branch.solved if branch else case
         if branch:
             blocks = [*steps.rescaling(case.given, branch.scaling), "Its convex functions are", _functions(solved)]
             sections.append(Section(f"The limit {branch.title}", blocks))
         graphs = {name: read(formula).graph for name, formula in solved.formulas.items()}
-        sections += steps.common_sections(_halves(solved), graphs, shown)
+        sections += steps.common_sections(_halves(solved), graphs, shown, branch.scaling.parameter if branch else "")
     return Derivation("Derivation of the saddle-point equations", sections)
 
 

@@ -68,7 +68,7 @@ def adjacent_roots(
             columns = [np.ravel(found[name]) + np.zeros(len(rows)) for name in OBSERVABLES[1:]]
             values[rows] = np.column_stack([test_error(unknowns[rows]), *columns])
             values[rows[~(np.abs(step).max(axis=1) < ADJACENT**2)]] = np.nan
-    return Refined(unknowns, values, 0 * values.sum(axis=1), levels * 1.0)
+    return Refined(unknowns, values, 0 * values.sum(axis=1), levels.astype(float))
 
 
 def _refined(

@@ -9,10 +9,18 @@ import re
 from saddlemix.witnesses.printed.tree import Line, Name, Node, Unreadable, call, cases
 
 _TOKEN = re.compile(
-    r"(?:\\,)?\\mathrm\{[^{}]*\}(?:\\,)?|\\operatorname\{\w+\}(?:_d)?|\\(?:left|right|Big)[()|]|\\[a-zA-Z]+|\\,|[\d.]+|\S"
+    r"(?:\\,)?\\mathrm\{[^{}]*\}(?:\\,)?|\\operatorname\{\w+\}(?:_d)?|\\(?:left|right|Big)[()|\[\]]|\\[a-zA-Z]+|\\,|[\d.]+|\S"
 )
 _RELATIONS = {"<": "<", ">": ">", r"\leq": "<=", r"\geq": ">=", r"\neq": "!="}
-_BRACKETS = {"{": "}", "(": ")", "[": "]", r"\left(": r"\right)", r"\Big(": r"\Big)", r"\left|": r"\right|"}
+_BRACKETS = {
+    "{": "}",
+    "(": ")",
+    "[": "]",
+    r"\left[": r"\right]",
+    r"\left(": r"\right)",
+    r"\Big(": r"\Big)",
+    r"\left|": r"\right|",
+}
 _BRACKETS |= {r"\langle": r"\rangle", r"\lVert": r"\rVert"}
 _ENDS = {*_BRACKETS.values(), *_RELATIONS, "", "+", "-", ",", ":", r"\,", r"\otimes", r"\wedge"}
 _FUNCTIONS = {rf"\{name}": name for name in ("exp", "log", "cosh", "sinh", "tanh")} | {r"\theta": "Heaviside"}

@@ -69,7 +69,7 @@ def proximal(function: Function, step: Array, at: Array) -> Array:
         )
         is_past = x + step * slope > at
         low, high = np.where(is_past, low, middle), np.where(is_past, middle, high)
-    return x
+    return np.asarray(x)
 
 
 def constrained_minimum(rows: Array, bounds: Array, quadratic: Quadratic) -> Array:
