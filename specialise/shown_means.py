@@ -45,7 +45,14 @@ class ShownMeans:
             found = taken(step, best, graph, lambda integrand: self._over_proximal(first.value, integrand))
         else:
             found = taken(step, best, graph, lambda integrand: closed_mean(best, graph, integrand, self._grouped))
+        if self._is_certain:
+            return readable(found.replace(normal_tail, _step))
         return readable(found.replace(normal_tail, lambda edge: self._tail(self._named_edge(edge))))
+
+    @property
+    def _is_certain(self) -> bool:
+        """Whether a limit has left the field no variance, so that each tail is a step."""
+        return bool(self.term.arguments.get(self.term.envelope.variance) == 0)
 
     def _free(self, name: str) -> str:
         return name + "0" * (name in self.names)
@@ -91,6 +98,8 @@ class ShownMeans:
         edge, density = _one_fraction(edge), sp.Function(self._free("phi"), commutative=True)
         if edge == 0:
             return tidy(of_tail / 2 + of_density / sp.sqrt(2 * sp.pi))
+        if self._is_certain:
+            return tidy(of_tail).xreplace({self.term.envelope.variance: sp.S.Zero}) * _step(edge)
         if self._named_edge(edge) == edge:
             letter = self._free(_LETTERS[self.role][0]) + ("" if self.term.name == self.role else self.term.name)
             self._edges[edge] = self._define(entry(f"{letter}{len(self._edges) + 1}", *self.term.sites), edge)
@@ -103,6 +112,10 @@ class ShownMeans:
         bell = density(-name if name.could_extract_minus_sign() else name)
         sums = (sp.factor_terms(tidy(first) * self._tail(name) + tidy(second) * bell) for first, second in forms)
         return min(sums, key=sp.count_ops)
+
+
+def _step(edge: sp.Expr) -> sp.Expr:
+    return sp.Heaviside(-sp.numer(_one_fraction(edge)))
 
 
 def _one_fraction(edge: sp.Expr) -> sp.Expr:

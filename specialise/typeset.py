@@ -427,7 +427,7 @@ def _bracketed(code: str) -> str:
 
 
 def _around(code: str) -> str:
-    return _bracketed(code) if r"\frac" in code else f"({code})"
+    return r"\mathopen{}" + _bracketed(code) if r"\frac" in code else f"({code})"
 
 
 def _over_root(argument: sp.Expr) -> sp.Expr:

@@ -92,10 +92,10 @@ def displayed_equations_hold(model, alpha, lam, solution, weights, scales=(1.0,)
     """`weights` are the clusters', and `scales` are equally likely."""
     equations = model.equations()
     # The kinds of samples are shown by cluster and then by scale, so their shares tell which each one has.
-    rho, cells = equations.values["rho"], np.repeat(weights, len(scales)) / len(scales)
-    cluster, scale = np.divmod(np.searchsorted(np.cumsum(cells), np.cumsum(rho) - rho / 2), len(scales))
+    rho, cells = equations.values.get("rho", np.ones(1)), np.repeat(weights, len(scales)) / len(scales)
+    cluster, scale = np.divmod(np.searchsorted(np.cumsum(cells), np.cumsum(rho) - rho * 0.99), len(scales))
     shown = Displayed(equations, alpha=alpha, lam=lam, b=solution.bias[0])
-    loadings = {"m": equations.values.get("U", equations.values["y"])}
+    loadings = {"m": equations.values.get("U", equations.values.get("y", np.sign(solution.m[:1, 0])))}
     loadings |= dict.fromkeys("QV", equations.values.get("C", np.ones(len(rho))))
     for name, loading in loadings.items():
         by_kind = getattr(solution, name).ravel()[cluster] * (1 if name == "m" else np.take(scales, scale))
@@ -104,7 +104,9 @@ def displayed_equations_hold(model, alpha, lam, solution, weights, scales=(1.0,)
 
     expected = {name: shown.values[name] for name in loadings} | {"f": solution.free_energy}
     expected |= {name: getattr(solution, name) for name in OBSERVABLES if name != "free_energy"}
+    fit_bias &= "rho" in equations.values  # clusters that mirror each other are shown as one, with no bias
     assert ("0" in shown.sides) == fit_bias
+    assert fit_bias or not solution.bias.any()
     with mp.workdps(DIGITS):
         for name, value in (expected | ({"0": 0} if fit_bias else {})).items():
             np.testing.assert_allclose(shown.right_side(name).astype(float), value, 1e-6, 1e-7, err_msg=name)

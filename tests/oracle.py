@@ -9,6 +9,8 @@ import sympy as sp
 from mpmath.calculus.quadrature import GaussLegendre
 from sympy.core.function import AppliedUndef
 
+from saddlemix.derive.means import Average
+from saddlemix.specialise.operators import prox
 from saddlemix.witnesses.general.pieces import smooth_pieces
 
 DIGITS = 30
@@ -119,7 +121,7 @@ class Displayed:
         self.values = {**equations.values, **given}
         shown = (equations.free_energy, *equations, *equations.observables, *equations.definitions)
         self.sides = {name_of(equation.lhs): equation for equation in shown}
-        self.sizes = {"k": len(self.values["rho"]), "j": len(self.values.get("p", [1]))}
+        self.sizes = {"k": len(self.values.get("rho", [1])), "j": len(self.values.get("p", [1]))}
         self.known = {}
 
     def right_side(self, name):
@@ -141,6 +143,10 @@ class Displayed:
             return mp.fsum(self.value(body, at | {index: n}) for n in range(self.sizes[index.name[0]]))
         if isinstance(expr, sp.Integral):
             return self._integral(expr, at)
+        if isinstance(expr, Average):
+            return self._mean(expr.args[0], at)
+        if isinstance(expr, AppliedUndef):
+            return self.value(self._opened(expr), at)
         parts = [self.value(part, at) for part in expr.args]
         operations = {sp.Add: mp.fsum, sp.Mul: mp.fprod, sp.Max: max, sp.Min: min}
         if expr.func in operations:
@@ -155,6 +161,42 @@ class Displayed:
             indices = getattr(equation.lhs, "indices", ())
             self.known[name, place] = self.value(equation.rhs, dict(zip(indices, place, strict=True)))
         return self.known[name, place]
+
+    def _opened(self, call):
+        defined = self.sides[name_of(call)]
+        with sp.evaluate(False):
+            return defined.rhs.xreplace({defined.lhs.args[0]: call.args[0]})
+
+    def _mean(self, random, at):
+        """In double precision, by the trapezoid rule over the normal variable, with the proximal by bisection."""
+        normal = np.linspace(-12, 12, 4001)
+
+        def drawn(expr):
+            if isinstance(expr, sp.Indexed | sp.Symbol):
+                if name_of(expr) in ("xi", "eta"):
+                    return normal
+                is_given = name_of(expr) in self.values
+                return float(self.value(expr, at)) if is_given else drawn(self.sides[name_of(expr)].rhs)
+            if isinstance(expr, sp.Sum):
+                return float(self.value(expr, at))
+            if isinstance(expr, AppliedUndef):
+                return drawn(self._opened(expr))
+            if isinstance(expr, prox):
+                step, centre, (named, body) = *map(drawn, expr.args[:2]), self.sides[expr.args[2].name].args
+                slope, symbols = _compiled(body.diff(x := named.args[0]), x)
+                (low, high), others = (np.full(len(normal), end) for end in (-300.0, 300.0)), [*map(drawn, symbols)]
+                for _ in range(62):
+                    middle = (low + high) / 2
+                    pull = slope(middle, *others)
+                    low, high = np.where(middle + step * pull > centre, [low, middle], [middle, high])
+                return middle
+            if not expr.args:
+                return float(expr)
+            blanks = [sp.Dummy() for _ in expr.args]
+            return sp.lambdify(blanks, expr.func(*blanks), "numpy")(*map(drawn, expr.args))
+
+        with np.errstate(all="ignore"):
+            return mp.mpf(np.average(drawn(random) + 0 * normal, weights=np.exp(-(normal**2) / 2)))
 
     def _integral(self, integral, at):
         """In double precision, on panels that are fine enough for a Gaussian of width 0.01."""

@@ -33,7 +33,7 @@ class Planted(sm.Model):
         """The checks solve neighbouring points with models of their own, which must be as wrong as this one."""
 
         def solve(model, alpha, lam, **options):
-            planted = model.mixture is self.mixture
+            planted = model.mixture is self.mixture and np.max(alpha) < 1e4  # as far as a plain root finder goes
             return self.solve(alpha, lam, **options) if planted else honest_solve(model, alpha, lam, **options)
 
         with patch.object(sm.Model, "solve", solve):

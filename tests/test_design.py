@@ -30,7 +30,9 @@ DENSE = sm.Mixture.dense(np.eye(2), [[[2, 1], [1, 1]], [[1, 0], [0, 3]]])
 def test_gradients_match_differences(model, observable, quantity, value):
     def at(steps):
         place = value * (1 + 3e-3 * steps)
-        return getattr(model.solve(ALPHAS, place) if quantity == "lam" else model.sweep({quantity: place}, ALPHAS, 0.1), observable)
+        return getattr(
+            model.solve(ALPHAS, place) if quantity == "lam" else model.sweep({quantity: place}, ALPHAS, 0.1), observable
+        )
 
     expected = (8 * (at(1) - at(-1)) - (at(2) - at(-2))) / (12 * 3e-3 * value)
     assert model.solve(ALPHAS, 0.1).gradient(observable, quantity) == pytest.approx(expected, rel=1e-6, abs=1e-9)
@@ -39,7 +41,8 @@ def test_gradients_match_differences(model, observable, quantity, value):
 def test_a_gradient_has_the_shape_of_a_grid_and_a_theory_has_one_too():
     grid = LOGISTIC.solve(ALPHAS, [[0.1], [1]]).gradient("test_error", "alpha")
     own = LOGISTIC.theory.solve(alpha=ALPHAS, lam=1).gradient("test_error", "alpha")
-    assert grid.shape == (2, 3) and own == pytest.approx(grid[1], rel=1e-7)
+    assert grid.shape == (2, 3)
+    assert own == pytest.approx(grid[1], rel=1e-7)
 
 
 def test_no_search_beats_the_optimum_over_lam_and_a_class_weight():
@@ -50,20 +53,22 @@ def test_no_search_beats_the_optimum_over_lam_and_a_class_weight():
         def height(logs, alpha=alpha):
             return float(model.sweep({"class_weight[1]": np.exp(logs[1])}, alpha, np.exp(logs[0])).balanced_error)
 
-        searched = minimize(height, [0, 0], method="Nelder-Mead", bounds=[(-8, 8)] * 2, options={"fatol": 1e-10})
-        assert error == pytest.approx(searched.fun, abs=1e-5) and error < searched.fun + 1e-8
+        options = {"fatol": 1e-10, "initial_simplex": [[0, 0], [-1, 0], [0, -1]]}
+        searched = minimize(height, [0, 0], method="Nelder-Mead", bounds=[(-8, 8)] * 2, options=options)
+        assert error == pytest.approx(searched.fun, abs=1e-5)
+        assert error < searched.fun + 1e-8
 
 
 def test_an_optimum_may_lie_at_a_limit_or_on_a_bound():
     assert LOGISTIC.optimise("auc", "lam", alpha=2).lam == inf
     assert LOGISTIC.optimise("test_error", {"lam": (0.01, 3)}, alpha=2).lam == 3
-    assert LOGISTIC.optimise("train_loss", ["label_noise"], alpha=2, lam=1).swept["label_noise"] == 0
+    assert LOGISTIC.optimise("test_error", ["label_noise"], alpha=2, lam=1).swept["label_noise"] == 0
 
 
 def test_the_general_search_finds_the_optimal_lam():
     model = sm.Model(UNEQUAL, "logistic")
     own, expected = model.theory.optimise("test_error", ["lam"], alpha=ALPHAS), model.optimal_lam(ALPHAS)
-    assert own["test_error"] == pytest.approx(expected.test_error, abs=1e-10)
+    assert own["test_error"] == pytest.approx(expected.test_error, abs=1e-8)  # where optimal_lam stops
 
 
 def test_the_samples_that_reach_an_error():

@@ -143,8 +143,8 @@ def solved_symbolically(equations):
     Delta = sp.Symbol("Delta", positive=True)
 
     def explicit(expr):
-        expr = expr.xreplace(definitions).replace(sp.Sum, lambda body, *_: body)
-        values = {"rho[k]": 1, "y[k]": 1, "b": 0, "Theta": 1, "Delta": Delta}
+        (named, tail), values = equations.definitions[-1].args, {"Theta": 1, "Delta": Delta}
+        expr = expr.xreplace(definitions).replace(named.func, sp.Lambda(named.args, tail))
         return expr.xreplace({s: values[str(s)] for s in expr.atoms(sp.Indexed, sp.Symbol) if str(s) in values})
 
     known = {}

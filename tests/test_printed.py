@@ -59,13 +59,13 @@ def assert_holds(model, point, *, unevaluated=()):
 def test_the_latex_of_the_command_gives_the_solvers_numbers():
     latex = CliRunner().invoke(app, ["derive", "--loss", "logistic", "--format", "latex"]).stdout
     found = sm.Model(OPPOSITE, "logistic").solve(2, 0.1)
-    root = {"m": found.m[0, 0], "Q": found.Q[0, 0, 0], "V": found.V[0, 0, 0], "b": 0.0}
-    inputs = {"alpha": 2, "lam": 0.1, "Delta": 0.5, "Theta": 1, "rho": [0.5, 0.5], "y": [1, -1]}
-    scope = Scope(read_latex(latex)[0], inputs | root, {})
+    root = {"m": found.m[0, 0], "Q": found.Q[0, 0, 0], "V": found.V[0, 0, 0]}
+    inputs = {"alpha": 2, "lam": 0.1, "Delta": 0.5, "Theta": 1}
+    scope = Scope(read_latex(latex)[0], inputs | root, {"xi": 1})
     assert scope.value(Name("train_loss")).mean() == pytest.approx(0.175196, abs=5e-7)
     for name, printed in {"f": "free_energy", "test_error": "test_error", "train_error": "train_error"}.items():
         assert scope.value(Name(name)).mean() == pytest.approx(getattr(found, printed), rel=1e-8)
-    assert len(scope.claims) == 4
+    assert len(scope.claims) == 3
     for line in scope.claims:
         assert scope.value(line.right).mean() == pytest.approx(scope.value(line.left).mean(), rel=1e-8, abs=1e-12)
 
@@ -249,7 +249,7 @@ def test_no_line_goes_unchecked(monkeypatch, model, point):
     monkeypatch.setattr(sm.Model, "equations", lambda *_, **__: equations)
     text, latex = str(equations), equations.latex()
     monkeypatch.setattr(Equations, "latex", lambda _: latex)
-    for line in re.findall(r"^  .*", text, flags=re.M):
+    for line in re.findall(r"^  \S.*(?:\n {6}.*)*", text, flags=re.M):
         left, right = line.split(" = ", 1)
         wrong = text.replace(f"{line}\n", f"{left} = 1.01*({right}) + 0.01{'*rho[k]' * ('[k]' in left)}\n")
         monkeypatch.setattr(Equations, "__str__", lambda _, wrong=wrong: wrong)
@@ -259,13 +259,8 @@ def test_no_line_goes_unchecked(monkeypatch, model, point):
 @pytest.mark.parametrize(
     ("model", "point", "text", "latex"),
     [
-        (
-            sm.Model(OPPOSITE, "hinge"),
-            POINT,
-            ("sqrt(2*Q))*rho", "sqrt(Q))*rho"),
-            (r"M_{k}}{\sqrt{2 Q", r"M_{k}}{\sqrt{Q"),
-        ),
-        (sm.Model(OPPOSITE, "logistic"), STRONG, ("(V + 2*M[k])", "(2*M[k] - V)"), ("V + 2 M_{k}", "2 M_{k} - V")),
+        (sm.Model(OPPOSITE, "hinge"), POINT, ("sqrt(2)*x/2", "x"), (r"\frac{x}{\sqrt{2}}", "x")),
+        (sm.Model(OPPOSITE, "logistic"), STRONG, ("(V + 2*m)", "(2*m - V)"), ("V + 2 m", "2 m - V")),
         (sm.Model(ALIKE, "square"), STRONG, ("= -y[k]", "= y[k]"), (r"= - \boldsymbol{y}", r"= \boldsymbol{y}")),
         (
             sm.Model(ALIKE, "cross_entropy"),
@@ -273,7 +268,7 @@ def test_no_line_goes_unchecked(monkeypatch, model, point):
             ("= diff(", "= -diff("),
             (r"= \frac{\partial", r"= - \frac{\partial"),
         ),
-        (sm.Model(OPPOSITE, "hinge"), POINT, ("  a = ", "  A = "), ("\na &=", "\nA &=")),
+        (sm.Model(OPPOSITE, "hinge"), POINT, ("  c = ", "  C = "), ("\nc &=", "\nC &=")),
     ],
     ids=["erfc without its root of 2", "a step's sign", "a slope's sign", "a response's sign", "an undefined name"],
 )
@@ -303,13 +298,17 @@ def test_the_bias_condition_fixes_the_bias(monkeypatch, mixture, loss, point):
 @pytest.mark.parametrize("model", [sm.Model(UNEVEN, "logistic", "lasso"), sm.Model(SPREAD, "cross_entropy")])
 def test_the_notes_have_the_same_words_in_both_formats(model):
     equations = model.equations()
-    words = [word for text in re.findall(r"\\text\{([^{}]*)\}", equations.latex()) for word in text.split()]
+    display, prose = equations.latex().split("\\end{align*}")
+    assert "\\text{" not in display
+    assert equations.notes
     for note in equations.notes:
-        assert " ".join(re.sub(r"\$.*?\$", " ", note).split()) in " ".join(words)
+        assert " ".join(re.sub(r"\$.*?\$", " ", note).split()) in " ".join(
+            re.sub(r"\$.*?\$", " ", prose, flags=re.S).split()
+        )
 
 
 def test_check_fails_on_a_misprint_alone(monkeypatch):
-    misprinted(monkeypatch, lambda printed: printed.replace(r"\frac{1}{\sqrt{2 \pi Q}} \int", r"\sqrt{2 \pi Q} \int"))
+    misprinted(monkeypatch, lambda printed: printed.replace(r"\sqrt{Q} \xi", r"Q \xi"))
     failed = sm.Model(OPPOSITE, "logistic").check(seeds=0).to_frame().query("verdict == 'FAIL'")
     assert set(failed.check) == {"printed equations"}
     assert all(quantity.startswith("LaTeX") for quantity in failed.quantity)
@@ -337,7 +336,7 @@ def test_the_catalogue_holds_at_the_root(loss, penalty):
         lines += [Line(at_sites(line.left, index), at_sites(line.right, index)) for line in blocks[title][0]]
     found = model.solve(*POINT)
     root = {"m": found.m[:, 0], "Q": found.Q[:, 0, 0], "V": found.V[:, 0, 0], "b": found.bias[0]}
-    scope = Scope(lines, {**model.equations().values, **root, "alpha": POINT[0], "lam": POINT[1]}, {})
+    scope = Scope(lines, {**model.equations().values, **root, "alpha": POINT[0], "lam": POINT[1]}, {"xi": 1})
     assert len(scope.claims) == 4
     for line in scope.claims:
         np.testing.assert_allclose(scope.value(line.right).mean(0), scope.value(line.left).mean(0), 1e-7, 1e-8)

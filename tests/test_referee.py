@@ -25,8 +25,12 @@ RESPONSE = "(sqrt((lam + {0} - Delta)**2 + 4*lam*Delta) - lam - {0} + Delta)/(2*
 )
 def test_misprints_of_the_paper_fail_and_their_mended_forms_pass(observable, formula, printed, mended):
     wrong, right = (SQUARE.verify(observable, formula.format(part)) for part in (printed, mended))
-    assert not wrong.passed and wrong.worst.difference > 0.1 and "FAILED" in str(wrong)
-    assert right.passed and right.worst.difference < 1e-28 and not right.skipped
+    assert not wrong.passed
+    assert wrong.worst.difference > 0.1
+    assert "FAILED" in str(wrong)
+    assert right.passed
+    assert right.worst.difference < 1e-28
+    assert not right.skipped
     assert {trial.point["lam"] for trial in right.trials} > {0, inf}
 
 
@@ -36,7 +40,8 @@ def test_an_error_in_the_twentieth_digit_is_found():
 
 def test_closed_forms_are_proved():
     verdict = SQUARE.verify("V", RESPONSE.format("alpha*Delta"))
-    assert verdict.proved and "proved symbolically" in str(verdict)
+    assert verdict.proved
+    assert "proved symbolically" in str(verdict)
 
 
 def test_a_formula_for_a_limit_is_tried_there_alone():
@@ -76,7 +81,7 @@ def test_digits_reach_diagonal_mixtures():
     """Ridge regression sees the means only through their norm."""
     means = np.array([[0.25, 0.5, 0.75, 1.5]])
     diagonal = sm.Model(sm.Mixture.diagonal(np.vstack([means, -means]), 0.5), "square")
-    norm = float(diagonal.mixture.gram[0, 0])
+    norm = float((means**2).sum())
     isotropic = sm.Model(sm.Mixture.isotropic([[norm, -norm], [-norm, norm]], 0.5), "square")
     assert abs(diagonal.solve(2, 0.5, digits=30).test_error - isotropic.solve(2, 0.5, digits=30).test_error) < 1e-28
 

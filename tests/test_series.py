@@ -80,7 +80,9 @@ def test_a_closed_form_holds_at_other_parameters(loss, quantity, place, other):
     values = {quantity: place, other: 0.7, "Delta": 1.3}
     assert not expr.atoms(sp.Float)
     solved = sm.Model(sm.Mixture.opposite(1.3), loss).solve(values["alpha"], values["lam"]).test_error
-    assert float(expr.subs({symbol: values[symbol.name] for symbol in expr.free_symbols})) == pytest.approx(solved, 1e-10)
+    assert float(expr.subs({symbol: values[symbol.name] for symbol in expr.free_symbols})) == pytest.approx(
+        solved, 1e-10
+    )
 
 
 def test_a_series_in_a_parameter_and_in_label_noise():
@@ -107,7 +109,7 @@ def test_many_outputs_to_first_order(quantity):
         (LOGISTIC, ("test_eror", "alpha", inf), {"lam": 1}, "test_error"),
         (LOGISTIC, ("test_error", "alpha", -1), {"lam": 1}, "at must be"),
         (LOGISTIC, ("test_error", "alpha", 1, 50), {"lam": 1}, "order is at most"),
-        (sm.Model(sm.Mixture.orthogonal(3), "square"), ("test_error", "alpha", inf), {"lam": 1}, "order=1"),
+        (sm.Model(sm.Mixture.orthogonal(3, 1), "square"), ("test_error", "alpha", inf), {"lam": 1}, "order=1"),
     ],
 )
 def test_what_has_no_series_says_why(model, arguments, point, cause):

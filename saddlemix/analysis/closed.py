@@ -132,12 +132,23 @@ def _solved(ring: ClosedForms, equations: list[sp.Expr], unknown: set[sp.Expr]) 
         for symbol in sorted(held := factor.free_symbols & unknown, key=str):
             inner = next((node for node in factor.atoms(sp.exp) if node.args[0] in (symbol, -symbol)), symbol)
             plain = factor.xreplace({inner: (blank := sp.Dummy())})
-            if not plain.has(symbol) and plain.is_polynomial(blank) and sp.degree(plain, blank) <= 1 + (len(held) == 1):
-                roots = [sp.solve(inner - root, symbol) for root in sp.roots(plain, blank)]
-                roots = [root for some in roots for root in some]
+            if (
+                not plain.has(symbol)
+                and plain.is_polynomial(blank)
+                and 0 < sp.degree(plain, blank) <= 1 + (len(held) == 1)
+            ):
+                roots = [r if inner == symbol else inner.args[0] / symbol * sp.log(r) for r in _roots(plain, blank)]
                 if roots:
                     return {symbol: min(roots, key=lambda root: abs(_rough(ring, root - symbol)))}
     raise NotClosed
+
+
+def _roots(polynomial: sp.Expr, variable: sp.Expr) -> list[sp.Expr]:
+    """Of a line or a parabola. SymPy's own would spend seconds on simplifying them."""
+    *first, b, c = sp.Poly(polynomial, variable).all_coeffs()
+    if not first:
+        return [sp.factor(-c / b)]
+    return [(side * sp.sqrt(sp.factor(b**2 - 4 * first[0] * c)) - b) / (2 * first[0]) for side in (1, -1)]
 
 
 def _opened(ring: ClosedForms, expr: sp.Expr) -> sp.Expr:

@@ -31,7 +31,7 @@ def limit_of(point: Mapping[str, float]) -> str | None:
     return "alpha" if point.get("alpha") == inf else "lam" if point.get("lam") in (0, inf) else None
 
 
-def to_digits(instance: Instance, wanted: Wanted, digits: int, rough: Array | None = None, spare: int = 0) -> list[Any]:
+def to_digits(instance: Instance, wanted: Wanted, digits: int, rough: Array | None = None) -> list[Any]:
     """As mpmath numbers. `rough` has the unknowns at an ordinary point. A failure's message is its cause."""
     if limit_of(instance.point):
         return [*map(first_term, in_limit(instance, wanted, digits))]
@@ -39,7 +39,7 @@ def to_digits(instance: Instance, wanted: Wanted, digits: int, rough: Array | No
     def build(mp: Any) -> Precise:
         return instance.precise({}, partial(lifted, mp), library(mp), precise)
 
-    polisher = Polisher(build, instance.layout, digits, spare)
+    polisher = Polisher(build, instance.layout, digits)
     found = polisher.observed(instance.roots({})[:, 0] if rough is None else rough)
     functions = library(polisher.mp)
     values = {name: lifted(polisher.mp, meant(value)) for name, value in instance.point.items()}

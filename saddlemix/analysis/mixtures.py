@@ -1,7 +1,7 @@
 """A model with one output as an `Instance`. Its inputs are fractions, so that no basis is rounded."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property, partial
 from typing import Any
@@ -20,20 +20,24 @@ from saddlemix.results.results import Results
 from saddlemix.solve.reduction import LEAST_VARIANCE, positive_variances
 from saddlemix.solve.scalar.saddle import PARAMETER
 from saddlemix.solve.scalar.two_class import is_mirrored
+from saddlemix.solve.units import shrunk
 from saddlemix.theories.mixtures import case_of
 
 _SAMPLES = Fraction(1, 4), Fraction(1, 2)  # values that every quantity may take. The inputs are affine in each.
 
 
-def mixture_instance(problem: Problem, point: Mapping[str, float]) -> Instance:
-    """`point` has α, λ, and any quantities that are to vary. A variance that all features share is one of those."""
+def mixture_instance(problem: Problem, point: Mapping[str, float], factor: float = 1.0) -> Instance:
+    """`point` has α, λ, and any quantities that are to vary. A variance that all features share is one of those.
+
+    `factor` is that of a `Centring`, which is done afresh on the exact means.
+    """
     params = {name: value for formula in (*problem.losses, problem.penalty) for name, value in formula.params.items()}
     point = {**params, **point}
     symbols = {name: name for name in ("alpha", "lam", *params)}
     if (variance := shared_variance(problem)) and not any("variance" in name for name in point.keys() - params):
         point["variance"] = variance
     symbols |= {"variance": "Delta"} if "variance" in point and "variance" not in params else {}
-    inputs = _Inputs(problem, [name for name in point if name not in ("alpha", "lam", *params)])
+    inputs = _Inputs(problem, [name for name in point if name not in ("alpha", "lam", *params)], factor)
     case = case_of(problem, inputs.structure, has_bias=problem.fit_bias and not inputs.is_mirrored)
     return Instance(case, point, inputs.arrays, inputs.named, symbols).at()
 
@@ -65,6 +69,7 @@ def shared_variance(problem: Problem) -> float | None:
 class _Inputs:
     problem: Problem
     varied: Sequence[str]
+    factor: float
 
     @cached_property
     def _base(self) -> Problem:
@@ -82,7 +87,7 @@ class _Inputs:
     def _samples(self) -> list[dict[str, Any]]:
         """The base's moments and shares, and those with each quantity in turn at its second sample."""
         others = (knob(self._base, name).turn(self._base, float(_SAMPLES[1])) for name in self._affine)
-        return [primitives(problem) for problem in (self._base, *others)]
+        return [primitives(problem, self.factor) for problem in (self._base, *others)]
 
     @cached_property
     def _kinds(self) -> Any:
@@ -205,7 +210,7 @@ class _Inputs:
         return np.ptp(moments.means, axis=0) > 0
 
 
-def primitives(problem: Problem) -> dict[str, Any]:
+def primitives(problem: Problem, factor: float = 1.0) -> dict[str, Any]:
     """By kind of sample, and by cluster and kind of coordinate. Products are taken after the floats are read."""
     mixture, kinds, moments = problem.mixture, shown(problem).training, problem.mixture.moments
     assert isinstance(moments, BlockMoments | DiagonalMoments)
@@ -227,8 +232,11 @@ def primitives(problem: Problem) -> dict[str, Any]:
         "scale": fractions(np.maximum(kinds.scale, LEAST_VARIANCE)),
         "variances": fractions(positive_variances(moments)),
     }
+    arrays = {name: getattr(moments, name, None) for name in ("means", "grams", "offsets")}
+    exact: Any = replace(moments, **{name: fractions(array) for name, array in arrays.items() if array is not None})
+    exact = exact if factor == 1 else shrunk(exact, Fraction(factor))
     if isinstance(moments, DiagonalMoments):
         d = moments.means.shape[1]
-        return found | {"p": np.full(d, Fraction(1, d)), "mu": fractions(moments.means.T)}
-    found |= {"p": fractions(moments.fractions), "grams": fractions(moments.grams)}
-    return found if moments.offsets is None else found | {"mu": fractions(moments.offsets)}
+        return found | {"p": np.full(d, Fraction(1, d)), "mu": exact.means.T}
+    found |= {"p": fractions(moments.fractions), "grams": exact.grams}
+    return found if moments.offsets is None else found | {"mu": exact.offsets}

@@ -56,9 +56,7 @@ class ModelSubject(Subject):
     def solve(self, rows: Indices, changes: Changes, near: Results | None = None) -> Results:
         swept = {name: values[rows] for name, values in self.point.items()} | dict(changes)
         if missing := sorted(LIMITS.keys() - swept.keys()):
-            raise InputError(
-                f"{missing[0]} needs a value. Give one, as in {missing[0]}=2."
-            )
+            raise InputError(f"{missing[0]} needs a value. Give one, as in {missing[0]}=2.")
         alpha, lam = swept.pop("alpha"), swept.pop("lam")
         found = sweep(self.problem, swept, alpha, lam, near) if swept else self.solver.solve(alpha, lam, near)
         return self.kind.of(found, alpha.shape)

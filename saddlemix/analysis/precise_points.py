@@ -91,14 +91,18 @@ def _of_model(problem: Problem, rough: Results, digits: int) -> dict[str, Any]:
             )
             for n in _ARRAYS
         }
+    rough = (centred := centring(problem)).entered(rough)
     names = {name: [name] for name in (*OBSERVABLES, "bias")}
     names |= {name: [f"{name}[{k}]" for k in range(len(problem.targets))] for name in "mQV"}
     names["class_errors"] = [f"class_error[{label}]" for label in rough.classes]
     doubles = {e: value for n, own in names.items() for e, value in zip(own, np.ravel(getattr(rough, n)), strict=True)}
-    instance = mixture_instance(with_weights(problem, point), point)
-    spare = -int(np.log10(centring(problem).factor)) * 2
-    found = _entries(instance, doubles, unknowns_of(instance, rough), digits, spare)
-    return {name: [found[entry] for entry in own] for name, own in names.items()}
+    instance = mixture_instance(with_weights(problem, point), point, centred.factor)
+    found = _entries(instance, doubles, unknowns_of(instance, rough), digits - int(np.log10(centred.factor)))
+    arrays = {name: np.array([found[entry] for entry in own]) for name, own in names.items()}
+    if centred.factor < 1 and np.isfinite(rough.m).all():
+        shift = (int(1 / centred.factor) - 1) * arrays["m"].sum() / len(arrays["m"])
+        arrays |= {"m": arrays["m"] + shift, "bias": arrays["bias"] - shift}
+    return {name: [*map(number_type(digits), values)] for name, values in arrays.items()}
 
 
 def with_weights(problem: Problem, point: Mapping[str, float]) -> Problem:
@@ -108,9 +112,7 @@ def with_weights(problem: Problem, point: Mapping[str, float]) -> Problem:
     return problem
 
 
-def _entries(
-    instance: Instance, doubles: Mapping[str, float], start: Array, digits: int, spare: int = 0
-) -> dict[str, Any]:
+def _entries(instance: Instance, doubles: Mapping[str, float], start: Array, digits: int) -> dict[str, Any]:
     is_limit = bool(limit_of(instance.point))
     # At a limit, 0 and infinity are exact already, and so is the even chance of a tie.
     names = [name for name, value in doubles.items() if not (is_limit and abs(value) in (0, 0.5, inf))]
@@ -120,7 +122,7 @@ def _entries(
 
     if np.isinf(start[instance.layout.variance]).any() and (scaled := in_least_margins(instance)):
         instance, start = scaled, scaled.roots({})[:, 0]
-    found = dict(zip(names, to_digits(instance, wanted, digits, start, spare) if names else (), strict=True))
+    found = dict(zip(names, to_digits(instance, wanted, digits, start) if names else (), strict=True))
     values = _merged([found.get(name, value) for name, value in doubles.items()], [*doubles.values()], digits, is_limit)
     return dict(zip(doubles, values, strict=True))
 

@@ -8,8 +8,8 @@ import numpy as np
 from saddlemix.arrays import Array
 from saddlemix.checks.case import Case, tolerance
 from saddlemix.checks.report import Comparison, Finding, Skipped
-from saddlemix.problem.moments import DenseMoments
 from saddlemix.errors import ConvergenceError, InputError
+from saddlemix.problem.moments import DenseMoments
 
 _SOLVED = 1e-10  # the error of an error that rests on no sampling
 _NEARER = np.array([1, 0.5, 0.01])

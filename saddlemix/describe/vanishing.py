@@ -18,7 +18,7 @@ from saddlemix.derive.pieces import Graph, Piece, graph, x
 from saddlemix.derive.rescaling import epsilon
 from saddlemix.derive.stationarity import ENERGY, Half, half_of
 from saddlemix.derive.terms import Term
-from saddlemix.describe.settings import setting_of
+from saddlemix.describe.settings import setting_of, with_one_kind
 from saddlemix.describe.simplest import Setting
 from saddlemix.errors import InputError
 from saddlemix.problem.problem import Problem
@@ -76,8 +76,10 @@ def one_output(problem: Problem, write: Writer) -> Shown:
         setting.notes.append(
             "The slopes at 0 balance for any $b$, so the next order fixes it. A training margin has the mean $z$."
         )
-    at_zero = _at_constant(term, textbook(limits.value_at(loss.graph, sp.S.Zero, loss.values)))
-    result.observables.insert(2, (entry("train_loss"), at_zero[entry("train_loss")]))
+    height, train_loss = textbook(limits.value_at(loss.graph, sp.S.Zero, loss.values)), entry("train_loss")
+    result.observables.insert(
+        2, (train_loss, _at_constant(term, height)[train_loss] if "rho" in setting.values else height)
+    )
     return result, setting, True
 
 
@@ -110,6 +112,8 @@ def _in_unit(problem: Problem, setting: Setting, write: Callable[[], Written]) -
     setting.notes += _UNIT_NOTES
     setting.hide(["train_loss", *["nonzero_fraction"] * loses_weights])
     setting.fix("lam", 1)
+    if problem.outputs == 1:
+        with_one_kind(setting)
     result = write()
     result.definitions.append((epsilon, (power.degree * power.coefficient * lam) ** (1 / (1 - power.degree))))
     return result

@@ -39,8 +39,8 @@ def library(mp: Any) -> dict[str, Any]:
 
     def interval_nodes(slopes: Slopes, *arguments: Any) -> tuple[Any, ...]:
         *setting, (lower, upper), _, bends, level = arguments
-        cuts = sorted({mp.mpf(bend) for bend, _ in bends if lower < bend < upper})
-        return nodes(slopes, setting, [mp.mpf(lower), *cuts, mp.mpf(upper)], level)
+        lower, upper, *places = (_number(mp, end) for end in (lower, upper, *(bend for bend, _ in bends)))
+        return nodes(slopes, setting, [lower, *sorted({bend for bend in places if lower < bend < upper}), upper], level)
 
     return {
         **{name: each(getattr(mp, name)) for name in ("cosh", "exp", "log", "sinh", "sqrt", "tanh")},
@@ -58,12 +58,17 @@ def library(mp: Any) -> dict[str, Any]:
     }
 
 
+def _number(mp: Any, value: Any) -> Any:
+    """A parameter comes with an axis for the points, of which there is one."""
+    return mp.convert(np.asarray(value, dtype=object).item())
+
+
 def rule(mp: Any, slopes: Slopes, setting: Sequence[Any], ends: Sequence[Any], level: int) -> tuple[Any, ...]:
     """The tanh-sinh rule over the optimiser, on each stretch between `ends` that the Gaussian reaches."""
     x_weight, g_weight, centre, deviation = setting
 
     def score(x: Any) -> Any:
-        return (x_weight * x + g_weight * slopes(x)[0] - centre) / deviation
+        return (x_weight * x + g_weight * _number(mp, slopes(x)[0]) - centre) / deviation
 
     def where(target: Any) -> Any:
         """Bisection in asinh(x/deviation), which spans all scales. A window need not be exact."""

@@ -54,8 +54,8 @@ class Precise:
 class Polisher:
     """`build` gives the equations at the precision of an mpmath context. A failure's message is its cause."""
 
-    def __init__(self, build: Callable[[Any], Precise], system: Saddle, digits: int, spare_digits: int = 0) -> None:
-        self.build, self.system, self.digits, self.spare_digits = build, system, digits, spare_digits
+    def __init__(self, build: Callable[[Any], Precise], system: Saddle, digits: int) -> None:
+        self.build, self.system, self.digits = build, system, digits
         self.mp, self.level = mpmath.mp.clone(), 0
 
     def observed(self, rough: Array) -> dict[str, Any]:
@@ -97,7 +97,7 @@ class Polisher:
     def _prepare(self, guard: int) -> None:
         if guard > _MOST_GUARD_DIGITS:
             raise ConvergenceError("its bias is too flat")
-        self.mp.dps = self.digits + guard + self.spare_digits
+        self.mp.dps = self.digits + guard
         self.equations = self.build(self.mp)
 
     def _step(self, unknowns: Any) -> tuple[Any, Any, int]:

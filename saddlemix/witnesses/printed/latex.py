@@ -1,7 +1,7 @@
 """Read equations that are printed as LaTeX, by the conventions of written mathematics.
 
-Factors stand side by side. A sum over an index reaches to the next plus or minus sign. Plain brackets after a name hold
-a function's arguments.
+Factors stand side by side. A sum over an index reaches to the next plus or minus sign. Brackets that follow a name
+closely hold a function's arguments.
 """
 
 import re
@@ -9,7 +9,8 @@ import re
 from saddlemix.witnesses.printed.tree import Line, Name, Node, Unreadable, call, cases
 
 _TOKEN = re.compile(
-    r"(?:\\,)?\\mathrm\{[^{}]*\}(?:\\,)?|\\operatorname\{\w+\}(?:_d)?|\\(?:left|right|Big)[()|\[\]]|\\[a-zA-Z]+|\\,|[\d.]+|\S"
+    r"\\mathopen\{\}|(?:\\,)?\\mathrm\{[^{}]*\}(?:\\,)?|\\operatorname\{\w+\}(?:_d)?"
+    r"|\\(?:left|right|Big)[()|\[\]]|\\[a-zA-Z]+|\\,|[\d.]+|\S"
 )
 _RELATIONS = {"<": "<", ">": ">", r"\leq": "<=", r"\geq": ">=", r"\neq": "!="}
 _BRACKETS = {
@@ -128,7 +129,7 @@ class _Reader:
             if self.skip("_"):
                 number = re.match(r"\d*", label := self.verbatim())
                 node = Name(node.name + (f"_{number[0]}" if number and number[0] else ""), _indices(label))
-            if self.next == "(":
+            if self.next == "(" or self.skip(r"\mathopen{}"):
                 node = call(node.name, *self.arguments(), *map(Name, node.indices))
         if self.skip("^"):
             power = self.group()
