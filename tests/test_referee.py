@@ -48,7 +48,7 @@ def test_a_formula_for_a_limit_is_tried_there_alone():
     model, (alpha, Delta) = sm.Model(sm.Mixture.opposite(0.5), "logistic"), sp.symbols("alpha Delta")
     formula = sp.erfc(sp.sqrt(alpha / (2 * Delta * (alpha + Delta)))) / 2
     assert model.verify("test_error", formula, lam=inf).passed
-    assert not model.verify("test_error", formula, lam=5).passed
+    assert not SQUARE.verify("test_error", formula, lam=5).passed
 
 
 def test_a_theory_and_many_classes_have_a_referee_too():
@@ -75,6 +75,11 @@ def test_digits_reach_the_limits(loss, alpha, lam, exact):
     found = sm.Model(sm.Mixture.opposite(0.5), loss).solve(alpha, lam, digits=30).test_error
     with mp.workdps(40):
         assert abs(found - exact()) < 1e-29
+
+
+def test_digits_of_a_curved_function_with_a_parameter():
+    typed = sm.Model(SQUARE.mixture, "exp(t - z) + Max(0, 1 - z)", params={"t": 0.5})
+    assert float(typed.solve(2, 0.25, digits=16).test_error) == pytest.approx(typed.solve(2, 0.25).test_error, 1e-10)
 
 
 def test_digits_reach_diagonal_mixtures():

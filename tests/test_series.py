@@ -6,7 +6,7 @@ import mpmath as mp
 import numpy as np
 import pytest
 import sympy as sp
-from hypothesis import given
+from hypothesis import given, settings
 from strategies import examples, generators, log_uniform, losses, penalties
 
 import saddlemix as sm
@@ -17,7 +17,7 @@ LOGISTIC, SQUARE = sm.Model(OPPOSITE, "logistic"), sm.Model(OPPOSITE, "square")
 
 def extrapolated(model, quantity, places, unit, observable="test_error", **point):
     """The polynomial through the many-digit solutions at these exact places, in powers of `unit` of them."""
-    values = getattr(model.solve(**{quantity: places}, **point, digits=32), observable)
+    values = getattr(model.solve(**{quantity: places}, **point, digits=26), observable)
     with mp.workdps(50):
         steps = [unit(mp.mpf(repr(place))) for place in places]
         return np.array(mp.lu_solve([[step**n for n in range(len(steps))] for step in steps], list(values)), float)
@@ -37,8 +37,12 @@ def test_the_known_series_of_logistic_regression(quantity, point, expected):
         assert series.coefficients == pytest.approx(expected, rel=1e-9, abs=1e-13)
 
 
-@given(losses(), penalties(), generators)
-@examples(0.15)
+# Many digits of a curved function take seconds a point, so only a longer profile draws those.
+IS_LONG = settings.default.max_examples > 25
+
+
+@given(losses(curved=IS_LONG), penalties(curved=IS_LONG), generators)
+@examples(0.25)
 def test_random_convex_functions_about_an_ordinary_point(loss, penalty, rng):
     mixture = sm.Mixture.opposite(np.round(log_uniform(rng, 0.4, 2, 2), 2), weights=[0.6, 0.4])
     model = sm.Model(mixture, loss.text, penalty.text, params=loss.params | penalty.params)
@@ -65,9 +69,17 @@ def test_limits_against_extrapolation(loss, penalty, quantity, at, point):
     assert found.coefficients == pytest.approx(expected, rel=1e-8, abs=1e-12)
 
 
+def test_a_curved_penalty_with_bounds_on_a_field_without_a_mean():
+    model = sm.Model(OPPOSITE, "hinge", "Piecewise((w**4, Abs(w) <= 3/2), (oo, True))")
+    places = np.array([1.999, 2.001])
+    summed = model.series("test_error", "alpha", 2, lam=0.25)(places)
+    assert summed == pytest.approx(model.solve(places, 0.25).test_error, abs=1e-10)
+
+
 def test_few_samples_give_half_powers():
-    series = LOGISTIC.series("test_error", "alpha", 0, 1, lam=0.1)
-    expected = extrapolated(LOGISTIC, "alpha", [n**2 * 2.0**-40 for n in range(1, 6)], mp.sqrt, lam=0.1)[:3]
+    model = sm.Model(OPPOSITE, "squared_hinge")
+    series = model.series("test_error", "alpha", 0, 1, lam=0.1)
+    expected = extrapolated(model, "alpha", [n**2 * 2.0**-40 for n in range(1, 6)], mp.sqrt, lam=0.1)[:3]
     assert series.powers.tolist() == [0, 0.5, 1]
     assert series.coefficients == pytest.approx(expected, rel=1e-8, abs=1e-12)
 

@@ -156,8 +156,9 @@ class _Piece:
         origin, unit, ends = self._chart()
 
         def score(places: Any) -> tuple[Any, Any]:
-            xi, rate = self._score(origin + unit * self.jets.monomial(0, places), unit)
-            return xi.at(0), rate.at(0)
+            both = self._score(origin + unit * self.jets.monomial(0, places), unit)
+            xi, rate = (0 * places if (first := series.at(0)) is None else first for series in both)
+            return xi, rate
 
         edges = [_diverges(edge) * inf if _diverges(edge) else _first(edge) for edge in self.edges]
         cuts = [_first(place) for bend in self.bends if not _diverges(place := (bend - origin) / unit)]

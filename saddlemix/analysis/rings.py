@@ -17,6 +17,7 @@ from saddlemix.numerics.laurent import Coefficients, NoSeries
 from saddlemix.specialise import printer
 from saddlemix.specialise.derivation import function_of
 
+_CUT_FROM = 6  # the level of a quadrature
 _HERMITE_NODES = 20
 
 Rising = Callable[[Any], tuple[Any, Any]]  # a function, with its derivative
@@ -43,7 +44,7 @@ class Ring(Coefficients, Protocol):
 
 
 class Floats:
-    levels: Sequence[int] = (4, 5, 6)
+    levels: Sequence[int] = (4, 5, 6, 7, 8)
     tolerance, rounding = 5e-9, 1e-11
 
     def __init__(self, reach: int) -> None:
@@ -81,6 +82,9 @@ class Floats:
     def rule(
         self, score: Rising, ends: Sequence[float], edges: Sequence[float], cuts: Sequence[float], level: int
     ) -> Any:
+        if level >= _CUT_FROM:  # where a slope levels off, the optimiser runs through many scales at nearly one score
+            around = {centre + side * 5.0**n for centre in cuts or [0.0] for side in (-1, 1) for n in range(3)}
+            cuts = sorted({*cuts, *around})
         nodes, weights = quadrature.score_nodes(score, (ends[0], ends[1]), (edges[0], edges[1]), cuts, level)
         xi, rate = score(nodes)
         kept = (
