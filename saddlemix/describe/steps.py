@@ -31,13 +31,8 @@ def energy_lines(energy: FreeEnergy) -> list[sp.Eq]:
     lines = [equal(entry("f"), in_sums(whole))]
     for term in energy.terms:
         envelope, sited = term.envelope, _at_sites(term)
-        function = sp.Function(term.name, commutative=True)(envelope.optimiser)
-        objective = envelope.objective.xreplace(
-            {Convex(envelope.optimiser): function, entry("height", *term.sites): function}
-        )
+        objective, is_least = _objective(term)
         if envelope.optimiser != envelope.field:
-            is_least = not envelope.objective.coeff(Convex(envelope.optimiser)).could_extract_minus_sign()
-            is_least &= not objective.coeff(function).could_extract_minus_sign()
             objective = (operators.Lowest if is_least else operators.Highest)(objective, envelope.optimiser)
         lines.append(equal(derivative_symbol(term), operators.Over(objective.xreplace(sited), envelope.field)))
         law = operators.Normal(envelope.mean.xreplace(sited), envelope.variance.xreplace(sited))
@@ -78,10 +73,10 @@ def proximal(halves: Sequence[Half], graphs: Mapping[str, Graph]) -> Section:
         if envelope.optimiser == envelope.field:
             continue
         if not envelope.optimiser.is_commutative:
-            blocks.append(
-                f"The {half.term.name} term's optimiser is a vector over the outputs, defined beside the final "
-                "equations."
-            )
+            objective, is_least = _objective(half.term)
+            objective = objective.xreplace(_at_sites(half.term))
+            found = (operators.argmin if is_least else operators.argmax)(objective, envelope.optimiser)
+            blocks += [f"For the {half.term.name} term, the optimiser is", [equal(envelope.optimiser, found)]]
             continue
         segments, rate = graphs[half.term.name].segments, entry("g")
         if all(segment.is_straight for segment in segments):
@@ -164,6 +159,16 @@ def common_sections(
     for section in (proximal(halves, graphs), gaussian_means(halves), stationarity(halves)):
         yield Section(section.heading, [b if isinstance(b, str) else [*map(in_units, b)] for b in section.blocks])
     yield final(equations)
+
+
+def _objective(term: Term) -> tuple[sp.Expr, bool]:
+    """With the function under its name, and whether the optimiser makes it least."""
+    envelope = term.envelope
+    function = sp.Function(term.name, commutative=True)(envelope.optimiser)
+    objective = envelope.objective.xreplace(
+        dict.fromkeys((Convex(envelope.optimiser), entry("height", *term.sites)), function)
+    )
+    return objective, not objective.coeff(function).could_extract_minus_sign()
 
 
 def _at_sites(term: Term) -> dict[sp.Expr, sp.Expr]:
