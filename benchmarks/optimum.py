@@ -53,7 +53,7 @@ if __name__ == "__main__":
     random = np.random.default_rng(2027)
     table = np.array([ratios(random_mixture(random), *pair) for pair in 40 * PAIRS])
     for name, column in zip(("λ = 0.1", "the λ found", "the dearer"), (*table.T, table.min(axis=1)), strict=True):
-        summary = f"median {np.median(column):.0f}, worst {column.max():.0f}, {(column > 30).sum()} above 30"
+        summary = f"median {np.median(column):.1f}, worst {column.max():.0f}, {(column > 30).sum()} above 30"
         print(f"{len(table)} random problems, against {name}: {summary}")
     flat = ratios(sm.Mixture.opposite([0.15, 0.1503]), "hinge")
     print(f"a flat bias at every optimum: {flat[0]:.0f}, or {flat[1]:.0f} against the λ found")

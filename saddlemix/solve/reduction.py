@@ -1,6 +1,7 @@
 """Write a mixture in the fewest order parameters: a basis for its means, and one for its covariances."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -23,6 +24,11 @@ class Reduction:
     U: Array
     C: Array
     coordinates: dict[str, Array]
+
+    @cached_property
+    def sharing(self) -> Array:
+        """Takes a row of the clusters' Q or V to that of the shared covariances."""
+        return np.asarray(np.linalg.pinv(self.C).T, dtype=float)
 
 
 def reduced(moments: BlockMoments | DiagonalMoments, U: Array | None = None, units: Array | None = None) -> Reduction:

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from saddlemix.arrays import Array
+from saddlemix.arrays import Array, Indices
 from saddlemix.results.results import Results
 
-_FURTHEST = 1.5  # extrapolation, in gaps between those two
+_FURTHEST = 4.0  # extrapolation, in gaps between those two
 
 
 def outline(found: Results) -> Array:
@@ -18,24 +18,35 @@ def outline(found: Results) -> Array:
         return np.vstack([np.log(sizes), found.m.reshape(len(spread), -1).T / spread, found.bias.T / (1 + spread)])
 
 
-def guess(like: Results, logs: Array, known_logs: Array, outlines: Array) -> Results:
-    """`like`, changed to the outline at these `logs`. The known ones have a row for each trial, and NaN for none."""
-    offsets, columns = np.where(np.isfinite(outlines[0]), known_logs - logs, np.inf), np.arange(len(logs))
-    nearest = np.abs(offsets).argmin(axis=0), columns
+def interpolated(logs: Array, known_logs: Array, slots: Indices, outlines: Array, clusters: int) -> Array:
+    """The outlines at these `logs`. Each has a column of `slots`, which say where its known ones are."""
+    usable = np.where(np.isfinite(outlines[0]), known_logs, np.inf)
+    offsets, columns = usable[slots] - logs, np.arange(len(logs))
+    distances = np.abs(offsets)
+    nearest = distances.argmin(axis=0), columns
     with np.errstate(all="ignore"):
         # The other lies across the new λ, unless one on this side is much closer.
-        distances = np.abs(offsets) * np.where(offsets * offsets[nearest] > 0, 3, 1)
+        distances[offsets * offsets[nearest] > 0] *= 3
         distances[nearest] = np.inf
-        other = distances.argmin(axis=0), columns
+        other, start = (distances.argmin(axis=0), columns), outlines[:, slots[nearest]]
         share = np.maximum(offsets[nearest] / (offsets[nearest] - offsets[other]), -_FURTHEST)
-        change = np.where(np.isfinite(distances[other]), share * (outlines[:, *other] - outlines[:, *nearest]), 0)
-        clusters, outputs = like.m.shape[1:]
-        change[:clusters] = np.minimum(change[:clusters], np.where(share < 0, 0, np.inf))  # Q soon stops growing
-        logs_of_sizes, signed = np.split(outlines[:, *nearest] + change, [2 * clusters])
-        sizes = np.exp(logs_of_sizes)
+        change = np.where(np.isfinite(distances[other]), share * (outlines[:, slots[other]] - start), 0)
+        # As λ falls, √Q soon grows no faster than log λ.
+        growth = change[:clusters]
+        slowed = 2 * np.log1p(share * np.expm1(growth / (2 * share)))
+        change[:clusters] = np.where((share < 0) & (growth > 0), slowed, growth)
+        result: Array = start + change
+        return result
+
+
+def guess(like: Results, outlines: Array) -> Results:
+    """`like`, changed to these outlines."""
+    clusters, outputs = like.m.shape[1:]
+    with np.errstate(all="ignore"):
+        sizes, signed = np.exp(outlines[: 2 * clusters]), outlines[2 * clusters :]
         spread = np.sqrt(sizes[0])
         m, bias = (signed[:-outputs] * spread).T.reshape(like.m.shape), (signed[-outputs:] * (1 + spread)).T
-        Q, V = map(_resized, (like.Q, like.V), np.split(sizes, 2))
+        Q, V = _resized(like.Q, sizes[:clusters]), _resized(like.V, sizes[clusters:])
         return replace(like, m=m, bias=bias, Q=Q, V=V)
 
 

@@ -1,6 +1,7 @@
 """Where to try log λ next, in the search for the least test error. Arrays have a row for each trial, in order of λ."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +11,8 @@ LEAST_GAIN = 1e-8  # in the test error, that is worth another solve
 ROUNDING = 1e-12
 _NARROWEST, _NARROW = 1e-3, 0.1  # intervals that are searched for a dip
 _SWING = 0.2  # of a class's error, across which nothing can be interpolated
+_CONTENDING = 1.05  # an error, relative to the least, that could be the least at a nearby α
+_UNKNOWN_SKEW = 3  # of a valley with only three trials
 _SIDES = np.array([[-3], [-2], [-1], [1], [2], [3]])
 _ADJACENT = slice(2, 4)
 
@@ -26,24 +29,43 @@ class Trials:
     best: Array  # log λ
     least: Array  # the error there
     tie: Array
+    limits: Array  # the errors at λ = 0 and ∞, where they are known
+    top: Array  # the highest log λ that may be tried
 
-    def next_logs(self, limits: Array) -> Array:
-        """A row for dips and one for minima, NaN where nothing is to gain, and how far to each side is worth a try too.
-
-        `limits` are the errors at λ = 0 and ∞, where they are known.
-        """
+    def next_logs(self) -> Array:
+        """A row for dips and one for minima, NaN where nothing is to gain, and how far to each side to try too."""
         widths, columns = np.diff(self.logs, axis=0), np.arange(len(self.best))
-        suspect = self._abrupt(widths) | self._beside_level(limits, widths)
+        suspect = self._suspect(widths)
         first = suspect.argmax(axis=0), columns
         middle, width = self.logs[first] + widths[first] / 2, widths[first]
-        logs, reach = self._towards_minimum(self._best_rows)
+        logs, reach, _ = self._towards_minimum(self._best_rows)
         # A second minimum may look worse only because no trial is near its bottom.
         inner = self.errors[1:-1]
         others = (inner < np.minimum(self.errors[:-2], self.errors[2:])) & (inner > self.least + ROUNDING)
         if (idle := np.isnan(logs) & others.any(axis=0)).any():
-            logs[idle], reach[idle] = self._towards_minimum(1 + np.where(others, inner, np.inf).argmin(axis=0))[:, idle]
+            logs[idle], reach[idle] = self._towards_minimum(1 + np.where(others, inner, np.inf).argmin(axis=0))[
+                :2, idle
+            ]
         dips = np.where(suspect.any(axis=0) & ~(np.abs(middle - logs) < 0.3 * width), middle, np.nan)
         return np.array([[dips, logs], [width / 4, reach]])
+
+    def valley(self) -> tuple[Array, Array, Array]:
+        """The bottom of the best valley, how far off that may be, and its lead over the end of any other descent.
+
+        The bottom is NaN if the best λ is in no valley, or if a second valley or a dip has not been ruled out.
+        """
+        rows, (minima, doubtful) = self._best_rows, self._hollows
+        others = minima & (np.arange(len(minima))[:, None] != rows)
+        rivals = np.vstack([np.where(others, self.errors, np.nan), self.limits])
+        _, reach, vertex = self._towards_minimum(rows)
+        clear = (self._around(rows)[1][_ADJACENT] > self.tie).all(axis=0) & ~doubtful.any(axis=0)
+        return np.where(clear, vertex, np.nan), reach, np.fmin.reduce(rivals, initial=1.0) - self.least
+
+    def contenders(self) -> Mask:
+        """The trials at and beside any place where a nearby α could have its optimum."""
+        minima, doubtful = self._hollows
+        live = minima & (self.errors <= _CONTENDING * self.least + self.tie)
+        return (live | np.roll(live, 1, axis=0) | np.roll(live, -1, axis=0) | doubtful) & np.isfinite(self.logs)
 
     def still_falling(self) -> Mask:
         """Where the error rises nowhere below the best λ, and nowhere above it."""
@@ -59,6 +81,23 @@ class Trials:
         rows: Indices = np.count_nonzero(self.logs < self.best - 1e-13, axis=0)
         return rows
 
+    @cached_property
+    def _hollows(self) -> tuple[Mask, Mask]:
+        """The trials with no lower neighbour, and those that bracket a second valley or a suspected dip."""
+        beside = np.array([np.roll(self.errors, shift, axis=0) for shift in (1, -1)])
+        minima = np.isfinite(self.errors) & ~(beside < self.errors - self.tie).any(axis=0)
+        second = (beside > self.errors + self.tie).all(axis=0) & (self.logs != self.best)
+        starts = np.roll(second, -1, axis=0) | second
+        starts[:-1] |= self._suspect(np.diff(self.logs, axis=0))
+        return minima, starts | np.roll(starts, 1, axis=0)
+
+    def _suspect(self, widths: Array) -> Mask:
+        suspect = self._abrupt(widths) | self._beside_level(widths)
+        # No trial lies above the top, so a minimum just below it has no bracket.
+        if (ending := (self.best >= self.top) & (self.least < self.constant_error - LEAST_GAIN)).any():
+            suspect |= ending & (self.logs[1:] >= self.top) & (widths > _NARROW)
+        return suspect
+
     def _abrupt(self, widths: Array) -> Mask:
         """The classes' errors change too much to interpolate, and the better of each would beat the best."""
         before, after = self.class_errors[:, :-1], self.class_errors[:, 1:]
@@ -73,10 +112,11 @@ class Trials:
         abrupt: Mask = hopeful & (fades | (np.abs(after - before).max(axis=0) > _SWING)) & (widths > _NARROWEST)
         return abrupt
 
-    def _beside_level(self, limits: Array, widths: Array) -> Mask:
+    def _beside_level(self, widths: Array) -> Mask:
         """A loss with a straight piece has stretches on which λ changes nothing. A dip may begin where one ends."""
+        limits, wide = self.limits, np.ones((len(widths) + 2, widths.shape[1]), dtype=bool)
         errors = np.vstack([limits[:1], np.where(np.isnan(self.logs), limits[1], self.errors), limits[1:]])
-        rises, wide = np.diff(errors, axis=0), np.pad(~(widths < _NARROW), ((1, 1), (0, 0)), constant_values=True)
+        rises, wide[1:-1] = np.diff(errors, axis=0), ~(widths < _NARROW)
         heights, ascending = np.abs(rises[1:-1]), rises[1:-1] > 0
         changes = np.where(wide, np.abs(rises), np.inf)
         level = np.where(ascending, changes[:-2], changes[2:]) < 0.01 * heights
@@ -85,7 +125,10 @@ class Trials:
         return beside
 
     def _towards_minimum(self, rows: Indices) -> Array:
-        """From these trials to the vertex of a parabola, or else half way to a neighbour. Then the reach."""
+        """From these trials to the vertex of a parabola, or half way to a neighbour. Then the reach, and the aim.
+
+        The first row is the aim, or NaN where nothing is to gain.
+        """
         here, (offsets, rises) = (rows, np.arange(len(rows))), self._around(rows)
         enough = self.tie + LEAST_GAIN + (self.errors[here] - self.least) / 4
         left, right = np.abs(offsets[_ADJACENT])
@@ -99,6 +142,7 @@ class Trials:
             curvature, further = (slopes[1:] - slopes[0]) / (places[1:] - places[0])
             move = (places[0] - slopes[0] / curvature) / 2
             skew = np.abs((further / curvature - 1) / (places[2] - places[1]))
+            skew[np.isnan(offsets).sum(axis=0) > 3] = _UNKNOWN_SKEW
             cubic_shift = np.abs(places[0] * places[1]) * np.maximum(skew, 0.3)  # how far a cubic term could shift it
             trusted = (curvature > 0) & (-0.9 * left < move) & (move < 0.9 * right)
             settled = trusted & (curvature * (np.abs(move) + cubic_shift) ** 2 < enough)
@@ -108,8 +152,9 @@ class Trials:
         rising = (rises[_ADJACENT].min(axis=0) > ROUNDING) & (rises[_ADJACENT].sum(axis=0) > enough - LEAST_GAIN)
         going = rising & ~settled & (left + right > 1e-10)
         move = np.copysign(np.maximum(np.abs(move), shortest), move)
-        reach = np.minimum(np.abs(move), np.where(move > 0, right, left) - np.abs(move)) / 2
-        return np.array([np.where(going, self.logs[here] + move, np.nan), reach])
+        doubt = np.where(trusted, np.fmax(np.abs(move), cubic_shift / 2), np.abs(move))
+        reach = np.minimum(doubt, np.minimum(right - move, left + move)) / 2
+        return np.array([np.where(going, self.logs[here] + move, np.nan), reach, self.logs[here] + move])
 
     def _around(self, rows: Indices) -> tuple[Array, Array]:
         """The offsets and the rises in error of the three trials on each side of these, or NaN."""

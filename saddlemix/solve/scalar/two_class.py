@@ -2,6 +2,7 @@
 
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -25,13 +26,17 @@ from saddlemix.solve.units import least_variance
 
 _OVERWHELMING = 1e12  # a λ at which W is all but 0
 _TIED = 1e25  # a stiffness that only a kink at 0 gives. No class is then picked.
+# A search solves one problem many times.
+_PREPARED: WeakKeyDictionary[Problem, tuple[Reduction, dict[str, Array], bool]] = WeakKeyDictionary()
 
 
 def solve(problem: Problem, alpha: Array, lam: Array, near: Results | None = None) -> Results:
     """The solution at flat arrays of points, with NaN at any that failed. One at points `near` them saves time."""
-    reduction = reduction_of(problem)
-    data = inputs(problem, reduction)
-    return solve_inputs(problem, reduction, data | {"alpha": alpha, "lam": lam}, near, mirrored=is_mirrored(data))
+    if problem not in _PREPARED:
+        reduction = reduction_of(problem)
+        _PREPARED[problem] = reduction, (data := inputs(problem, reduction)), is_mirrored(data)
+    reduction, data, mirrored = _PREPARED[problem]
+    return solve_inputs(problem, reduction, data | {"alpha": alpha, "lam": lam}, near, mirrored=mirrored)
 
 
 def solve_inputs(
@@ -109,7 +114,7 @@ def reduction_of(problem: Problem) -> Reduction:
 
 
 def unknowns_of(near: Results, system: Saddle, reduction: Reduction) -> Array:
-    shared = np.linalg.pinv(reduction.C).T
+    shared = reduction.sharing
     parts = [near.m[..., 0] @ reduction.U, near.Q[..., 0, 0] @ shared, near.V[..., 0, 0] @ shared, near.bias]
     unknowns = np.hstack(parts)[:, : system.unknowns.size]
     usable = np.isfinite(unknowns).all(axis=1) & (unknowns[:, system.positive] > 0).all(axis=1)

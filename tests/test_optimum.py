@@ -1,0 +1,55 @@
+"""Along a dense curve, `optimal_lam` scans only some α. It must find what a full search at each α finds."""
+
+import numpy as np
+import pytest
+
+import saddlemix as sm
+from saddlemix.solve.limits import Solver
+from saddlemix.studies.scouts import Scouts
+
+ALPHA = np.linspace(0.1, 6, 120)
+
+
+def uneven(variance, weight):
+    return sm.Mixture.opposite(variance, weights=[weight, 1 - weight])
+
+
+@pytest.mark.parametrize(
+    ("mixture", "loss", "penalty"),
+    [
+        pytest.param(sm.Mixture.sparse(0.1, 0.1), "square", "lasso", id="from lam = 0"),
+        pytest.param(sm.Mixture.opposite(0.5), "logistic", "ridge", id="lam = inf"),
+        pytest.param(sm.Mixture.sparse(0.666, 0.23, 0.26), "logistic", "ridge", id="a shallow dip"),
+        pytest.param(uneven(2.34, 0.28), "hinge", "lasso", id="just before W vanishes"),
+        pytest.param(uneven([0.29, 1.27], 0.39), "hinge", "ridge", id="level stretches"),
+        pytest.param(uneven([2.5, 0.18], 0.5), "square", "lasso", id="two minima"),
+        pytest.param(uneven(0.5, 0.7), "square", "ridge", id="a closed form"),
+    ],
+)
+def test_a_curve_has_the_optima_of_full_searches(mixture, loss, penalty, monkeypatch):
+    model = sm.Model(mixture, loss, penalty)
+    curve = model.optimal_lam(ALPHA)
+    assert curve.test_error == pytest.approx(model.solve(ALPHA, curve.lam).test_error, abs=1e-11)
+    monkeypatch.setattr(Scouts, "among", lambda alpha: Scouts.everywhere(len(alpha)))
+    assert curve.test_error == pytest.approx(model.optimal_lam(ALPHA).test_error, abs=2e-8)
+
+
+@pytest.mark.parametrize("picks", [np.random.default_rng(0).integers(120, size=200), np.full(50, 30)])
+def test_alphas_may_repeat_in_any_order(picks):
+    model = sm.Model(uneven([0.5, 1.5], 0.7), "hinge")
+    expected = model.optimal_lam(ALPHA).test_error[picks]
+    assert model.optimal_lam(ALPHA[picks]).test_error == pytest.approx(expected, abs=2e-8)
+
+
+def test_a_curve_takes_few_solves(monkeypatch):
+    sizes, solve = [], Solver.solve
+    monkeypatch.setattr(Solver, "solve", lambda self, *given: sizes.append(len(given[0])) or solve(self, *given))
+    sm.Model(uneven([0.5, 1.5], 0.7), "square", "lasso").optimal_lam(np.linspace(0.1, 6, 200))
+    assert len(sizes) <= 9
+    assert sum(sizes) < 8 * 200
+
+
+def test_a_minimum_within_the_last_stride_before_the_weights_vanish_is_found():
+    model, alpha = sm.Model(uneven(2.34, 0.28), "hinge", "lasso"), ALPHA[11]
+    best = model.optimal_lam(alpha)
+    assert best.test_error < model.solve(alpha, best.lam * (1 - np.geomspace(1e-7, 1e-4, 40))).test_error.min() + 2e-8
