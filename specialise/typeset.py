@@ -139,7 +139,8 @@ def _outer_sums(term: sp.Expr) -> list[sp.Expr]:
 def _with_ranges(cases: sp.Piecewise) -> list[tuple[sp.Expr, sp.Expr]]:
     """Each condition in full: a case holds only where the one before it does not."""
     found, before = [], None
-    for value, condition in cases.args:
+    for value, given in cases.args:
+        condition = given.reversed if isinstance(given, sp.Ge | sp.Gt) else given
         is_chained = (
             before is not None
             and before.rel_op in ("<", "<=")

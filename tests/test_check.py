@@ -66,7 +66,7 @@ def test_what_does_not_pass(finding):
         (
             sm.Model(sm.Mixture.opposite(3, weights=[0.9, 0.1]), "hinge"),
             {"alpha": 40, "d": 20, "seeds": 3},
-            {"general solver": "W = 0", "real fits": "W is 0", "printed equations": "W is 0"},
+            {"general solver": "W = 0", "real fits": "W is 0", "printed equations": "W is 0", "series": "is 0"},
         ),
         (
             sm.Model(sm.Mixture.diagonal([[1, 0.2], [-0.5, 0]], [[1, 2], [0.5, 1]]), "square", "w**2 + Max(w, -1/2)"),
@@ -76,7 +76,7 @@ def test_what_does_not_pass(finding):
         (
             sm.Model(sm.Mixture.diagonal(np.full((2, 20_001), 0.007) * [[1], [-1]], 1), "square", "lasso"),
             {},
-            {"general solver": "too large", "Bayes bound": "explicit", "real fits": "too large"},
+            {"general solver": "too large", "Bayes bound": "explicit", "real fits": "too large", "series": "slow"},
         ),
         (
             sm.Model(
@@ -86,7 +86,7 @@ def test_what_does_not_pass(finding):
                 class_weight="balanced",
             ),
             {"d": 100},
-            {"Bayes bound": "not known"},
+            {"Bayes bound": "not known", "series": "slow"},
         ),
         (
             sm.Model(

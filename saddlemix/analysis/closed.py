@@ -108,7 +108,7 @@ class _Closing:
         ring.unknown = (left := {abs(term) for term in terms if term}).copy()
         while True:
             current = self.expansion.with_root(
-                [{n: term and ring.converted(term)} for n, term in zip(lows, terms, strict=True)]
+                [{n: ring.converted(term) if term else None} for n, term in zip(lows, terms, strict=True)]
             )
             if not left:
                 return current

@@ -90,6 +90,8 @@ def _terms(instance: Instance, roots: Array, shifts: list[Fraction] | None = Non
     rung = _clearest_rung(roots[layout.positive])
     found = [_first_terms(row[rung : rung + 3], _RUNGS[rung + 2]) for row in roots]
     found = [{power + shift: term for power, term in terms.items()} for terms, shift in zip(found, shifts, strict=True)]
+    if not all(np.array(found)[layout.variance]):
+        raise NoSeries(VANISHING)
     # What has no power of its own is too small to be seen beside the spread.
     spread = min(min(terms) for terms in np.array(found)[layout.variance]) / 2
     return [terms or {spread: 0.0} for terms in found]
