@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from saddlemix.analysis.subjects import Changes, Range, Subject
 from saddlemix.arrays import Mask, real_array
-from saddlemix.errors import InputError, OnFailure, check_choice
+from saddlemix.errors import ConvergenceError, InputError, OnFailure, check_choice
 
 if TYPE_CHECKING:
     from sympy import Expr
@@ -69,8 +69,6 @@ class Analysed(ABC, Generic[Found]):
             ranges = {name: _bounded(name, ranges[name], bounds) for name, bounds in quantities.items()}
         best, has_best = optimise(subject, observable, ranges)
         if on_failure == "raise" and not has_best.all():
-            from saddlemix.errors import ConvergenceError
-
             row = int(has_best.argmin())
             place = ", ".join(f"{name}={values[row]:.3g}" for name, values in {**subject.point, **best}.items())
             raise ConvergenceError(

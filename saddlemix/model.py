@@ -266,11 +266,7 @@ class Model(Analysed[Solution]):
 
 def _quantity(problem: Problem, name: str) -> str:
     """Formulas call the variance Delta, and so may a keyword."""
-    return (
-        "variance"
-        if name == "Delta" and all(name not in one.params for one in (*problem.losses, problem.penalty))
-        else name
-    )
+    return "variance" if name == "Delta" and name not in problem.params else name
 
 
 def _raise_on_failure(flat: Results, on_failure: OnFailure) -> None:

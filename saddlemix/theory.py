@@ -147,13 +147,13 @@ class Theory(Analysed[NamedResults]):
 
     def _solved_at(self, subject: Subject, changes: Changes, kept: Mask, on_failure: OnFailure) -> NamedResults:
         assert isinstance(subject, TheorySubject)
-        flat, moved = self._gathered(subject.at(subject.rows, changes), on_failure), subject.moved(changes)
+        flat = self._gathered(subject.at(subject.rows, changes), on_failure)
         flat.converged &= kept
         for array in (*flat.values(), *(flat.quantities[name] for name in changes)):
             array[~kept] = np.nan
 
         def differentiate(observable: str, quantity: str) -> Array:
-            slopes = gradient(moved, flat, observable, quantity)
+            slopes = gradient(subject.moved(changes), flat, observable, quantity)
             return slopes.reshape(subject.shape + slopes.shape[1:])[()]
 
         found = flat.reshaped(subject.shape)
@@ -163,7 +163,7 @@ class Theory(Analysed[NamedResults]):
     def _points(self, inputs: Mapping[str, ArrayLike], shape: tuple[int, ...] = ()) -> Points:
         case, names = self._case, input_names(self._case.energy)
         if self._algebra == "numbers":
-            axes = {name: letters for side in numbers.sides(case) for name, letters in side.module.AXES.items()}
+            axes = numbers.axes(case)
         else:
             axes, names = whole.AXES if self._algebra == "whole" else matrices.axes(case), names | {"y"}
         return Points.of(names, axes, {**self.inputs, **inputs}, self.params, infinite=("alpha", "lam"), shape=shape)

@@ -138,8 +138,7 @@ def _solved(ring: ClosedForms, equations: list[sp.Expr], unknown: set[sp.Expr]) 
                 and 0 < sp.degree(plain, blank) <= 1 + (len(held) == 1)
             ):
                 roots = [r if inner == symbol else inner.args[0] / symbol * sp.log(r) for r in _roots(plain, blank)]
-                if roots:
-                    return {symbol: min(roots, key=lambda root: abs(_rough(ring, root - symbol)))}
+                return {symbol: min(roots, key=lambda root: abs(_rough(ring, root - symbol)))}
     raise NotClosed
 
 

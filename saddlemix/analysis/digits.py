@@ -79,5 +79,12 @@ def in_least_margins(instance: Instance) -> Instance | None:
     return replace(instance, case=first.observed, point={**instance.point, "lam": 1.0})
 
 
+def of_diverging_margins(instance: Instance, observable: str) -> Instance:
+    """`in_least_margins`, for an observable that has a value there."""
+    if (scaled := in_least_margins(instance)) is None or observable.partition("[")[0] in instance.with_a_unit:
+        raise NoSeries("the weights are infinite there")
+    return scaled
+
+
 def lifted(mp: Any, fractions: Any) -> Any:
     return np.frompyfunc(lambda ratio: mp.mpf(ratio.numerator) / ratio.denominator, 1, 1)(fractions)

@@ -34,7 +34,7 @@ def gradient(subject: Subject, found: Any, observable: str, quantity: str) -> Ar
     inwards = np.where(room > 0, 0, np.where(here == allowed.lowest, 1, -1))
     offsets = np.where(inwards, inwards * np.array([[1], [2]]), [[1], [-1]]) * step
     twice = np.tile(rows, 2)
-    moved = subject.adjacent(twice, {quantity: (here + offsets).ravel()}, subject.taken(found, twice))
+    moved = subject.adjacent(twice, {quantity: (here + offsets).ravel()}, found.taken(twice))
     first, second = subject.values(moved, observable).reshape(2, len(rows), -1).transpose(0, 2, 1)
     with np.errstate(invalid="ignore"):  # what is infinite has no derivative
         centre = value[rows].reshape(len(rows), -1).T

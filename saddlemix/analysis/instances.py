@@ -91,7 +91,7 @@ class Instance:
 
     @cached_property
     def _axes(self) -> dict[str, str]:
-        return {name: letters for side in numbers.sides(self.case) for name, letters in side.module.AXES.items()}
+        return numbers.axes(self.case)
 
     @property
     def _identities(self) -> dict[str, Array]:

@@ -14,7 +14,7 @@ from saddlemix.arrays import Array
 from saddlemix.describe.samples import shown
 from saddlemix.halves import Given
 from saddlemix.problem.knobs import knob
-from saddlemix.problem.moments import BlockMoments, DenseMoments, DiagonalMoments
+from saddlemix.problem.moments import BlockMoments, DiagonalMoments
 from saddlemix.problem.problem import Problem
 from saddlemix.results.results import Results
 from saddlemix.solve.reduction import LEAST_VARIANCE, positive_variances
@@ -31,7 +31,7 @@ def mixture_instance(problem: Problem, point: Mapping[str, float], factor: float
 
     `factor` is that of a `Centring`, which is done afresh on the exact means.
     """
-    params = {name: value for formula in (*problem.losses, problem.penalty) for name, value in formula.params.items()}
+    params = problem.params
     point = {**params, **point}
     symbols = {name: name for name in ("alpha", "lam", *params)}
     if (variance := shared_variance(problem)) and not any("variance" in name for name in point.keys() - params):
@@ -61,8 +61,9 @@ def unknowns_of(instance: Instance, found: Results) -> Array:
 
 def shared_variance(problem: Problem) -> float | None:
     moments = problem.mixture.moments
-    is_shared = isinstance(moments, BlockMoments) and len(moments.fractions) == 1 and not np.ptp(moments.variances)
-    return float(moments.variances[0, 0]) if is_shared and not isinstance(moments, DenseMoments) else None
+    if isinstance(moments, BlockMoments) and len(moments.fractions) == 1 and not np.ptp(moments.variances):
+        return float(moments.variances[0, 0])
+    return None
 
 
 @dataclass(frozen=True)

@@ -84,9 +84,8 @@ class ModelSubject(Subject):
     def free_numbers(self) -> dict[str, float]:
         from saddlemix.analysis.mixtures import shared_variance
 
-        params = {name: value for formula in self.formulas({}) for name, value in formula.params.items()}
         has_variance = not any("variance" in name for name in self.point) and shared_variance(self.problem)
-        usual = {"alpha": 2.0, "lam": 0.3, **({"variance": 0.5} if has_variance else {}), **params}
+        usual = {"alpha": 2.0, "lam": 0.3, **({"variance": 0.5} if has_variance else {}), **self.problem.params}
         return {name: value for name, value in usual.items() if name not in self.point}
 
     def to_digits(self, observable: str, changes: Mapping[str, float], digits: int) -> Any:
@@ -105,9 +104,6 @@ class ModelSubject(Subject):
         """The overlaps keep their ratio to the spread, or to Q where the noise outweighs them."""
         overlaps = Q if np.abs(found.m).max() ** 2 < 1e-3 * np.abs(found.Q).max() else np.sqrt(Q)
         return replace(found, m=(found.m.T * overlaps).T, Q=(found.Q.T * Q).T, V=(found.V.T * V).T)
-
-    def taken(self, found: Results, places: Indices) -> Results:
-        return found.taken(places)
 
     def values(self, found: Results, observable: str) -> Array:
         if observable in (*ORDER_PARAMETERS, "class_errors", "confusion"):

@@ -79,9 +79,6 @@ class TheorySubject(Subject):
         usual = dict.fromkeys(self.inputs - self.points.data.keys(), 1.0) | self.case.params
         return {name: usual[name] for name in sorted(usual) if name not in self.given}
 
-    def taken(self, found: NamedResults, places: Indices) -> NamedResults:
-        return found.taken(places)
-
     def values(self, found: NamedResults, observable: str) -> Array:
         whole = observable.partition("[")[0]
         if whole not in found:

@@ -11,7 +11,7 @@ import numpy as np
 import sympy as sp
 
 from saddlemix.analysis.closed import closed_form
-from saddlemix.analysis.digits import first_term, in_least_margins, in_limit, limit_of, to_digits
+from saddlemix.analysis.digits import first_term, in_least_margins, in_limit, limit_of, of_diverging_margins, to_digits
 from saddlemix.analysis.expansion import Expansion, expanded
 from saddlemix.analysis.instances import Instance, Named, looked_up
 from saddlemix.analysis.leading import Approach, start_at, start_of
@@ -134,15 +134,11 @@ def _tried(
     for changes in _points(subject, free, seed):
         try:
             trials.append(trial(changes))
-        except (ConvergenceError, NoSeries, _NoLimit) as cause:
+        except (ConvergenceError, NoSeries) as cause:
             skipped.append(f"Skipped {_place(changes)}: {str(cause).rstrip('.')}.")
     if not trials:
         raise ConvergenceError(f"The formula could not be compared at any point. {skipped[0]}")
     return tuple(trials), tuple(skipped)
-
-
-class _NoLimit(Exception):
-    pass
 
 
 def _points(subject: Subject, free: Mapping[str, float], seed: int) -> Iterator[dict[str, float]]:
@@ -174,14 +170,12 @@ def _points(subject: Subject, free: Mapping[str, float], seed: int) -> Iterator[
 
 def _finite(subject: Subject, instance: Instance, changes: Mapping[str, float], observable: str) -> Instance:
     """Where the margins diverge, only the errors have a value."""
-    if instance.point.get("lam") != 0 or (scaled := in_least_margins(instance)) is None:
+    if in_least_margins(instance) is None:
         return instance
     found = subject.solve(subject.rows, {name: np.array([value]) for name, value in changes.items()})
     if not np.isinf(subject.values(found, instance.layout.loss.module.POSITIVE[0])).any():
         return instance
-    if observable.partition("[")[0] in instance.with_a_unit:
-        raise _NoLimit("the weights are infinite there")
-    return scaled
+    return of_diverging_margins(instance, observable)
 
 
 def _compared(instance: Instance, wanted: Any) -> tuple[Any, Any, float]:
@@ -225,7 +219,7 @@ def _proof(subject: Subject, free: Mapping[str, float], observable: str, expr: s
     assert instance is not None
     results = [s.name for s in expr.free_symbols if s.name not in (*instance.symbols.values(), *instance.point)]
     try:
-        closed = {name: _closed(instance, name) for name in (observable, *results)}
+        closed = {name: _closed(instance, name) for name in dict.fromkeys([observable, *results])}
     except (NoSeries, ConvergenceError):
         closed = {observable: None}
     if None in closed.values():

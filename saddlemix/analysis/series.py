@@ -6,7 +6,7 @@ from math import gcd, inf, lcm
 import numpy as np
 
 from saddlemix.analysis.closed import closed_form
-from saddlemix.analysis.digits import in_least_margins, limit_of
+from saddlemix.analysis.digits import limit_of, of_diverging_margins
 from saddlemix.analysis.expansion import MOST_SITES, Expansion, expanded
 from saddlemix.analysis.gradients import gradient
 from saddlemix.analysis.instances import Instance
@@ -41,16 +41,10 @@ def series(subject: Subject, observable: str, quantity: str, at: float, order: i
         if instance is None or instance.sites > MOST_SERIES_SITES:
             return _first_order(subject, observable, quantity, approach, order)
         if any(np.isinf(subject.values(nearby, name)).any() for name in instance.layout.loss.module.POSITIVE[:1]):
-            instance = _of_diverging_margins(instance, observable)
+            instance = of_diverging_margins(instance, observable)
         return _order_by_order(instance, observable, quantity, approach, order)
     except NoSeries as cause:
         raise InputError(f"{observable} has no power series about {quantity}={approach.at:g}: {cause}.") from None
-
-
-def _of_diverging_margins(instance: Instance, observable: str) -> Instance:
-    if (scaled := in_least_margins(instance)) is None or observable.partition("[")[0] in instance.with_a_unit:
-        raise NoSeries("the weights are infinite there")
-    return scaled
 
 
 def _order_by_order(instance: Instance, observable: str, quantity: str, approach: Approach, order: int) -> Series:
@@ -125,7 +119,7 @@ def _at_limit(subject: Subject, observable: str, quantity: str, approach: Approa
     steps = np.arange(1.0, 4 if is_sampled else 6) * (3e-3 if is_sampled or unit > 1 else 3e-5)
     first = subject.solve(rows[:1], {quantity: approach.value(steps[:1] ** unit)})
     everywhere, growth = np.zeros(len(steps), dtype=np.intp), (steps / steps[0]) ** unit
-    near = subject.rescaled(subject.taken(first, everywhere), growth ** float(powers[0]), growth ** float(powers[1]))
+    near = subject.rescaled(first.taken(everywhere), growth ** float(powers[0]), growth ** float(powers[1]))
     values = subject.column(subject.adjacent(everywhere, {quantity: approach.value(steps**unit)}, near), observable)
     if abs(values[0]) > 1.5 * abs(values[-1]):
         raise NoSeries("it grows without bound, and only a finite limit has a series here")

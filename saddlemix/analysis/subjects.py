@@ -99,9 +99,6 @@ class Subject(ABC):
         return allowed
 
     @abstractmethod
-    def taken(self, found: Any, places: Indices) -> Any: ...
-
-    @abstractmethod
     def values(self, found: Any, observable: str) -> Array:
         """With the points along the first axis."""
 

@@ -11,7 +11,7 @@ import sympy as sp
 from saddlemix.derive import free_energy as spec
 from saddlemix.derive import limits
 from saddlemix.derive.indices import entry
-from saddlemix.derive.matrices import Matrix
+from saddlemix.derive.matrices import Matrix, SymmetricMatrix, transposed
 from saddlemix.derive.pieces import Graph
 from saddlemix.derive.rescaling import Scaling
 from saddlemix.derive.terms import FreeEnergy
@@ -28,7 +28,9 @@ from saddlemix.solve.many_class.modules import simplest_penalty
 from saddlemix.specialise import operators
 from saddlemix.specialise.appendix import Block, Derivation, Section
 from saddlemix.specialise.equations import Equations, asked_limit
+from saddlemix.specialise.matrix_structures import QUADRATICS
 from saddlemix.specialise.reading import read
+from saddlemix.specialise.shown_optima import cross_entropy
 
 _ORDER_PARAMETERS = (
     "As $n$ and $d$ grow at a fixed $alpha$, the scores of a new sample from cluster $k$ are normal, with the mean "
@@ -114,7 +116,6 @@ def _estimator(problem: Problem) -> Section:
         len(problem.training.share) > len(mixture.weights)
     )
     functions = [equal(operators.loss(Matrix("h")), _vector_loss(problem))] if problem.outputs > 1 else []
-    graphs = {name: graph for name, graph in _graphs(problem).items() if problem.outputs == 1 or name == "penalty"}
     meaning = (
         "Here the loss sees a sample's one-hot target $y$"
         if functions
@@ -125,24 +126,19 @@ def _estimator(problem: Problem) -> Section:
         for f in (*problem.losses, problem.penalty)
         for n, v in f.params.items()
     ]
-    lines = [*functions, *steps.function_lines(graphs), *params]
+    lines = [*functions, *_function_lines(problem), *params]
     return Section(
         "The estimator and the data", [data, [equal(entry("risk"), risk)], " ".join([*kinds, f"{meaning}, and"]), lines]
     )
 
 
 def _vector_loss(problem: Problem) -> sp.Expr:
-    from saddlemix.specialise.matrix_structures import QUADRATICS
-    from saddlemix.specialise.shown_optima import cross_entropy
-
     if problem.loss.name == "square":
         return QUADRATICS["square"].xreplace({Matrix("x"): Matrix("h")})
     return cross_entropy(Matrix("h"), Matrix("y"))
 
 
 def _overlaps() -> list[sp.Eq]:
-    from saddlemix.derive.matrices import SymmetricMatrix, transposed
-
     W, k = Matrix("W"), spec.k
     return [
         equal(Matrix("m", k), W * Matrix("mu", k) / sp.sqrt(spec.d)),
@@ -156,6 +152,11 @@ def _graphs(problem: Problem) -> dict[str, Graph]:
     return graphs | {"penalty": read(problem.penalty).graph}
 
 
+def _function_lines(problem: Problem) -> list[sp.Eq]:
+    """Those of one number."""
+    return steps.function_lines({n: g for n, g in _graphs(problem).items() if problem.outputs == 1 or n == "penalty"})
+
+
 def _solved(problem: Problem, equations: Equations, unit: str = "") -> Iterator[Section]:
     simplest = replace(problem, penalty=simplest_penalty(problem.penalty)) if problem.outputs > 1 else problem
     return steps.common_sections(setting_of(simplest)[0], _graphs(simplest), equations, unit)
@@ -165,10 +166,8 @@ def _of_limit(
     problem: Problem, energy: FreeEnergy, equations: Equations, asked: tuple[str, float]
 ) -> Iterator[Section]:
     def rescaled(heading: str, scaling: Scaling, variant: Problem) -> Section:
-        graphs = {n: graph for n, graph in _graphs(variant).items() if variant.outputs == 1 or n == "penalty"}
-        functions = [
-            line for line in steps.function_lines(graphs) if line not in steps.function_lines(_graphs(problem))
-        ]
+        known = _function_lines(problem)
+        functions = [line for line in _function_lines(variant) if line not in known]
         becomes: list[Block] = ["In these units the functions become", functions] if functions else []
         return Section(heading, [*steps.rescaling(energy, scaling), *becomes])
 

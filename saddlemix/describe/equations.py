@@ -181,10 +181,7 @@ class _Model:
 
     def _finished(self, title: str, result: Written, setting: Setting, python: Callable[[], str]) -> Equations:
         problem = self.problem
-        params = {
-            name: value for formula in (*problem.losses, problem.penalty) for name, value in formula.params.items()
-        }
-        result, values = with_parameters(with_test_error(result, setting.values), params)
+        result, values = with_parameters(with_test_error(result, setting.values), problem.params)
         names = symbol_names(result)
         if "R" in names and "R" not in setting.values:
             values["R"] = np.array(output_basis(problem).shape[1])

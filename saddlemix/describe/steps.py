@@ -102,7 +102,7 @@ def gaussian_means(halves: Sequence[Half]) -> Section:
         term = half.term
         wanted = {name_of(derivative_symbol(term, symbol)) for symbol in term.arguments}
         lines = [
-            equal(renamed(symbol, name_of(symbol)), _in_plain_letters(value, term))
+            equal(symbol, _in_plain_letters(value, term))
             for symbol, value in half.means.steps.items()
             if name_of(symbol) in wanted
         ]

@@ -105,10 +105,8 @@ def many_outputs(problem: Problem, write: Writer) -> Shown:
 
 def _in_unit(problem: Problem, setting: Setting, write: Callable[[], Written]) -> Written:
     penalty = read(problem.penalty)
-    power = next(power for power in limits.leading_near_zero(penalty.graph, penalty.values) if power)
-    loses_weights = shape(problem.penalty).is_smooth_at_zero and None in limits.leading_near_zero(
-        penalty.graph, penalty.values
-    )
+    powers = limits.leading_near_zero(penalty.graph, penalty.values)
+    power, loses_weights = next(filter(None, powers)), shape(problem.penalty).is_smooth_at_zero and None in powers
     setting.notes += _UNIT_NOTES
     setting.hide(["train_loss", *["nonzero_fraction"] * loses_weights])
     setting.fix("lam", 1)

@@ -17,6 +17,11 @@ _SETTLED = 1e-8  # a relative step, after which the next ones are taken only whi
 Function = Callable[[Given, Given, int], Any]
 
 
+def summed(shares: Sequence[Given]) -> Given:
+    names = dict.fromkeys(name for share in shares for name in share)
+    return {name: sum(share[name] for share in shares if name in share) for name in names}
+
+
 def added(*functions: Function) -> Function:
     """The sum of the terms' equations, or of their observables of each name."""
 
@@ -24,8 +29,7 @@ def added(*functions: Function) -> Function:
         parts = [each(given, params, level) for each in functions]
         if isinstance(parts[0], Linearised):
             return Linearised(*(reduce(np.add, arrays) for arrays in zip(*parts, strict=True)))
-        names = dict.fromkeys(name for part in parts for name in part)
-        return {name: sum(part[name] for part in parts if name in part) for name in names}
+        return summed(parts)
 
     return function
 

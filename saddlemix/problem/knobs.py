@@ -49,11 +49,9 @@ class Knob:
 
 
 def knob(problem: Problem, name: str) -> Knob:
-    mixture, formulas = problem.mixture, (*problem.losses, problem.penalty)
-    if formula := next((one for one in formulas if name in one.params), None):
-        return Knob(
-            name, lambda p, value: with_params(p, {name: value}), formula.params[name], -np.inf, is_parameter=True
-        )
+    mixture, params = problem.mixture, problem.params
+    if name in params:
+        return Knob(name, lambda p, value: with_params(p, {name: value}), params[name], -np.inf, is_parameter=True)
     match = re.fullmatch(r"(\w+)(?:\[(.+)\])?(\.\w+)?", str(name))
     match match.groups() if match else None:
         case "label_noise", None, None:
@@ -89,7 +87,6 @@ def knob(problem: Problem, name: str) -> Knob:
         case "blocks", str(place), ".fraction" if len(fractions := _blocks(problem, name).fractions) > 1:
             block = _place(name, place, len(fractions))
             return Knob(name, lambda p, share: _with_fraction(p, block, share), fractions[block], 0, 1)
-    params = {known for one in formulas for known in one.params}
     raise unknown_name("quantity to sweep:", name, [*sorted(params), *_NAMES])
 
 

@@ -49,6 +49,10 @@ class Problem:
         return self.with_formulas(partial(replace, variant=loss), partial(replace, variant=penalty))
 
     @property
+    def params(self) -> dict[str, float]:
+        return {name: value for formula in (*self.losses, self.penalty) for name, value in formula.params.items()}
+
+    @property
     def is_fitted(self) -> bool:
         return self.loss.variant == "fitted"
 

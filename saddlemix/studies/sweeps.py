@@ -102,9 +102,7 @@ def checked_formulas(problem: Problem, values: Mapping[str, float]) -> list[Form
     turned = with_params(problem, values)
     formulas = [*turned.losses, turned.penalty]
     definitions = {str(number): (one.role, one.name or one.definition) for number, one in enumerate(formulas)}
-    return [
-        *named_formulas(definitions, {name: value for one in formulas for name, value in one.params.items()}).values()
-    ]
+    return [*named_formulas(definitions, turned.params).values()]
 
 
 def _solve_together(

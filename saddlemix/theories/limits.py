@@ -18,7 +18,7 @@ from saddlemix.derive.indices import name_of
 from saddlemix.derive.rescaling import Orders, Scaling, Unbalanced, leading, limit
 from saddlemix.derive.vanishing import SITES, with_sites
 from saddlemix.errors import Failure, InputError
-from saddlemix.halves import Given
+from saddlemix.halves import Given, at_points
 from saddlemix.problem.formula import TANGENT, Formula, Variant
 from saddlemix.solve.lookup import shape
 from saddlemix.solve.own import Part, Points, roots_of
@@ -183,7 +183,7 @@ def _rescaled(branch: Branch, points: Points, chosen: Indices) -> Iterator[tuple
         holds = np.all([np.atleast_2d(found[name]).sum(axis=0) > 1e20 * _FLOORED for name in responses], axis=0)
         points.reasons[places] = Failure.PRECISION
         if (kept := np.flatnonzero(holds + np.zeros(len(places), dtype=bool))).size:
-            yield places[kept], _taken({**found, **points.at(places)}, kept)
+            yield places[kept], at_points({**found, **points.at(places)}, kept)
 
 
 def _vanishing(branch: Branch, points: Points, chosen: Indices) -> Iterator[tuple[Indices, Given]]:
@@ -232,10 +232,6 @@ def _sites(side: Side, given: Given) -> dict[str, Array]:
     """Those of `with_sites`, with a row for each site even if there is but one."""
     found = {**side.module.observables(given, side.params, 0), **side.module.site_observables(given, side.params, 0)}
     return {name: np.atleast_2d(found[name]) + np.zeros((1, 1)) for name in SITES}
-
-
-def _taken(given: Given, places: Indices) -> dict[str, Array]:
-    return {name: value[..., places] if np.shape(value)[-1:] > (1,) else value for name, value in given.items()}
 
 
 def _followed(branch: Branch, root: Given) -> dict[str, Array]:

@@ -40,6 +40,10 @@ def sides(case: Case) -> tuple[Side, Side]:
     return side("loss"), side("penalty")
 
 
+def axes(case: Case) -> dict[str, str]:
+    return {name: letters for side in sides(case) for name, letters in side.module.AXES.items()}
+
+
 def shown(case: Case) -> Written:
     energy = case.energy
     halves = [(half_of(energy, term).without(SITES), [read(case.formulas[term.name]).graph]) for term in energy.terms]

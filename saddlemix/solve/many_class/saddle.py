@@ -13,6 +13,7 @@ import numpy as np
 from saddlemix.arrays import Array, Indices, Mask
 from saddlemix.halves import Given
 from saddlemix.numerics import cubature
+from saddlemix.numerics.joining import summed
 from saddlemix.numerics.newton import Linearisation, newton_step
 from saddlemix.numerics.proximal import GraphModule
 from saddlemix.numerics.stacks import eigen, inverse, shifted, spectral, total, trace
@@ -104,17 +105,13 @@ class SummedHalf:
         return sum(term.cost(level) for term in self.terms)
 
     def equations(self, given: Given, level: int) -> Given:
-        return _added([term.equations(given, level) for term in self.terms])
+        return summed([term.equations(given, level) for term in self.terms])
 
     def linearised(self, given: Given, level: int) -> Given:
-        return _added([term.linearised(given, level) for term in self.terms])
+        return summed([term.linearised(given, level) for term in self.terms])
 
     def site_observables(self, given: Given, level: int) -> Given:
-        return _added([term.site_observables(given, level) for term in self.terms])
-
-
-def _added(shares: Sequence[Given]) -> Given:
-    return {name: sum(share[name] for share in shares if name in share) for first in shares for name in first}
+        return summed([term.site_observables(given, level) for term in self.terms])
 
 
 class Evaluation(NamedTuple):
