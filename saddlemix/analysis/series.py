@@ -101,6 +101,7 @@ def _first_order(subject: Subject, observable: str, quantity: str, approach: App
         terms, unit = [moved.column(found, observable)[0], slope], 1
     else:
         terms, unit = _at_limit(subject, observable, quantity, approach)
+        notes = ("The terms are extrapolated from a few roots beside the limit.",)
     if not np.isfinite(terms).all():
         raise ConvergenceError(f"{observable} is not finite about {quantity}={approach.at:g}, or was not solved there.")
     powers = {Fraction(n, unit): float(term) for n, term in enumerate(terms[: 1 + order])}
