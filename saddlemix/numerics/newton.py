@@ -16,7 +16,7 @@ from saddlemix.arrays import Array, Indices, Mask
 TOLERANCE = 1e-7  # on the last step, which is still taken: the error left is about its square
 ADJACENT = 0.03  # a step after which no other is needed for a derivative
 _CLOSE = 1e-5  # likewise, before a finer quadrature
-_COLD_STEPS, _WARM_STEPS = 10, 5  # before a second start joins in
+_COLD_STEPS, _WARM_STEPS = 10, 7  # before a second start joins in
 _LATER_STEPS, _EASY_STEPS = 20, 200
 _PATH_STEPS = 1500
 _POLISH_STEPS = 12

@@ -1,4 +1,4 @@
-"""Starts for the solver at a new λ, from the two nearest solutions at the same α."""
+"""Starts for the solver at a new λ, from the two nearest solutions at the same α, or from λ alone."""
 
 from dataclasses import replace
 
@@ -16,6 +16,13 @@ def outline(found: Results) -> Array:
     with np.errstate(all="ignore"):
         spread = np.sqrt(sizes[0])
         return np.vstack([np.log(sizes), found.m.reshape(len(spread), -1).T / spread, found.bias.T / (1 + spread)])
+
+
+def rough_outlines(alpha: Array, strength: Array, clusters: int, *, is_kinked: bool) -> Array:
+    """For one output, at a λ of `strength` typical variances. They have the orders of size that a ridge gives."""
+    spread = np.ones(len(alpha)) if is_kinked else 1 / (1 + strength / np.sqrt(alpha))
+    sizes = np.repeat([spread**2, 1 / (strength + 0.1 * alpha)], clusters, axis=0)
+    return np.vstack([np.log(sizes), np.zeros((clusters + 1, len(alpha)))])
 
 
 def interpolated(logs: Array, known_logs: Array, slots: Indices, outlines: Array, clusters: int) -> Array:

@@ -1,13 +1,14 @@
-"""The λ with the least test error, at every α of a curve at once.
+"""The λ with the least error, or the best of any other observable, at every α of a curve at once.
 
 The search runs in log λ. Where W vanishes at a finite λ, it runs in the logit of λ over that value, which spreads out
-the sharp changes just before it.
+the sharp changes just before it. It does the same between bounds.
 
 Along a dense curve, only some α are searched in full: see `scouts`. With two classes, a solve costs about as much for
 a hundred points as for one, so each round also tries what the next rounds would be likely to.
 """
 
 from contextlib import suppress
+from operator import attrgetter
 
 import numpy as np
 
@@ -19,7 +20,8 @@ from saddlemix.solve.lookup import shape
 from saddlemix.solve.many_class import one_output
 from saddlemix.solve.many_class.closed_form import has_closed_form
 from saddlemix.solve.scalar import two_class
-from saddlemix.studies.guesses import guess, interpolated, outline
+from saddlemix.studies.guesses import guess, interpolated, outline, rough_outlines
+from saddlemix.studies.objectives import ENDLESS, Objective
 from saddlemix.studies.scouts import Scouts
 from saddlemix.studies.trials import ROUNDING, Trials
 
@@ -27,7 +29,7 @@ from saddlemix.studies.trials import ROUNDING, Trials
 _START = np.log(0.1)
 _FURTHEST = {-1: np.log(1e-40), 1: np.log(1e8)}
 _ALWAYS = {-1: np.log(5e-3), 1: np.log(10)}  # the scan goes this far, in case there are two minima
-_HOPELESS = 1.2  # unless the error has grown by this factor
+_HOPELESS = 1.2  # unless a steady error has grown by this factor
 _STRIDE = np.log(5)
 _SHORT_STRIDE = np.log(2)  # where W is about to vanish, and the error is soon that of a constant
 _CLOSEST = 1e-6  # relative, to the λ at which W vanishes
@@ -46,20 +48,29 @@ _RARE = 3  # a λ, in √(αΔ), past which few weights are left under a kink, a
 _LOG, _ERROR, _NONZERO, _LOSS, _CLASS_ERRORS = 0, 1, 2, 3, slice(4, None)
 
 
-def optimal_solution(solver: Solver, alpha: Array) -> Results:
-    """Scan λ in both directions, refine the best value, and compare it with the two limits."""
-    search = _Search(solver, alpha)
+def optimal_solution(
+    solver: Solver, alpha: Array, objective: Objective | None = None, bounds: tuple[float, float] = (0.0, np.inf)
+) -> Results:
+    """Scan λ in both directions, refine the best value, and compare it with the two bounds, which may be limits.
+
+    The objective is the test error by default.
+    """
+    objective = objective or Objective.named(solver.problem, "test_error", attrgetter("test_error"))
+    search, everywhere = _Search(solver, alpha, objective, bounds), np.arange(len(alpha))
     trials = search.run()
-    best = search.best_at(np.arange(len(alpha)))
-    falling = trials.still_falling()
+    best, least, falling = search.best_at(everywhere), trials.least, trials.still_falling()
     # Past a rise, the error can still end below the best one: at that of a constant classifier.
-    search.take_limit(1, np.flatnonzero(falling[1] | (best.test_error >= search.constant_error - search.tie)))
-    search.take_limit(-1, np.flatnonzero(falling[0]))
-    unbounded = [still & ~limit.converged for still, limit in zip(falling, search.limits.values(), strict=True)]
-    search.failed |= np.any(unbounded, axis=0) & ~trials.is_level()
-    for limit in search.limits.values():
-        better = np.flatnonzero(limit.test_error <= best.test_error + search.tie)
-        _copy(limit.taken(better), best, better)
+    needed = falling[0], falling[1] | (least >= objective.constant_error - search.tie)
+    for (side, limit), still, points in zip(search.limits.items(), falling, needed, strict=True):
+        if not objective.is_steady or 0 < limit.lam[0] < np.inf:
+            search.solve_limit(side, everywhere)
+        search.take_limit(side, np.flatnonzero(points))
+        errors = np.where(limit.converged, search.limit_errors[side], np.nan)
+        if (unbounded := still & np.isnan(errors)).any():
+            search.failed |= unbounded & ~trials.is_level()
+        if (better := np.flatnonzero(errors <= least + search.tie)).size:
+            _copy(limit.taken(better), best, better)
+            least[better] = errors[better]
     best.blank_out(np.flatnonzero(search.failed))
     return best
 
@@ -94,33 +105,34 @@ def _reached(going: Mask) -> Mask:
 class _Search:
     """Each trial has a slot in `records`, and slot 0 stands for none. Arrays of slots have a column for each point."""
 
-    def __init__(self, solver: Solver, alpha: Array) -> None:
-        problem, count = solver.problem, len(alpha)
-        self.solver, self.alpha, self.scale = solver, alpha, problem.mixture.typical_variance
+    def __init__(self, solver: Solver, alpha: Array, objective: Objective, bounds: tuple[float, float]) -> None:
+        problem, count, (lowest, highest) = solver.problem, len(alpha), bounds
+        self.solver, self.alpha, self.objective, self.lowest = solver, alpha, objective, lowest
+        self.scale = min(max(problem.mixture.typical_variance, lowest), highest - lowest)
         centred = solver.centring.problem
         deviations = centred.mixture.moments.features.deviations
         # Each feature comes into play at a λ of about its variance, so the error can fall again down to the least.
         self.last_feature = np.log(deviations.min() ** 2 / self.scale)
-        self.shares = np.bincount(problem.mixture.class_index, problem.mixture.test_weights).astype(float)
-        self.constant_error = float(1 - self.shares.max())
         self.is_kinked = shape(problem.penalty).degree_at_zero == 1
         self.can_fit = all(shape(loss).least == 0 and shape(loss).minimisers for loss in problem.losses)
         self.is_cheap = problem.outputs == 1 and has_closed_form(problem)  # a solve then needs no guess
-        is_scalar = solver.backend in (two_class, one_output)
+        self.is_scalar = is_scalar = solver.backend in (two_class, one_output)
         self.spare = _SPARE_POINTS * (10 if self.is_cheap else is_scalar and len(deviations) <= _FEW_BLOCKS)
         self.scouts = Scouts.among(alpha) if is_scalar else Scouts.everywhere(count)
-        self.ceiling = two_class.collapse(centred, alpha) if solver.backend is two_class else np.full(count, np.inf)
-        self.top = np.minimum(_FURTHEST[1], np.log(self.ceiling / self.scale / _CLOSEST))
+        collapse = two_class.collapse(centred, alpha) if solver.backend is two_class else np.full(count, np.inf)
+        room = np.where((lowest < collapse) & (collapse < highest), collapse - lowest, np.inf)
+        self.top = np.minimum(_FURTHEST[1], np.log(room / self.scale / _CLOSEST))
+        self.room = np.minimum(room, highest - lowest)
         self.solves: list[Results] = []
         self.best_slots = np.zeros(count, dtype=np.intp)
         self.failed, self.tie = np.zeros(count, dtype=bool), np.full(count, _TIE)
         self.explores = ~self.scouts.follows  # where a scan goes on past a rise
         self.scanning = {side: np.zeros(count, dtype=bool) for side in _FURTHEST}
-        ends = {-1: 0.0, 1: np.inf}
+        ends = {-1: lowest, 1: highest}
         self.limits = {side: Results.blank(problem, alpha, np.full(count, lam)) for side, lam in ends.items()}
         self.limit_errors = {side: np.full(count, np.nan) for side in ends}  # some are known without a solve
         self.asked = {side: np.zeros(count, dtype=bool) for side in ends}
-        self.records = np.full((_CLASS_ERRORS.start + len(self.shares), 1), np.nan)
+        self.records = np.full((_CLASS_ERRORS.start + len(problem.mixture.classes), 1), np.nan)
         self.outlines = np.full((len(outline(self.limits[1])), 1), np.nan)
         # In order of λ, and then three empty rows or more.
         self.slots, self.counts = np.zeros((3, count), dtype=np.intp), np.zeros(count, dtype=np.intp)
@@ -152,22 +164,25 @@ class _Search:
         return best
 
     def take_limit(self, direction: int, points: Indices) -> None:
+        """As `solve_limit`, at points that have no result if the solver fails there."""
+        self.solve_limit(direction, points)
+        self.failed[points] |= (self.asked[direction] & ~self.limits[direction].converged)[points]
+
+    def solve_limit(self, direction: int, points: Indices) -> None:
         """Solve for a limit at these points. It stays NaN at the others, and if this loss or penalty has none."""
         limit, asked = self.limits[direction], self.asked[direction]
         with suppress(InputError):
             if (new := points[~asked[points]]).size:
                 new = np.flatnonzero(self.scouts.with_followers(new) & ~asked)  # they will mostly need it too
-                limit.absorb(new, self.solver.solve(self.alpha[new], limit.lam[new]))
-                asked[new], self.limit_errors[direction][new] = True, limit.test_error[new]
-            self.failed[points] |= ~limit.converged[points]
+                limit.absorb(new, found := self.solver.solve(self.alpha[new], limit.lam[new]))
+                asked[new], self.limit_errors[direction][new] = True, self.objective.limit_errors(found)
 
     def _begin(self, points: Indices) -> None:
         start, unknown = np.full((1, len(points)), _START), np.full(len(points), np.nan)
         paths = {direction: self._path(direction, points, start[0], unknown, unknown) for direction in self.scanning}
         first, *ahead = self._solve([(points, logs) for logs in (start, *paths.values())])
-        self.tie[points] += 0.1 * np.fmin(
-            self.solves[0].accuracy[: len(points)], 1e-4
-        )  # a sampled error is no worse than that
+        # A sampled error is no worse than 1e-4.
+        self.tie[points] += 0.1 * np.fmin(self.solves[0].accuracy[: len(points)], 1e-4)
         chains = [np.vstack([np.zeros_like(first), first, slots]) for slots in ahead]
         down, up = (self._judge(direction, points, chain) for direction, chain in zip(paths, chains, strict=True))
         self._keep([(points, down), (points, up[1:])])
@@ -262,12 +277,16 @@ class _Search:
         capped, vanishing = (top < _FURTHEST[1]) & (direction > 0), self._is_vanishing(direction, points, nonzero)
         far_out = (direction * (logs - _ALWAYS[direction]) > 0) & ~capped
         falling = errors <= np.fmax(least, earlier) + tie
-        spent = (vanishing | capped) & (least < self.constant_error) & (errors > (least + self.constant_error) / 2)
+        constant = self.objective.constant_error
+        spent = (vanishing | capped) & (least < constant) & (errors > (least + constant) / 2)
+        hopeful = (errors < _HOPELESS * least) | (not self.objective.is_steady)
         early = self._is_early(direction, logs) & self.explores[points]
-        going = falling | early | (~far_out & ~spent & (errors < _HOPELESS * least) & self.explores[points])
+        going = falling | early | (~far_out & ~spent & hopeful & self.explores[points])
         going &= np.isfinite(errors) & (logs > _FURTHEST[-1] if direction < 0 else logs < top)
         if direction > 0:
-            going &= (np.ptp(records[_CLASS_ERRORS, 1:], axis=0) < 1 - 1e-7) & (nonzero > 1e-9)
+            going &= nonzero > 1e-9
+            if self.objective.shares is not None:
+                going &= np.ptp(records[_CLASS_ERRORS, 1:], axis=0) < 1 - 1e-7
         nearing = falling & far_out & ~vanishing & _reached(going)
         if direction < 0 and self.can_fit:
             # Weights with no loss left are the minimum at every smaller λ too, so their error is the limit's.
@@ -282,6 +301,7 @@ class _Search:
             before = np.where(np.abs(logs - records[_LOG, :-1]) > _SHORT_STRIDE / 2, earlier, np.nan)
             gaps, distances = np.array([before, errors]) - ends, np.abs([records[_LOG, :-1], logs])
             going &= early | ~(far_out & _closing(gaps, distances, np.isinf(limit.Q[points, 0, 0, 0]), tie))
+            going &= ends != -ENDLESS
         self.scanning[direction][points] = (going | (chain[1:] == 0)).all(axis=0) & (chain[1] > 0)
         return np.where(_reached(going), chain[1:], 0)
 
@@ -298,15 +318,20 @@ class _Search:
         return slots
 
     def _record(self, points: Indices, logs: Array) -> None:
-        lam, near = 1 / (np.exp(-logs) / self.scale + 1 / self.ceiling[points]), None
+        problem, alpha, near = self.solver.problem, self.alpha[points], None
+        lam = self.lowest + 1 / (np.exp(-logs) / self.scale + 1 / self.room[points])
         if self.best_slots.any() and not self.is_cheap:
-            problem = self.solver.problem  # with one output, an outline is a whole guess
-            like = self.best_at(points) if problem.outputs > 1 else Results.blank(problem, self.alpha[points], lam)
-            near = guess(like, self._expected(points, logs))
-            near = self.solver.centring.restored(near, self.solver.problem)
-        found = self.solver.solve(self.alpha[points], lam, near)
+            # With one output, an outline is a whole guess.
+            like = self.best_at(points) if problem.outputs > 1 else Results.blank(problem, alpha, lam)
+            near = self.solver.centring.restored(guess(like, self._expected(points, logs)), problem)
+        elif self.is_scalar and not self.is_cheap:
+            strength = lam / problem.mixture.typical_variance
+            outlines = rough_outlines(alpha, strength, len(problem.targets), is_kinked=self.is_kinked)
+            near = guess(Results.blank(problem, alpha, lam), outlines)
+        found = self.solver.solve(alpha, lam, near)
         self.solves.append(found)
-        records = np.vstack([logs, found.test_error, found.nonzero_fraction, found.train_loss, found.class_errors.T])
+        errors = self.objective.errors(found)
+        records = np.vstack([logs, errors, found.nonzero_fraction, found.train_loss, found.class_errors.T])
         self.records = np.hstack([self.records, records])
         if not self.is_cheap:
             self.outlines = np.hstack([self.outlines, outline(self.solver.centring.entered(found))])
@@ -355,5 +380,5 @@ class _Search:
         table = self.records.take(self.slots[: 3 + self.counts[points].max(), points], axis=1)
         best, least = self.records[:_NONZERO, self.best_slots[points]]
         limits = np.array([errors[points] for errors in self.limit_errors.values()])
-        known = self.shares, self.constant_error, best, least, self.tie[points], limits, self.top[points]
+        known = self.objective, best, least, self.tie[points], limits, self.top[points]
         return Trials(table[_LOG], table[_CLASS_ERRORS], table[_ERROR], *known)

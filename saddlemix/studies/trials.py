@@ -1,4 +1,4 @@
-"""Where to try log λ next, in the search for the least test error. Arrays have a row for each trial, in order of λ."""
+"""Where to try log λ next, in the search for the least error. Arrays have a row for each trial, in order of λ."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,12 +6,13 @@ from functools import cached_property
 import numpy as np
 
 from saddlemix.arrays import Array, Indices, Mask
+from saddlemix.studies.objectives import Objective
 
-LEAST_GAIN = 1e-8  # in the test error, that is worth another solve
+LEAST_GAIN = 1e-8  # in the error, that is worth another solve
 ROUNDING = 1e-12
 _NARROWEST, _NARROW = 1e-3, 0.1  # intervals that are searched for a dip
 _SWING = 0.2  # of a class's error, across which nothing can be interpolated
-_CONTENDING = 1.05  # an error, relative to the least, that could be the least at a nearby α
+_CONTENDING = 0.05  # an excess, relative to the least error, that could be gone at a nearby α
 _UNKNOWN_SKEW = 3  # of a valley with only three trials
 _SIDES = np.array([[-3], [-2], [-1], [1], [2], [3]])
 _ADJACENT = slice(2, 4)
@@ -24,8 +25,7 @@ class Trials:
     logs: Array
     class_errors: Array  # the first axis is for the classes
     errors: Array
-    shares: Array  # of the classes
-    constant_error: float  # that of always picking the largest
+    objective: Objective
     best: Array  # log λ
     least: Array  # the error there
     tie: Array
@@ -59,12 +59,12 @@ class Trials:
         rivals = np.vstack([np.where(others, self.errors, np.nan), self.limits])
         _, reach, vertex = self._towards_minimum(rows)
         clear = (self._around(rows)[1][_ADJACENT] > self.tie).all(axis=0) & ~doubtful.any(axis=0)
-        return np.where(clear, vertex, np.nan), reach, np.fmin.reduce(rivals, initial=1.0) - self.least
+        return np.where(clear, vertex, np.nan), reach, np.fmin.reduce(rivals - self.least, initial=1.0)
 
     def contenders(self) -> Mask:
         """The trials at and beside any place where a nearby α could have its optimum."""
         minima, doubtful = self._hollows
-        live = minima & (self.errors <= _CONTENDING * self.least + self.tie)
+        live = minima & (self.errors <= self.least + _CONTENDING * np.abs(self.least) + self.tie)
         return (live | np.roll(live, 1, axis=0) | np.roll(live, -1, axis=0) | doubtful) & np.isfinite(self.logs)
 
     def still_falling(self) -> Mask:
@@ -92,21 +92,23 @@ class Trials:
         return minima, starts | np.roll(starts, 1, axis=0)
 
     def _suspect(self, widths: Array) -> Mask:
-        suspect = self._abrupt(widths) | self._beside_level(widths)
+        suspect = self._beside_level(widths)
+        if self.objective.shares is not None:
+            suspect |= self._abrupt(widths, self.objective.shares)
         # No trial lies above the top, so a minimum just below it has no bracket.
-        if (ending := (self.best >= self.top) & (self.least < self.constant_error - LEAST_GAIN)).any():
+        if (ending := (self.best >= self.top) & ~(self.least >= self.objective.constant_error - LEAST_GAIN)).any():
             suspect |= ending & (self.logs[1:] >= self.top) & (widths > _NARROW)
         return suspect
 
-    def _abrupt(self, widths: Array) -> Mask:
+    def _abrupt(self, widths: Array, shares: Array) -> Mask:
         """The classes' errors change too much to interpolate, and the better of each would beat the best."""
         before, after = self.class_errors[:, :-1], self.class_errors[:, 1:]
-        hopeful = np.einsum("c,ctn->tn", self.shares, np.minimum(before, after)) < self.least - self.tie - LEAST_GAIN
+        hopeful = np.einsum("c,ctn->tn", shares, np.minimum(before, after)) < self.least - self.tie - LEAST_GAIN
         # On its way to that of a constant classifier, the error mostly dips below it, as the last few of a small
         # class are lost. Under a lasso, they can be lost all at once.
-        majority = self.shares.argmax()
-        excess = self.errors - self.constant_error
-        rescued = self.shares[majority] * self.class_errors[majority] - excess
+        majority = shares.argmax()
+        excess = self.errors - self.objective.constant_error
+        rescued = shares[majority] * self.class_errors[majority] - excess
         crosses = (excess[:-1] > ROUNDING) & (excess[1:] <= ROUNDING)
         fades = (rescued[1:] < 0.3 * rescued[:-1]) & (crosses | (widths > 3 * _NARROW))
         abrupt: Mask = hopeful & (fades | (np.abs(after - before).max(axis=0) > _SWING)) & (widths > _NARROWEST)
@@ -125,7 +127,7 @@ class Trials:
         return beside
 
     def _towards_minimum(self, rows: Indices) -> Array:
-        """From these trials to the vertex of a parabola, or half way to a neighbour. Then the reach, and the aim.
+        """From these trials to the minimum of a cubic or a parabola, or half way to a neighbour. Then the reach, and the aim.
 
         The first row is the aim, or NaN where nothing is to gain.
         """
@@ -133,7 +135,7 @@ class Trials:
         enough = self.tie + LEAST_GAIN + (self.errors[here] - self.least) / 4
         left, right = np.abs(offsets[_ADJACENT])
         # W can vanish all at once just past the minimum. That plateau bounds the move, and shapes no parabola.
-        plateau = (offsets > 0) & (np.abs(self.errors[here] + rises - self.constant_error) < ROUNDING)
+        plateau = (offsets > 0) & (np.abs(self.errors[here] + rises - self.objective.constant_error) < ROUNDING)
         shaping = np.where(plateau, np.nan, offsets)
         nearest = np.argsort(np.abs(shaping), axis=0)[:3], np.arange(len(left))
         places, heights = shaping[nearest], rises[nearest]
@@ -141,11 +143,16 @@ class Trials:
             slopes = heights / places
             curvature, further = (slopes[1:] - slopes[0]) / (places[1:] - places[0])
             move = (places[0] - slopes[0] / curvature) / 2
-            skew = np.abs((further / curvature - 1) / (places[2] - places[1]))
+            signed_skew = (further / curvature - 1) / (places[2] - places[1])
+            skew = np.abs(signed_skew)
             skew[np.isnan(offsets).sum(axis=0) > 3] = _UNKNOWN_SKEW
             cubic_shift = np.abs(places[0] * places[1]) * np.maximum(skew, 0.3)  # how far a cubic term could shift it
             trusted = (curvature > 0) & (-0.9 * left < move) & (move < 0.9 * right)
             settled = trusted & (curvature * (np.abs(move) + cubic_shift) ** 2 < enough)
+            # A Newton step on the cubic. A long one is the sign of a kink.
+            lean = 3 * move - places[0] - places[1]
+            shift = (move * (2 * lean - 3 * move) + places[0] * places[1]) / (-2 * (lean + 1 / signed_skew))
+            move += np.where(trusted & (np.abs(shift) < 0.3 * np.minimum(right - move, left + move)), shift, 0)
         onwards = (right > left) | (plateau[_ADJACENT][1] & (right > 1e-3 * left))
         move = np.where(trusted, move, np.where(onwards, right, -left) / 2)
         shortest = np.minimum(1e-4, np.where(move > 0, right, left) / 2)
