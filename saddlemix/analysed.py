@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from saddlemix.analysis.of_model import ModelSubject
 from saddlemix.analysis.subjects import Changes, Range, Subject
 from saddlemix.arrays import Mask, real_array
 from saddlemix.errors import ConvergenceError, InputError, OnFailure, check_choice
@@ -56,7 +57,7 @@ class Analysed(ABC, Generic[Found]):
 
         Each may end at a limit, or at an end of its range. A mapping gives bounds of your own.
         """
-        from saddlemix.analysis.design import optimise
+        from saddlemix.analysis.design import best_lam, optimise
 
         check_choice("on_failure", on_failure, ("raise", "nan"))
         names = [quantities] if isinstance(quantities, str) else [*quantities]
@@ -67,14 +68,13 @@ class Analysed(ABC, Generic[Found]):
         ranges = {name: subject.range(name) for name in names}
         if isinstance(quantities, Mapping):
             ranges = {name: _bounded(name, ranges[name], bounds) for name, bounds in quantities.items()}
+        if isinstance(subject, ModelSubject) and names == ["lam"]:
+            found = best_lam(subject, observable, ranges["lam"])
+            _check_best(subject, observable, {"lam": found.lam}, found.converged, on_failure)
+            found.lam[~found.converged] = np.nan
+            return cast(Found, subject.kind.of(found, subject.shape))
         best, has_best = optimise(subject, observable, ranges)
-        if on_failure == "raise" and not has_best.all():
-            row = int(has_best.argmin())
-            place = ", ".join(f"{name}={values[row]:.3g}" for name, values in {**subject.point, **best}.items())
-            raise ConvergenceError(
-                f"No best {observable} was found: it still improves, or has no value, at {place}. Give bounds, "
-                f'as in {{"{names[-1]}": (0.1, 10)}}, or on_failure="nan".'
-            )
+        _check_best(subject, observable, best, has_best, on_failure)
         return self._solved_at(subject, best, has_best, on_failure)
 
     def solve_for(
@@ -94,6 +94,16 @@ class Analysed(ABC, Generic[Found]):
 def _check_free(quantities: Sequence[str], point: Mapping[str, ArrayLike]) -> None:
     if both := [name for name in quantities if name in point]:
         raise InputError(f"{both[0]} is what varies here, so it takes no value.")
+
+
+def _check_best(subject: Subject, observable: str, best: Changes, has_best: Mask, on_failure: OnFailure) -> None:
+    if on_failure == "raise" and not has_best.all():
+        row = int(has_best.argmin())
+        place = ", ".join(f"{name}={values[row]:.3g}" for name, values in {**subject.point, **best}.items())
+        raise ConvergenceError(
+            f"No best {observable} was found: it still improves, or has no value, at {place}. Give bounds, "
+            f'as in {{"{[*best][-1]}": (0.1, 10)}}, or on_failure="nan".'
+        )
 
 
 def _bounded(name: str, allowed: Range, bounds: tuple[float, float] | None) -> Range:

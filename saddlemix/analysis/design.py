@@ -1,17 +1,25 @@
 """Design questions: the least quantity at which an observable has a value, and the quantities at which it is best."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from math import inf
 
 import numpy as np
 from scipy.special import expit
 
+from saddlemix.analysis.of_model import ModelSubject
 from saddlemix.analysis.subjects import Range, Subject
 from saddlemix.arrays import Array, Indices, Mask
 from saddlemix.errors import InputError
 from saddlemix.numerics.descent import descended
+from saddlemix.results.results import Results
+from saddlemix.solve.backends import solver_for
+from saddlemix.solve.limits import Solver
+from saddlemix.studies.objectives import Objective
+from saddlemix.studies.optimum import optimal_solution
+from saddlemix.studies.scouts import Scouts
+from saddlemix.studies.sweeps import distinct_problems
 
 GREATEST_IS_BEST = ("auc", "true_positive_rate")
 _REACH = np.log(1e9)  # of a scale, either way from its usual value
@@ -89,9 +97,32 @@ def _first_crossing(grid: Array, excess: Array) -> Array:
     return grid[known[crossings[0] : crossings[0] + 2]] if crossings.size else np.full(2, np.nan)
 
 
+def best_lam(subject: ModelSubject, observable: str, allowed: Range) -> Results:
+    """The flat solution at the best λ of each row, or NaN. Rows that differ only in α are searched together."""
+
+    def values(found: Results) -> Array:
+        return _sign(observable) * subject.column(subject.kind.of(found, found.alpha.shape), observable)
+
+    def searched(solver: Solver, alpha: Array) -> Results:
+        objective = Objective.named(solver.problem, observable, values)
+        return optimal_solution(solver, alpha, objective, (allowed.lowest, allowed.highest))
+
+    if subject.point.keys() == {"alpha"}:
+        return searched(subject.solver, subject.point["alpha"])
+    best = subject.solve(subject.rows, {"lam": np.ones(len(subject.rows))})  # it refuses values that are not allowed
+    for rows, problem in distinct_problems(subject.problem, best.swept, subject.rows):
+        best.absorb(rows, found := searched(solver_for(problem), best.alpha[rows]))
+        best.lam[rows] = found.lam
+    return best
+
+
+def _sign(observable: str) -> int:
+    return -1 if observable in GREATEST_IS_BEST else 1
+
+
 def optimise(subject: Subject, observable: str, ranges: Mapping[str, Range]) -> tuple[dict[str, Array], Mask]:
     """The best values of the quantities at each row, and where the observable has a best value."""
-    scales, sign = {name: Scale(one) for name, one in ranges.items()}, -1 if observable in GREATEST_IS_BEST else 1
+    scales, sign = {name: Scale(one) for name, one in ranges.items()}, _sign(observable)
     rows = subject.rows
 
     def at(places: Array) -> dict[str, Array]:

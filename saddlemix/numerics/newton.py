@@ -161,7 +161,9 @@ def _iterate(
         if np.count_nonzero(going) < len(going):
             unknowns[active], noise[active] = current, np.where(settled, here.noise, np.nan)
             if np.count_nonzero(going):  # a point that is here twice needs to settle only once
-                going &= ~np.isin(points, points[settled])
+                is_done = np.zeros(points.max() + 1, dtype=bool)
+                is_done[points[settled]] = True
+                going &= ~is_done[points]
             if not np.count_nonzero(going):
                 return unknowns, noise
             active, points = active[going], points[going]

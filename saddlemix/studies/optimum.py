@@ -55,6 +55,8 @@ def optimal_solution(
 
     The objective is the test error by default.
     """
+    if np.isinf(alpha).any():
+        raise InputError("At alpha=inf every finite lam gives the same classifier. Use solve(inf, 0).")
     objective = objective or Objective.named(solver.problem, "test_error", attrgetter("test_error"))
     search, everywhere = _Search(solver, alpha, objective, bounds), np.arange(len(alpha))
     trials = search.run()
@@ -249,7 +251,9 @@ class _Search:
         certain, top = int(self.counts.any()), self.top[points]  # that many steps are needed, and the rest may be
         vanishing = self._is_vanishing(direction, points, nonzero)
         furthest = np.full(len(points), _AHEAD[direction][certain])
-        if direction > 0 and self.is_kinked:
+        if direction < 0:  # margins that diverge take a scan very far
+            furthest = np.minimum(furthest, 2 * logs)
+        elif self.is_kinked:
             rare = np.log(_RARE * np.sqrt(self.alpha[points] / self.scale))
             furthest = np.where(top < _FURTHEST[1], furthest, rare)
         path = []

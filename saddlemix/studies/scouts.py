@@ -66,9 +66,13 @@ class Scouts:
         around = bottoms[sides[0]] + shares * drift + np.nan_to_num(bend) + [[-1], [0], [1]] * width
         if plain.all():
             return np.asarray(around)
+        # The others try that valley too, in place of what the scouts tried at its bottom.
+        around[:, ~(np.abs(drift) < _SAME_VALLEY)] = np.nan
         copied = _copied(trials, sides[:, ~plain], shares[~plain] > 0.5)
-        logs = np.full((max(len(copied), len(around)), len(shares)), np.nan)
-        logs[: len(around), plain], logs[: len(copied), ~plain] = around[:, plain], copied
+        copied[np.abs(copied - around[1, ~plain]) < 2 * width[~plain]] = np.nan
+        logs = np.vstack([around, np.full((len(copied), len(shares)), np.nan)])
+        logs[len(around) :, ~plain] = copied
+        logs.sort(axis=0)
         logs[:, lost], logs[0, lost] = np.nan, start
         return logs
 

@@ -52,14 +52,14 @@ class Trials:
     def valley(self) -> tuple[Array, Array, Array]:
         """The bottom of the best valley, how far off that may be, and its lead over the end of any other descent.
 
-        The bottom is NaN if the best λ is in no valley, or if a second valley or a dip has not been ruled out.
+        The bottom is NaN if the best λ is in no valley. The lead is NaN until a second valley or a dip is ruled out.
         """
         rows, (minima, doubtful) = self._best_rows, self._hollows
         others = minima & (np.arange(len(minima))[:, None] != rows)
         rivals = np.vstack([np.where(others, self.errors, np.nan), self.limits])
         _, reach, vertex = self._towards_minimum(rows)
-        clear = (self._around(rows)[1][_ADJACENT] > self.tie).all(axis=0) & ~doubtful.any(axis=0)
-        return np.where(clear, vertex, np.nan), reach, np.fmin.reduce(rivals - self.least, initial=1.0)
+        bottom = np.where((self._around(rows)[1][_ADJACENT] > self.tie).all(axis=0), vertex, np.nan)
+        return bottom, reach, np.where(doubtful.any(axis=0), np.nan, np.fmin.reduce(rivals - self.least, initial=1.0))
 
     def contenders(self) -> Mask:
         """The trials at and beside any place where a nearby α could have its optimum."""

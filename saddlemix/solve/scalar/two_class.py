@@ -32,11 +32,15 @@ _PREPARED: WeakKeyDictionary[Problem, tuple[Reduction, dict[str, Array], bool]] 
 
 def solve(problem: Problem, alpha: Array, lam: Array, near: Results | None = None) -> Results:
     """The solution at flat arrays of points, with NaN at any that failed. One at points `near` them saves time."""
+    reduction, data, mirrored = _prepared(problem)
+    return solve_inputs(problem, reduction, data | {"alpha": alpha, "lam": lam}, near, mirrored=mirrored)
+
+
+def _prepared(problem: Problem) -> tuple[Reduction, dict[str, Array], bool]:
     if problem not in _PREPARED:
         reduction = reduction_of(problem)
         _PREPARED[problem] = reduction, (data := inputs(problem, reduction)), is_mirrored(data)
-    reduction, data, mirrored = _PREPARED[problem]
-    return solve_inputs(problem, reduction, data | {"alpha": alpha, "lam": lam}, near, mirrored=mirrored)
+    return _PREPARED[problem]
 
 
 def solve_inputs(
@@ -101,7 +105,8 @@ def threshold(problem: Problem) -> float:
 def collapse(problem: Problem, alpha: Array) -> Array:
     """The λ from which W is exactly 0, which takes a kink in both the loss and the penalty, or inf."""
     if shape(problem.penalty).is_sparse:
-        system = saddle_of(problem, reduction_of(problem), alpha, np.sqrt(alpha * problem.mixture.typical_variance))
+        (reduction, data, mirrored), lam = _prepared(problem), np.sqrt(alpha * problem.mixture.typical_variance)
+        system = _saddle(problem, reduction, data | {"alpha": alpha, "lam": lam}, mirrored)
         if (bias := system.kink()) is not None:
             with np.errstate(all="ignore"):
                 return critical_lam(system, bias)
