@@ -3,6 +3,7 @@
 from math import inf
 
 import numpy as np
+from scipy.stats import invgamma
 from timing import best_times
 
 import saddlemix as sm
@@ -13,6 +14,7 @@ MODELS = {
     "square, ridge": sm.Model(sm.Mixture.opposite(0.5), "square"),
     "logistic, ridge": sm.Model(UNEQUAL, "logistic"),
     "hinge, lasso": sm.Model(sm.Mixture.sparse(0.1, 0.1), "hinge", "lasso"),
+    "Student-t": sm.Model(sm.Mixture.opposite(0.5).with_scale(invgamma(3, scale=2)), "logistic"),
     "typed, curved": sm.Model(UNEQUAL, "log(cosh(1 - z))", "sqrt(1 + w**2)"),
 }
 
@@ -40,6 +42,8 @@ if __name__ == "__main__":
     three = sm.Model(sm.Mixture.orthogonal(3, 0.5), "cross_entropy")
     curve, logistic = three.solve(ALPHA[::10], 0.1), MODELS["logistic, ridge"]
     slope, plain = best_times(lambda: curve.gradient("test_error", "lam"), lambda: three.solve(ALPHA[::10], 0.1))
+    (series,) = best_times(lambda: three.series("test_error", "alpha", inf, lam=0.1), rounds=1)
+    print(f"series of three-class cross-entropy: {series:.2g} s")
     print(f"gradient of three-class cross-entropy: {slope / plain:.2g} curves")
     verdict, optimum = best_times(
         lambda: MODELS["square, ridge"].verify("V_hat", "alpha/(1 + V)"),

@@ -86,7 +86,7 @@ def test_what_does_not_pass(finding):
                 class_weight="balanced",
             ),
             {"d": 100},
-            {"Bayes bound": "not known", "series": "slow"},
+            {"Bayes bound": "not known"},
         ),
         (
             sm.Model(

@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 import sympy as sp
 from hypothesis import given, settings
+from scipy.stats import invgamma
 from strategies import examples, generators, log_uniform, losses, penalties
 
 import saddlemix as sm
 
 OPPOSITE = sm.Mixture.opposite(0.5)
+GRAM = [[1.5, 0.4, -0.2], [0.4, 1.0, 0.3], [-0.2, 0.3, 0.7]]
 LOGISTIC, SQUARE = sm.Model(OPPOSITE, "logistic"), sm.Model(OPPOSITE, "square")
 
 
@@ -104,12 +106,88 @@ def test_a_series_in_a_parameter_and_in_label_noise():
         assert series(places) == pytest.approx(model.sweep({quantity: places}, 2, 0.3).train_loss, rel=1e-7)
 
 
-@pytest.mark.parametrize("quantity", ["alpha", "lam"])
-def test_many_outputs_to_first_order(quantity):
-    model = sm.Model(sm.Mixture.orthogonal(3, 0.5), "square")
-    point = {"lam": 0.25} if quantity == "alpha" else {"alpha": 2}
-    expected = extrapolated(model, quantity, [n * 1e7 for n in range(1, 5)], lambda x: 1 / x, "train_loss", **point)
-    assert model.series("train_loss", quantity, inf, 1, **point).coefficients == pytest.approx(expected[:2], rel=1e-6)
+@pytest.mark.parametrize(("quantity", "point"), [("alpha", {"lam": 0.25}), ("lam", {"alpha": 2})])
+@pytest.mark.parametrize("observable", ["test_error", "train_loss"])
+def test_many_outputs_against_extrapolation(observable, quantity, point):
+    model = sm.Model(sm.Mixture.isotropic(GRAM, 0.5), "square")
+    expected = extrapolated(model, quantity, [n * 1e7 for n in range(1, 6)], lambda x: 1 / x, observable, **point)[:3]
+    for subject in (model, model.theory):
+        assert subject.series(observable, quantity, inf, **point).coefficients == pytest.approx(expected, 1e-8, 1e-12)
+
+
+def test_many_outputs_in_closed_form():
+    expr = sm.Model(sm.Mixture.orthogonal(3, 0.5), "square").series("Q[0][0][1]", "alpha", inf, lam=2).expr
+    values = {"alpha": 1e4, "lam": 0.7, "Delta": 1.3}
+    assert not expr.atoms(sp.Float)
+    solved = sm.Model(sm.Mixture.orthogonal(3, 1.3), "square").solve(1e4, 0.7).Q[0, 0, 1]
+    assert float(expr.subs({symbol: values[symbol.name] for symbol in expr.free_symbols})) == pytest.approx(
+        solved, 1e-10
+    )
+
+
+def test_the_cross_entropy_of_two_classes_has_the_logistic_series():
+    series = sm.Model(OPPOSITE, "cross_entropy").series("test_error", "alpha", inf, lam=0.2)
+    assert series.coefficients == pytest.approx([0.078649603525, 0.22460755149, -1.4526391014], rel=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("gram", "at", "places"),
+    [(np.eye(3), 0, [1e-4]), (np.eye(3), 2, [2.003]), (np.outer([-1, 0.2, 1.3], [-1, 0.2, 1.3]), inf, [2e3])],
+)
+def test_the_cross_entropy_of_three_classes(gram, at, places):
+    model = sm.Model(sm.Mixture.isotropic(gram, 0.5), "cross_entropy")
+    solved = model.solve(places, 0.1, accuracy=1e-6).test_error
+    assert model.series("test_error", "alpha", at, lam=0.1)(places) == pytest.approx(solved, abs=2e-8)
+
+
+def test_a_sampled_series_has_its_first_term():
+    ridge, typed = (
+        sm.Model(sm.Mixture.orthogonal(3, 0.5), "cross_entropy", p) for p in ("ridge", "w**2/2 + w**4/10**6")
+    )
+    exact, sampled = (model.series("test_error", "alpha", inf, 1, lam=0.1) for model in (ridge, typed))
+    assert sampled.coefficients == pytest.approx(exact.coefficients, rel=2e-3)
+
+
+def dense_mixture(classes, seed=0):
+    rng = np.random.default_rng(seed)
+    roots = rng.normal(size=(classes, 8, 13)) / np.sqrt(13)
+    return sm.Mixture.dense(rng.normal(size=(classes, 8)) / np.sqrt(8), roots @ roots.mT)
+
+
+@pytest.mark.parametrize(("classes", "loss"), [(2, "hinge"), (3, "square")])
+def test_dense_covariances(classes, loss):
+    model, places = sm.Model(dense_mixture(classes), loss), np.array([5e3, 1e4])
+    summed = model.series("test_error", "alpha", inf, lam=0.1)(places)
+    assert summed == pytest.approx(model.solve(places, 0.1).test_error, abs=1e-9)
+
+
+def test_a_gradient_on_dense_covariances_with_many_outputs():
+    model = sm.Model(dense_mixture(3), "cross_entropy")
+    slope = model.series("test_error", "alpha", 2, 1, lam=0.1).coefficients[1]
+    assert model.solve(2, 0.1).gradient("test_error", "alpha") == pytest.approx(slope, rel=2e-4)
+
+
+def test_a_first_term_that_is_too_small_to_show_on_the_way():
+    """Variances that nearly agree leave a small bias, which outweighs the spread as α → 0."""
+    model = sm.Model(sm.Mixture.opposite([0.92, 0.9204]), "logistic")
+    assert model.series("bias", "alpha", 0, 0, lam=0.1).coefficients == pytest.approx(
+        model.solve(1e-13, 0.1).bias, 1e-6
+    )
+
+
+@pytest.mark.parametrize(("loss", "penalty"), [("hinge", "lasso"), ("square", "w**2 + Abs(w)")])
+def test_many_sites_against_extrapolation(loss, penalty):
+    rng = np.random.default_rng(1)
+    mixture = sm.Mixture.diagonal(rng.normal(size=(2, 8)).round(1) / 2, rng.uniform(0.3, 2, (2, 8)).round(1))
+    model = sm.Model(mixture.with_scale([0.25, 0.5, 1, 2]), loss, penalty)
+    expected = extrapolated(model, "alpha", [2 + n / 2**13 for n in range(-2, 3)], lambda a: a - 2, lam=0.25)[:3]
+    assert model.series("test_error", "alpha", 2, lam=0.25).coefficients == pytest.approx(expected, rel=1e-8)
+
+
+def test_student_clusters():
+    model, places = sm.Model(OPPOSITE.with_scale(invgamma(3, scale=2)), "logistic"), np.array([2e4, 5e4])
+    summed = model.series("test_error", "alpha", inf, lam=0.1)(places)
+    assert summed == pytest.approx(model.solve(places, 0.1).test_error, abs=1e-10)
 
 
 @pytest.mark.parametrize(
@@ -121,7 +199,7 @@ def test_many_outputs_to_first_order(quantity):
         (LOGISTIC, ("test_eror", "alpha", inf), {"lam": 1}, "test_error"),
         (LOGISTIC, ("test_error", "alpha", -1), {"lam": 1}, "at must be"),
         (LOGISTIC, ("test_error", "alpha", 1, 50), {"lam": 1}, "order is at most"),
-        (sm.Model(sm.Mixture.orthogonal(3, 1), "square"), ("test_error", "alpha", inf), {"lam": 1}, "order=1"),
+        (sm.Model(sm.Mixture.orthogonal(3, 1), "square", "lasso"), ("test_error", "alpha", inf), {"lam": 1}, "order=1"),
     ],
 )
 def test_what_has_no_series_says_why(model, arguments, point, cause):

@@ -1,9 +1,10 @@
 """A series in closed form. Algebra solves the leading equations, and the same steps then give the other terms."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import inf
+from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -28,49 +29,42 @@ class Closed:
 
 def closed_form(numeric: Expansion, observable: str, last: int) -> Closed:
     """The terms of `numeric` up to t**last, in the symbols of its instance. There may be none."""
-    found = Closed({}, {}, {})
-    if len(numeric.unknowns) <= MOST_UNKNOWNS and numeric.instance.sites <= MOST_SITES:
-        with suppress(NotClosed, NoSeries, FinerPowers), np.errstate(all="ignore"):
-            for longer in _Closing(numeric).terms(observable, last):
-                found = longer
-    return found
+    if len(numeric.unknowns) > MOST_UNKNOWNS or numeric.instance.sites > MOST_SITES or not numeric.instance.symbols:
+        return Closed({}, {}, {})
+    series, closing = numeric.observed(observable), _Closing(numeric, observable)
+    expected = {n: series.at(n) or 0 for n in range(min(series.lead(last) or 0, 0), last + 1)}
+    return closing.writer.closed(closing.term, expected)
 
 
-class _Closing:
-    def __init__(self, numeric: Expansion) -> None:
-        self.numeric, self.ring, point = numeric, ClosedForms(numeric.ring.reach), numeric.instance.point
+class Writer:
+    """Coefficients in the user's symbols. `point` has the value of each number, and `names` its symbol's name."""
+
+    def __init__(self, reach: int, point: Mapping[str, float], names: Mapping[str, str]) -> None:
+        self.ring = ClosedForms(reach)
         self.given: dict[sp.Symbol, float] = {}
         self.shown: dict[sp.Expr, sp.Expr] = {}  # the user's symbol for each of the ring's
-        symbols = {}
-        for number, (name, shown) in enumerate(numeric.instance.symbols.items()):
-            if name not in numeric.path and 0 < abs(point[name]) < inf:
+        self.symbols = {}
+        for number, (name, shown) in enumerate(names.items()):
+            if 0 < abs(point.get(name, 0)) < inf:
                 symbol = sp.Symbol(shown, **{"positive" if name in ("alpha", "lam", "variance") else "real": True})
                 own = self.ring.symbol(point[name] * (1 + _NUDGE * (number + 2) ** 0.3))
-                symbols[name] = self.ring.converted(own)
+                self.symbols[name] = self.ring.converted(own)
                 self.given[symbol], self.shown[abs(own)] = point[name], symbol * sp.sign(own)
-        self.expansion = replace(numeric, ring=self.ring, symbols=symbols)
 
-    def terms(self, observable: str, last: int) -> Iterator[Closed]:
-        """With one more term each time. Each is checked against the numbers, since the user's point may be special."""
-        numeric, expected, current, terms = self.numeric, self.numeric.observed(observable), self._leading(), {}
-        cuts, powers = (
-            [numeric.cut(depth + 1) for depth in range(numeric.depth)],
-            range(min(expected.lead(last) or 0, 0), last + 1),
-        )
-        size = max(abs(expected.at(n) or 0) for n in powers)
-        for n in powers:
-            depth = next(cut.depth for cut in cuts if cut.agrees(numeric, lambda one: [one.observed(observable)], n))
-            while current.depth < depth:
-                current = current.stepped(min(2 * current.depth, depth), known=current.depth)
-            term = current.observed(observable).at(n)
-            terms[n] = self._written(term) if term and self.ring.size(term) else sp.S.Zero
-            if sp.count_ops(terms[n]) > _LONGEST:
-                return
-            closed = self._for_users(terms)
-            value = substituted(closed.terms[n], {s: sp.Float(v) for s, v in closed.values.items()}).evalf()
-            if not (value.is_Number and abs(value - (expected.at(n) or 0)) <= 1e-8 * size):
-                return
-            yield closed
+    def closed(self, exact: Callable[[int], Coefficient | None], expected: Mapping[int, float]) -> Closed:
+        """As many terms as are short. Each is checked against the numbers, since the user's point may be special."""
+        found, terms, size = Closed({}, {}, {}), {}, max(map(abs, expected.values()))
+        with suppress(NotClosed, NoSeries, FinerPowers), np.errstate(all="ignore"):
+            for n, number in expected.items():
+                terms[n] = self._written(term) if (term := exact(n)) and self.ring.size(term) else sp.S.Zero
+                if sp.count_ops(terms[n]) > _LONGEST:
+                    break
+                closed = self._for_users(terms)
+                value = substituted(closed.terms[n], {s: sp.Float(v) for s, v in closed.values.items()}).evalf()
+                if not (value.is_Number and abs(value - number) <= 1e-8 * size):
+                    break
+                found = closed
+        return found
 
     def _written(self, coefficient: Coefficient) -> sp.Expr:
         """A sum over the special functions in it, each with a factored coefficient."""
@@ -99,9 +93,26 @@ class _Closing:
         short = {n: substituted(term, self.shown | names) for n, term in terms.items()}
         return Closed(short, values, roots)
 
+
+class _Closing:
+    def __init__(self, numeric: Expansion, observable: str) -> None:
+        point = {name: value for name, value in numeric.instance.point.items() if name not in numeric.path}
+        self.numeric, self.observable = numeric, observable
+        self.writer = Writer(numeric.ring.reach, point, numeric.instance.symbols)
+        self.expansion = replace(numeric, ring=self.writer.ring, symbols=self.writer.symbols)
+        self.cuts = [numeric.cut(depth + 1) for depth in range(numeric.depth)]
+        self.current: Expansion | None = None
+
+    def term(self, n: int) -> Any:
+        enough = (cut for cut in self.cuts if cut.agrees(self.numeric, lambda one: [one.observed(self.observable)], n))
+        depth, self.current = next(enough).depth, self.current or self._leading()
+        while (known := self.current.depth) < depth:
+            self.current = self.current.stepped(min(2 * known, depth), known=known)
+        return self.current.observed(self.observable).at(n)
+
     def _leading(self) -> Expansion:
         """Solve for the first term of each unknown, one at a time where that can be done."""
-        ring = self.ring
+        ring = self.writer.ring
         firsts = [next(((n, term) for n, term in terms.items() if term), None) for terms in self.numeric.unknowns]
         terms = [first and ring.symbol(first[1] * (1 + _NUDGE / (row + 1.7))) for row, first in enumerate(firsts)]
         lows = [first[0] if first else min(old) for first, old in zip(firsts, self.numeric.unknowns, strict=True)]

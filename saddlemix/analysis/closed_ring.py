@@ -182,6 +182,9 @@ class ClosedForms:
             self.unknown |= {abs(root)} if height.has(*self.unknown) else set()
         return self.converted(self._names[height])
 
+    def rough(self, coefficient: Any) -> float:
+        return self.size(coefficient)
+
     def rule(
         self, score: Rising, ends: Sequence[float], edges: Sequence[float], cuts: Sequence[float], level: int
     ) -> Any:

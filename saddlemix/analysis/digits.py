@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from saddlemix.analysis.expansion import MOST_SITES, Expansion, expanded
-from saddlemix.analysis.instances import Instance, Named, meant
+from saddlemix.analysis.expansion import Expansion, expanded
+from saddlemix.analysis.instances import MOST_SITES, Instance, Named, meant
 from saddlemix.analysis.leading import Approach, start_of
 from saddlemix.analysis.rings import Digits
 from saddlemix.arrays import Array
@@ -49,7 +49,7 @@ def to_digits(instance: Instance, wanted: Wanted, digits: int, rough: Array | No
 
 def in_limit(instance: Instance, wanted: Wanted, digits: int) -> list[Laurent]:
     """As series in the input that is at its limit."""
-    if instance.sites > MOST_SITES:
+    if not instance.has_digits:
         raise InputError(f"digits at a limit takes at most {MOST_SITES:,} kinds of coordinates or samples.")
     quantity = limit_of(instance.point)
     assert quantity is not None

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from saddlemix.analysis.bundles import FEWEST_SITES, Bundles, Partition, Split, bundled, refined
 from saddlemix.analysis.instances import Instance, Named, looked_up, meant
 from saddlemix.analysis.jets import Jets
 from saddlemix.analysis.leading import Approach, Start
@@ -20,7 +21,6 @@ from saddlemix.specialise.printer import for_series
 Terms = Mapping[int, Any]  # an unknown's coefficients by the power of t, from its first on. None stands for 0.
 Wanted = Callable[["Expansion"], Sequence[Laurent]]
 
-MOST_SITES = 2000
 _MOST_STEPS = 40
 _MOST_DEPTHS = 4
 _FINEST = 24  # root of ε
@@ -53,13 +53,18 @@ class Expansion:
         jets = self.jets
         values = {name: jets.lifted(meant(value)) for name, value in self.instance.point.items() if value < inf}
         for name, approach in self.path.items():
-            step = jets.monomial(approach.power * self.denominator)
-            values[name] = 1 / step if approach.at == inf else meant(approach.at) + approach.side * step
+            values[name] = approach.series(jets.monomial(approach.power * self.denominator))
         return values | {name: jets.monomial(0, symbol) for name, symbol in (self.symbols or {}).items()}
 
     @cached_property
-    def equations(self) -> Precise:
+    def at_every_site(self) -> Precise:
         return self.instance.precise(self.values, np.frompyfunc(self.jets.lifted, 1, 1), self.library, for_series)
+
+    @cached_property
+    def equations(self) -> Precise:
+        if isinstance(self.ring, Bundles):
+            return bundled(self.at_every_site, self.ring, self.instance.site_letters)
+        return self.at_every_site
 
     @property
     def depth(self) -> int:
@@ -71,7 +76,8 @@ class Expansion:
 
     @cached_property
     def observables(self) -> Named:
-        return self.instance.observables(self.equations.observed(self.root, self.level), self.equations, self.library)
+        found = self.equations.observed(self.root, self.level)
+        return self.instance.observables(found, self.at_every_site, self.library)
 
     def observed(self, observable: str) -> Laurent:
         found: Laurent = self.jets.lifted(looked_up(self.observables, observable))
@@ -79,7 +85,7 @@ class Expansion:
 
     def with_root(self, unknowns: Sequence[Terms], level: int | None = None) -> "Expansion":
         moved = replace(self, unknowns=unknowns, level=self.level if level is None else level)
-        vars(moved).update(jets=self.jets, library=self.library, values=self.values, equations=self.equations)
+        vars(moved).update({n: getattr(self, n) for n in ("jets", "library", "values", "at_every_site", "equations")})
         return moved
 
     def cut(self, depth: int) -> "Expansion":
@@ -87,13 +93,23 @@ class Expansion:
 
     def stepped(self, depth: int, known: int = 0) -> "Expansion":
         """After one step for the first `depth` terms of each unknown, of which the first `known` are right already."""
-        _, residual, matrix = self.equations.linearised(self.root, self.level)
-        steps = _solved(np.frompyfunc(self.jets.lifted, 1, 1)(np.column_stack([matrix, -residual])), self.root)
         moved = []
-        for terms, unknown, step in zip(self.unknowns, self.root, steps, strict=True):
+        for terms, unknown, step in zip(self.unknowns, self.root, self._steps(), strict=True):
             low = min(terms)
             moved.append({n: (unknown + step.from_power(low + known)).at(n) for n in range(low, low + depth)})
         return self.with_root(moved)
+
+    def with_earlier_terms(self) -> "Expansion | None":
+        """If the equations ask for any. A first term can be too small to have shown in the roots on the way."""
+        unknowns = []
+        for terms, step in zip(self.unknowns, self._steps(), strict=True):
+            earlier = [n for n in range(step.low, min(terms)) if abs(step.at(n) or 0) > self.ring.tolerance]
+            unknowns.append({earlier[0]: step.at(earlier[0])} if earlier else terms)
+        return None if unknowns == self.unknowns else self.with_root(unknowns)
+
+    def _steps(self) -> list[Laurent]:
+        _, residual, matrix = self.equations.linearised(self.root, self.level)
+        return _solved(np.frompyfunc(self.jets.lifted, 1, 1)(np.column_stack([matrix, -residual])), self.root)
 
     def converged(self, depth: int) -> "Expansion":
         """Rounding grows from term to term, so the last may stay rough. `refined` tells whether that matters."""
@@ -146,8 +162,11 @@ class Expansion:
 def expanded(instance: Instance, start: Start, wanted: Wanted, order: int) -> Expansion:
     """In floats, with as few terms of the unknowns as give these observables up to the power `order` of ε."""
     denominator, speed = start.denominator, max((approach.power for approach in start.path.values()), default=1)
+    sizes = {letter: instance.sizes[letter] for letter in instance.site_letters if letter}
+    partition: Partition = {letter: [np.arange(size)] for letter, size in sizes.items() if size >= FEWEST_SITES}
     while denominator <= _FINEST:
-        ring = Floats(reach=(order + 3 + 2 * speed) * denominator)
+        reach = (order + 3 + 2 * speed) * denominator
+        ring = Bundles(reach, partition) if partition else Floats(reach)
         unknowns = [
             {int(power * denominator): term or None for power, term in terms.items()} for terms in start.unknowns
         ]
@@ -157,6 +176,8 @@ def expanded(instance: Instance, start: Start, wanted: Wanted, order: int) -> Ex
                 return _deepened(rough.cut(max(max(t) - min(t) + 1 for t in unknowns)), wanted, order * denominator)
         except FinerPowers as needed:
             denominator *= needed.args[0] or (3 if denominator % 2 == 0 else 2)
+        except Split as differing:
+            partition = refined(partition, differing.args[0])
     raise NoSeries("its powers are no simple fractions")
 
 
@@ -165,6 +186,9 @@ def _deepened(rough: Expansion, wanted: Wanted, last: int) -> Expansion:
     spare, current = 2 * rough.denominator, rough
     for _ in range(_MOST_DEPTHS):
         current = current.converged(max(last + 1, current.depth) + spare)
+        if (longer := current.with_earlier_terms()) is not None:
+            current = longer.cut(rough.depth)
+            continue
         for depth in range(rough.depth, current.depth - spare + 1):
             if current.cut(depth).agrees(current, wanted, last):
                 return _to_enough_digits(current.cut(depth), wanted, last)
@@ -177,6 +201,8 @@ def _to_enough_digits(rough: Expansion, wanted: Wanted, last: int) -> Expansion:
     try:
         return rough.refined(wanted, last)
     except ConvergenceError:
+        if not rough.instance.has_digits:
+            raise
         return rough.in_ring(Digits(rough.ring.reach, 16)).refined(wanted, last)
 
 

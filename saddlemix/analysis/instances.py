@@ -1,5 +1,6 @@
 """A theory in numbers with its inputs, which are exact and can be had in any kind of number."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
@@ -19,6 +20,8 @@ from saddlemix.specialise.derivation import load
 from saddlemix.specialise.printer import Printer
 from saddlemix.theories import numbers
 from saddlemix.theories.case import Case
+
+MOST_SITES = 2000  # on series with many digits
 
 Lift = Callable[[Any], Any]  # from an array of fractions to one of some kind of number
 Named = Mapping[str, Callable[[], Any]]  # numbers that are worked out on request
@@ -86,8 +89,29 @@ class Instance:
         return {*self.layout.unknowns.rows, *self.layout.conjugates.rows, "bias", "free_energy"}
 
     @cached_property
+    def sizes(self) -> Mapping[str, int]:
+        return self.points({}).sizes
+
+    @property
     def sites(self) -> int:
-        return max(self.points({}).sizes.values(), default=1)
+        return max(self.sizes.values(), default=1)
+
+    @property
+    def has_digits(self) -> bool:
+        return self.sites <= MOST_SITES
+
+    @property
+    def site_letters(self) -> list[str]:
+        """The index of each half's sites. It is empty unless the half does no more with it than sum over it once."""
+        energy, found = self.case.energy, list[str]()
+        halves = [side.module.AXES for side in numbers.sides(self.case)]
+        for role, other in zip(VARIABLES, halves[::-1], strict=True):
+            first, *more = (term.site for term in energy.terms if energy.role_of(term) == role)
+            letter, code = first.name[0] if first is not None and not more else "", numbers.source(self.case, role)
+            shared = [*other.values(), *(self._axes.get(name, "") for name in self.layout.unknowns.rows)]
+            is_paired = re.search(rf'einsum\("[^"]*{letter.upper()}|identity_{letter}', code)
+            found.append("" if is_paired or any(letter in axes for axes in shared) else letter)
+        return found
 
     @cached_property
     def _axes(self) -> dict[str, str]:

@@ -21,11 +21,11 @@ from saddlemix.numerics.laurent import FinerPowers, Laurent, NoSeries
 
 Slopes = Callable[[Laurent], tuple[Any, Any]]
 
-_DENSITY = sp.exp(-(x**2) / 2) / sp.sqrt(2 * sp.pi)
+DENSITY = sp.exp(-(x**2) / 2) / sp.sqrt(2 * sp.pi)
 _PLAIN = (sp.exp, sp.log, sp.cosh, sp.sinh, sp.tanh, *functions.Stable.__subclasses__())
 # What a function is as its argument goes to −∞ and to +∞, but for a part that is smaller than any power.
 _FAR: dict[sp.Expr, tuple[Any, Any]] = {
-    _DENSITY: (0, 0),
+    DENSITY: (0, 0),
     sp.exp(x): (0, None),
     sp.tanh(x): (-1, 1),
     sp.erf(x): (-1, 1),
@@ -70,7 +70,7 @@ class Jets:
 
     def applied(self, function: sp.Expr, argument: Any) -> Laurent:
         """A function of `x`."""
-        if side := _diverges(argument):
+        if side := diverges(argument):
             if (far := _FAR.get(function, (None, None))[side > 0]) is None:
                 raise NoSeries(f"the equations hold {function} of an x that grows without bound")
             self.has_flat_terms |= isinstance(argument, Laurent)
@@ -90,7 +90,7 @@ class Jets:
         if isinstance(upper, Laurent) and lower + upper < 0:
             mass, mean, shift, variance = self._truncated(-upper, -lower)
             return mass, -mean, -shift, variance
-        tails, densities = ([self.applied(f, e) for e in (lower, upper)] for f in (functions.normal_tail(x), _DENSITY))
+        tails, densities = ([self.applied(f, e) for e in (lower, upper)] for f in (functions.normal_tail(x), DENSITY))
         if (mass := tails[0] - tails[1]).lead() is None:
             return (self.one * 0,) * 4
         mean = (densities[0] - densities[1]) / mass
@@ -149,7 +149,7 @@ class _Piece:
 
     def nodes(self, level: int) -> tuple[Any, ...]:
         """The weight, ξ, the optimiser, its slope, and their responses."""
-        if _diverges(self.edges[0]) > 0 or _diverges(self.edges[1]) < 0:
+        if diverges(self.edges[0]) > 0 or diverges(self.edges[1]) < 0:
             self.jets.has_flat_terms = True
             zero = self.jets.one * 0
             return (zero, zero), zero, self._inner_point(), zero, zero, zero
@@ -160,9 +160,8 @@ class _Piece:
             xi, rate = (0 * places if (first := series.at(0)) is None else first for series in both)
             return xi, rate
 
-        edges = [_diverges(edge) * inf if _diverges(edge) else _first(edge) for edge in self.edges]
-        cuts = [_first(place) for bend in self.bends if not _diverges(place := (bend - origin) / unit)]
-        cuts = sorted({cut for cut in cuts if ends[0] < cut < ends[1]})
+        edges = [diverges(edge) * inf if diverges(edge) else self._first(edge) for edge in self.edges]
+        cuts = [self._first(place) for bend in self.bends if not diverges(place := (bend - origin) / unit)]
         is_narrow = ends == (-inf, inf) and unit.low > 0
         probes = [self._score(origin + unit * Fraction(n, 3), unit) for n in (1, -2) if is_narrow]
         if probes and (probes[0][1] - probes[1][1]).lead(1) is None:  # a normal law, under which all is a polynomial
@@ -176,6 +175,9 @@ class _Piece:
         density = self.jets.applied(sp.exp(x), (xi * xi).from_power(1) * Fraction(-1, 2))
         bare = self.jets.monomial(0, weights) * density / self.jets.monomial(0, rate.at(0))
         return (bare * rate, bare * unit / self.deviation), xi, optimiser, g, _Linear(0, 1), _Linear(0, curvature)
+
+    def _first(self, number: Laurent) -> Any:
+        return 0.0 if (term := number.at(0)) is None else self.ring.rough(term)
 
     def _inner_point(self) -> Laurent:
         """Any point of the piece, where the function can be evaluated."""
@@ -196,7 +198,7 @@ class _Piece:
         if self._fits(*wide):
             return wide
         lower, upper = (
-            side * inf if _diverges(e) else end for side, end, e in zip((-1, 1), self.ends, self.edges, strict=True)
+            side * inf if diverges(e) else end for side, end, e in zip((-1, 1), self.ends, self.edges, strict=True)
         )
         origin = self._centre() if lower == -inf and upper == inf else 0 * one
         for power in (*range(self.ring.reach), *range(-1, -self.ring.reach, -1)):
@@ -208,7 +210,7 @@ class _Piece:
         probes = [Fraction(sign * 7, 11) for sign in (-1, 1) if ends[0] < sign * 7 / 11 < ends[1]]
         try:
             scores = [self._score(origin + unit * probe, unit) for probe in probes]
-            return all(rate.lead(1) == 0 and not _diverges(xi) for xi, rate in scores)
+            return all(rate.lead(1) == 0 and not diverges(xi) for xi, rate in scores)
         except (NoSeries, FinerPowers):
             return False
 
@@ -229,7 +231,7 @@ class _Piece:
             origin = Laurent.of(self.ring, {0: self.ring.root(field)})
         for _ in range(self.ring.reach):
             xi, rate = self._score(origin, one)
-            if not _diverges(xi) or rate.lead() is None:
+            if not diverges(xi) or rate.lead() is None:
                 break
             step = xi / rate
             origin -= self.jets.monomial(lead := step.lead() or 0, step.at(lead))
@@ -265,15 +267,11 @@ def _as_series(jets: Jets, slopes: Slopes, at: Laurent) -> tuple[Any, Any]:
     return g, curvature
 
 
-def _diverges(number: Any) -> int:
+def diverges(number: Any) -> int:
     """The sign with which it grows without bound, or 0."""
     if not isinstance(number, Laurent):
         return int(np.sign(number))
     return 0 if number.lead(0) is None else number.sign()
-
-
-def _first(number: Laurent) -> float:
-    return 0.0 if (term := number.at(0)) is None else number.ring.size(term)
 
 
 def _vanishes(ring: Ring, term: Any) -> bool:

@@ -10,10 +10,10 @@ from math import inf, lcm
 
 import numpy as np
 
-from saddlemix.analysis.instances import Instance
+from saddlemix.analysis.instances import Instance, meant
 from saddlemix.arrays import Array
 from saddlemix.errors import ConvergenceError
-from saddlemix.numerics.laurent import NoSeries
+from saddlemix.numerics.laurent import Laurent, NoSeries
 
 Terms = dict[Fraction, float]  # by the power of ε
 
@@ -35,6 +35,9 @@ class Approach:
 
     def value(self, epsilon: Array) -> Array:
         return 1 / epsilon if self.at == inf else self.at + self.side * epsilon
+
+    def series(self, epsilon: Laurent) -> Laurent:
+        return 1 / epsilon if self.at == inf else meant(self.at) + self.side * epsilon
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,7 @@ def start_of(instance: Instance, quantity: str, approach: Approach, order: int) 
     return Start(path, _terms(instance, np.array(scaled), shifts))
 
 
+UNREACHED = "No solution was found on the way to that point."
 VANISHING = "W, or its response, is 0 there or smaller than any power. The results differ from their limits as little"
 LOGARITHMS = (
     "the weights go as a logarithm. Under a loss with an exponential tail, on separable data, the margins grow as "
@@ -114,7 +118,7 @@ def _clearest_rung(positive: Array) -> int:
     if (positive < _FLOORED).any():
         raise NoSeries(VANISHING)
     if np.isnan(positive[:, 2:]).all():
-        raise ConvergenceError("No solution was found on the way to that point.")
+        raise ConvergenceError(UNREACHED)
     raise NoSeries(LOGARITHMS)
 
 
@@ -137,8 +141,8 @@ def _powers(values: Array) -> Array:
         return np.asarray(np.log10(values[..., :-1] / values[..., 1:]))
 
 
-def simple_power(power: float, tolerance: float) -> Fraction | None:
+def simple_power(power: float, tolerance: float, finest: int = 6) -> Fraction | None:
     if not np.isfinite(power):
         return None
-    simple = Fraction(power).limit_denominator(6)
+    simple = Fraction(power).limit_denominator(finest)
     return simple if abs(simple - power) < tolerance else None

@@ -1,4 +1,4 @@
-"""A model with one output as an `Instance`. Its inputs are fractions, so that no basis is rounded."""
+"""A model's inputs, and with one output its `Instance`. They are fractions, so that no basis is rounded."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -26,7 +26,9 @@ from saddlemix.theories.mixtures import case_of
 _SAMPLES = Fraction(1, 4), Fraction(1, 2)  # values that every quantity may take. The inputs are affine in each.
 
 
-def mixture_instance(problem: Problem, point: Mapping[str, float], factor: float = 1.0) -> Instance:
+def mixture_instance(
+    problem: Problem, point: Mapping[str, float], factor: float = 1.0, leaders: list[int] | None = None
+) -> Instance:
     """`point` has α, λ, and any quantities that are to vary. A variance that all features share is one of those.
 
     `factor` is that of a `Centring`, which is done afresh on the exact means.
@@ -37,7 +39,7 @@ def mixture_instance(problem: Problem, point: Mapping[str, float], factor: float
     if (variance := shared_variance(problem)) and not any("variance" in name for name in point.keys() - params):
         point["variance"] = variance
     symbols |= {"variance": "Delta"} if "variance" in point and "variance" not in params else {}
-    inputs = _Inputs(problem, [name for name in point if name not in ("alpha", "lam", *params)], factor)
+    inputs = Inputs(problem, [name for name in point if name not in ("alpha", "lam", *params)], factor, leaders)
     case = case_of(problem, inputs.structure, has_bias=problem.fit_bias and not inputs.is_mirrored)
     return Instance(case, point, inputs.arrays, inputs.named, symbols).at()
 
@@ -67,10 +69,11 @@ def shared_variance(problem: Problem) -> float | None:
 
 
 @dataclass(frozen=True)
-class _Inputs:
+class Inputs:
     problem: Problem
     varied: Sequence[str]
     factor: float
+    given_leaders: list[int] | None = None  # where the variances are only the diagonals of the covariances
 
     @cached_property
     def _base(self) -> Problem:
@@ -91,7 +94,7 @@ class _Inputs:
         return [primitives(problem, self.factor) for problem in (self._base, *others)]
 
     @cached_property
-    def _kinds(self) -> Any:
+    def kinds(self) -> Any:
         return shown(self._base).training
 
     @property
@@ -99,7 +102,7 @@ class _Inputs:
         return "diagonal" if "grams" not in self._samples[0] else "shifted" if "mu" in self._samples[0] else "blocks"
 
     @cached_property
-    def _means(self) -> tuple[list[int], Any]:
+    def means(self) -> tuple[list[int], Any]:
         """The first clusters whose means span all, and each cluster's loadings on those."""
         first = self._samples[0]
         gram = first.get("grams", np.zeros((1, 1, 1), dtype=int)).sum(axis=0)
@@ -109,8 +112,10 @@ class _Inputs:
         return [*chosen] or [0], np.array(rows[: len(chosen) or 1], dtype=object).T
 
     @cached_property
-    def _leaders(self) -> list[int]:
+    def leaders(self) -> list[int]:
         """For each cluster, the widest one whose covariance is a multiple of its own."""
+        if self.given_leaders:
+            return self.given_leaders
         variances = [sample["variances"] for sample in self._samples]
         shapes = [tuple(np.hstack([v[k] / v[k].sum() for v in variances])) for k in range(len(variances[0]))]
         widest_first = sorted(range(len(shapes)), key=lambda k: -variances[0][k].sum())
@@ -124,9 +129,9 @@ class _Inputs:
         return self.problem.positive_loss is None and is_mirrored(data)
 
     def arrays(self, values: Given, lift: Lift) -> dict[str, Any]:
-        moved, (chosen, _) = self._moved(values, lift), self._means
+        moved, (chosen, _) = self._moved(values, lift), self.means
         data = self._of_samples(moved, lift) | {name: moved[name] for name in ("p", "tested", "within")}
-        data["Delta"] = moved["variances"][sorted(set(self._leaders))].swapaxes(0, 1)
+        data["Delta"] = moved["variances"][sorted(set(self.leaders))].swapaxes(0, 1)
         signal = values.get("signal", 1)
         if "grams" in moved:
             data["Theta"] = moved["grams"][:, chosen][:, :, chosen] * signal
@@ -149,15 +154,16 @@ class _Inputs:
         return moved
 
     def _of_samples(self, moved: Given, lift: Lift) -> dict[str, Any]:
-        kinds, leaders, sizes = self._kinds, np.array(self._leaders), moved["variances"].sum(axis=1)
+        kinds, leaders, sizes = self.kinds, np.array(self.leaders), moved["variances"].sum(axis=1)
         members = lift((leaders[:, None] == np.unique(leaders)).astype(int).astype(object)[..., None])
         loadings, kappa = members * (sizes / sizes[leaders])[:, None], moved["kappa"]
         if self.problem.balanced and not any(name.startswith("class_weight") for name in self.varied):
-            kappa = (
-                1 / np.stack([2 * moved["rho"][kinds.class_index == c].sum(axis=0) for c in (0, 1)])[kinds.class_index]
-            )
+            shares = [
+                moved["rho"][kinds.class_index == c].sum(axis=0) for c in range(len(self.problem.mixture.classes))
+            ]
+            kappa = 1 / (len(shares) * np.stack(shares))[kinds.class_index]
         return {
-            "U": lift(self._means[1][kinds.cluster][..., None]),
+            "U": lift(self.means[1][kinds.cluster][..., None]),
             "C": loadings[kinds.cluster] * moved["scale"][:, None],
             "cluster_C": loadings,
             "rho": moved["rho"],
@@ -167,7 +173,7 @@ class _Inputs:
 
     def named(self, found: Given, given: Given) -> dict[str, Callable[[], Any]]:
         """What a `Solution` has, and the conjugates. Those and a bare m, Q or V are in the equations' own bases."""
-        kinds, mixture = self._kinds, self.problem.mixture
+        kinds, mixture = self.kinds, self.problem.mixture
         error, within = (np.ravel(array) for array in (found["error"], given["within"]))
         members = [(kinds.class_index == number) & (within != 0) for number in (0, 1)]
         members = [own & (kinds.class_index == mixture.class_index[kinds.cluster]) for own in members]

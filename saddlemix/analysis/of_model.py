@@ -1,6 +1,6 @@
 """A model as a `Subject`."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -12,7 +12,7 @@ from saddlemix.arrays import Array, Indices
 from saddlemix.errors import InputError
 from saddlemix.problem.formula import Formula
 from saddlemix.problem.knobs import knob
-from saddlemix.problem.moments import DenseMoments
+from saddlemix.problem.moments import DenseMoments, as_diagonal
 from saddlemix.problem.problem import Problem
 from saddlemix.results.columns import ORDER_PARAMETERS, columns_of
 from saddlemix.results.results import Adjacent, Results
@@ -22,6 +22,7 @@ from saddlemix.studies.sweeps import checked_formulas, sweep, turned
 
 if TYPE_CHECKING:
     from saddlemix.analysis.instances import Instance
+    from saddlemix.analysis.matrices.equations import MatrixEquations
 
 _VANISHED = 1e-20  # a Q below this may be the solver's floor, from which no step leads on
 
@@ -100,11 +101,6 @@ class ModelSubject(Subject):
         self.column(self.kind.of(rough, (1,)), observable)  # it must be one number
         return columns_of(found, observable)[observable][0]
 
-    def rescaled(self, found: Results, Q: Array, V: Array) -> Results:
-        """The overlaps keep their ratio to the spread, or to Q where the noise outweighs them."""
-        overlaps = Q if np.abs(found.m).max() ** 2 < 1e-3 * np.abs(found.Q).max() else np.sqrt(Q)
-        return replace(found, m=(found.m.T * overlaps).T, Q=(found.Q.T * Q).T, V=(found.V.T * V).T)
-
     def values(self, found: Results, observable: str) -> Array:
         if observable in (*ORDER_PARAMETERS, "class_errors", "confusion"):
             return np.asarray(getattr(found, observable), dtype=float)
@@ -116,8 +112,47 @@ class ModelSubject(Subject):
     def instance(self, changes: Mapping[str, float], row: int = 0) -> "Instance | None":
         from saddlemix.analysis.mixtures import mixture_instance
 
-        if self.problem.outputs > 1 or isinstance(self.problem.mixture.moments, DenseMoments):
+        problem, point = self._held(changes, row)
+        is_plain = problem.outputs == 1 and not isinstance(problem.mixture.moments, DenseMoments)
+        return mixture_instance(problem, point | dict(changes)) if is_plain else None
+
+    def series_instance(self, changes: Mapping[str, float]) -> "Instance | None":
+        from saddlemix.analysis.matrices.dense import dense_instance
+        from saddlemix.solve.dense.penalties import ridge_strength
+
+        problem, point = self._held(changes, 0)
+        if problem.outputs > 1 or not isinstance(problem.mixture.moments, DenseMoments):
+            return self.instance(changes)
+        if ridge_strength(problem.penalty) is None or changes.keys() & problem.penalty.params:
             return None
-        point = {name: float(values[row]) for name, values in self.point.items()}
-        held = {name: value for name, value in point.items() if name not in (*LIMITS, *changes)}
-        return mixture_instance(turned(self.problem, held), {n: point[n] for n in point.keys() - held} | dict(changes))
+
+        def solve(values: Changes) -> Results:
+            count = max(map(len, values.values()), default=1)
+            return self.solve(
+                self.rows.repeat(count), {n: np.full(count, v) for n, v in changes.items()} | dict(values)
+            )
+
+        return dense_instance(problem, point | dict(changes), solve)
+
+    def matrix_equations(self, quantity: str) -> "MatrixEquations | None":
+        from saddlemix.analysis.matrices.equations import OfModel
+
+        def solve(value: float) -> Results:
+            return self.solve(self.rows, {quantity: np.array([value])})
+
+        equations = OfModel(*self._held([quantity], 0), quantity, solve)
+        return equations if self.problem.outputs > 1 and equations.is_exact else None
+
+    def array_name(self, observable: str) -> str:
+        return "class_errors" if observable.startswith(("class_error", "balanced_")) else super().array_name(observable)
+
+    def holding(self, found: Results, name: str, array: Array) -> Results:
+        return replace(found, **{name: array})  # type: ignore[arg-type]
+
+    def _held(self, varied: Collection[str], row: int) -> tuple[Problem, dict[str, float]]:
+        """The problem at one point, and those of α and λ that do not vary."""
+        point = {name: float(values[row]) for name, values in self.point.items() if name not in varied}
+        problem = turned(self.problem, {name: value for name, value in point.items() if name not in LIMITS})
+        if isinstance(moments := problem.mixture.moments, DenseMoments):
+            problem = problem.on(as_diagonal(moments))
+        return problem, {name: value for name, value in point.items() if name in LIMITS}

@@ -8,6 +8,7 @@ import numpy as np
 import sympy as sp
 
 from saddlemix.analysis.instances import Instance, theory_instance
+from saddlemix.analysis.matrices.equations import OfTheory
 from saddlemix.analysis.subjects import LIMITS, Changes, Range, Subject
 from saddlemix.arrays import Array, Indices
 from saddlemix.errors import unknown_name
@@ -18,6 +19,7 @@ from saddlemix.solve.scalar.saddle import PARAMETER
 from saddlemix.specialise.objectives import algebra_of, whole_of
 from saddlemix.theories import numbers
 from saddlemix.theories.case import Case
+from saddlemix.theories.matrices import System
 
 
 @dataclass(frozen=True)
@@ -96,3 +98,12 @@ class TheorySubject(Subject):
             return None
         points = self.at(np.array([row]), {name: np.array([value]) for name, value in changes.items()})
         return theory_instance(self.case, points).at()
+
+    def matrix_equations(self, quantity: str) -> OfTheory | None:
+        if algebra_of(self.case.given) != "matrices" or quantity not in self.inputs:
+            return None
+        equations = OfTheory(System(self.case, self.at(self.rows, {quantity: np.ones(1)}), self.rows), quantity)
+        return equations if equations.is_exact else None
+
+    def holding(self, found: NamedResults, name: str, array: Array) -> NamedResults:
+        return NamedResults({name: array}, found.converged, found.reason, found.quantities)

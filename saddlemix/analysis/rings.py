@@ -11,13 +11,14 @@ import numpy as np
 import sympy as sp
 from scipy.optimize import brentq
 
+from saddlemix.arrays import Array
 from saddlemix.derive.pieces import x
 from saddlemix.numerics import precise, quadrature
 from saddlemix.numerics.laurent import Coefficients, NoSeries
 from saddlemix.specialise import printer
 from saddlemix.specialise.derivation import function_of
 
-_CUT_FROM = 6  # the level of a quadrature
+CUT_FROM = 6  # the level of a quadrature
 _HERMITE_NODES = 20
 
 Rising = Callable[[Any], tuple[Any, Any]]  # a function, with its derivative
@@ -29,6 +30,9 @@ class Ring(Coefficients, Protocol):
 
     def value(self, function: sp.Expr, at: Any) -> Any:
         """Of a function of `saddlemix.derive.pieces.x`."""
+
+    def rough(self, coefficient: Any) -> Any:
+        """In floats."""
 
     def root(self, function: Rising) -> Any: ...
 
@@ -69,6 +73,9 @@ class Floats:
     def size(self, coefficient: Any) -> float:
         return 1.0 if isinstance(coefficient, np.ndarray) else float(coefficient)
 
+    def rough(self, coefficient: Any) -> Any:
+        return self.size(coefficient)
+
     def value(self, function: sp.Expr, at: Any) -> Any:
         return _in_floats(function)(0.0 if at is None else at)
 
@@ -82,19 +89,17 @@ class Floats:
     def rule(
         self, score: Rising, ends: Sequence[float], edges: Sequence[float], cuts: Sequence[float], level: int
     ) -> Any:
-        if level >= _CUT_FROM:  # where a slope levels off, the optimiser runs through many scales at nearly one score
-            around = {centre + side * 5.0**n for centre in cuts or [0.0] for side in (-1, 1) for n in range(3)}
-            cuts = sorted({*cuts, *around})
-        nodes, weights = quadrature.score_nodes(score, (ends[0], ends[1]), (edges[0], edges[1]), cuts, level)
-        xi, rate = score(nodes)
-        kept = (
-            (weights > 0)
-            & np.isfinite(xi * rate)
-            & (rate > 0)
-            & (ends[0] + 1e-100 < nodes)
-            & (nodes < ends[1] - 1e-100)
-        )
+        cuts = sorted({cut for cut in cuts if ends[0] < cut < ends[1]})
+        cuts = sorted({*cuts, *cut_around(cuts)}) if level >= CUT_FROM else cuts
+        bounds = np.array([edges[0]]), np.array([edges[1]])
+        nodes, weights = (part[:, 0] for part in quadrature.score_nodes(score, (ends[0], ends[1]), bounds, cuts, level))
+        kept = self.usable(score, ends, nodes, weights)
         return nodes[kept], weights[kept]
+
+    def usable(self, score: Rising, ends: Sequence[float], nodes: Array, weights: Array) -> Any:
+        xi, rate = score(nodes)
+        inside = (ends[0] + 1e-100 < nodes) & (nodes < ends[1] - 1e-100)
+        return (weights > 0) & np.isfinite(xi * rate) & (rate > 0) & inside
 
     def normal(self, level: int) -> Any:
         size = _HERMITE_NODES * (1 + level - self.levels[0])
@@ -139,9 +144,14 @@ class Digits(Floats):
             parts = score(array := np.array(nodes, dtype=object, ndmin=1))
             return tuple((0 * array + part).reshape(np.shape(nodes))[()] for part in parts)
 
-        marks = [*map(self.mp.mpf, (ends[0], *cuts, ends[1]))]
+        marks = [*map(self.mp.mpf, (ends[0], *sorted({cut for cut in cuts if ends[0] < cut < ends[1]}), ends[1]))]
         weights, _, nodes, *_ = precise.rule(self.mp, slopes, (0, 1, 0, self.mp.one), marks, level)
         return nodes[weights != 0], weights[weights != 0]
+
+
+def cut_around(cuts: Sequence[Any]) -> list[Any]:
+    """Where a slope levels off, the optimiser runs through many scales at nearly one score."""
+    return [centre + side * 5.0**n for centre in cuts or [0.0] for side in (-1, 1) for n in range(3)]
 
 
 def rough_root(function: Callable[[float], float]) -> float:

@@ -1,24 +1,32 @@
 """An observable in powers of a quantity, about a limit or an ordinary point."""
 
+from contextlib import suppress
 from fractions import Fraction
 from math import gcd, inf, lcm
+from typing import Any
 
 import numpy as np
 
-from saddlemix.analysis.closed import closed_form
+from saddlemix.analysis.closed import Closed, closed_form
 from saddlemix.analysis.digits import limit_of, of_diverging_margins
-from saddlemix.analysis.expansion import MOST_SITES, Expansion, expanded
+from saddlemix.analysis.expansion import Expansion, expanded
 from saddlemix.analysis.gradients import gradient
 from saddlemix.analysis.instances import Instance
-from saddlemix.analysis.leading import LOGARITHMS, VANISHING, Approach, simple_power, start_of
+from saddlemix.analysis.leading import LOGARITHMS, UNREACHED, VANISHING, Approach, simple_power, start_of
+from saddlemix.analysis.matrices.closed import closed_series
+from saddlemix.analysis.matrices.equations import Halves, OfModel
+from saddlemix.analysis.matrices.means import FirstOrderOnly
+from saddlemix.analysis.matrices.root import terms_of
 from saddlemix.analysis.subjects import Subject
-from saddlemix.arrays import real_array, whole_number
+from saddlemix.arrays import Array, real_array, whole_number
 from saddlemix.errors import ConvergenceError, InputError
+from saddlemix.halves import Given
 from saddlemix.numerics.laurent import Laurent, NoSeries
 from saddlemix.specialise.series import Series
 
 MOST_ORDER = 6
-MOST_SERIES_SITES = MOST_SITES // 5
+_NEAR = 3e-4  # the distance from a limit at which a sampled gradient stands for the limit's
+_FLAT = "Terms that are smaller than any power are left out."
 _BESIDE = 1e-6  # the distance from `at` at which the pieces of a function, and the branch of a limit, are taken
 _METHOD = (
     "The equations F(x, $epsilon$) = 0 were solved order by order: each term of the unknowns x is minus the inverse "
@@ -36,9 +44,10 @@ def series(subject: Subject, observable: str, quantity: str, at: float, order: i
     approach = Approach(float(place), -1 if place == allowed.highest < inf else 1)
     beside = float(approach.value(np.array(_BESIDE)))
     nearby = subject.solve(subject.rows, {quantity: np.array([beside])})
-    instance = subject.instance({quantity: beside})
     try:
-        if instance is None or instance.sites > MOST_SERIES_SITES:
+        if (instance := subject.series_instance({quantity: beside})) is None:
+            with suppress(FirstOrderOnly):
+                return _in_matrices(subject, nearby, observable, quantity, approach, order)
             return _first_order(subject, observable, quantity, approach, order)
         if any(np.isinf(subject.values(nearby, name)).any() for name in instance.layout.loss.module.POSITIVE[:1]):
             instance = of_diverging_margins(instance, observable)
@@ -62,7 +71,6 @@ def _order_by_order(instance: Instance, observable: str, quantity: str, approach
         raise NoSeries("it is infinite there")
     closed, step = closed_form(root, observable, last), gcd(root.denominator, *(n for n in terms if terms[n]))
     kept = [n for n in terms if n % step == 0]
-    flat = ["Terms that are smaller than any power are left out."] * root.jets.has_flat_terms
     unknowns = {
         name + f"[{place}]" * (np.size(rows) > 1): {
             Fraction(n, root.denominator): float(c) for n, c in own.items() if c
@@ -80,49 +88,76 @@ def _order_by_order(instance: Instance, observable: str, quantity: str, approach
         closed.values,
         closed.roots,
         unknowns,
-        (_METHOD, *flat),
+        (_METHOD, *[_FLAT] * root.jets.has_flat_terms),
     )
 
 
-def _first_order(subject: Subject, observable: str, quantity: str, approach: Approach, order: int) -> Series:
-    """For equations in matrices, or with very many sites: ∂F/∂ε is taken by differences, on one quadrature."""
-    if order > 1:
-        raise InputError(
-            f"With many outputs, dense covariances or over {MOST_SERIES_SITES} kinds of coordinates, a series goes "
-            "to the first order. Give order=1."
-        )
-    notes = ("The first term is one linear solve with the Jacobian of the equations.",)
-    if approach.at not in (0, inf) or (
-        approach.at == 0 and quantity not in ("alpha", "lam") and subject.range(quantity).holds(0)
+def _in_matrices(
+    subject: Subject, nearby: Any, observable: str, quantity: str, approach: Approach, order: int
+) -> Series:
+    subject.column(nearby, observable)  # it must be one number
+    equations, name = subject.matrix_equations(quantity), subject.array_name(observable)
+    point = {other: float(values[0]) for other, values in subject.point.items()}
+    if (
+        equations is None
+        or inf in point.values()
+        or (point.get("lam") == 0 and np.isinf(subject.values(nearby, "V")).any())
     ):
-        moved = subject.moved({quantity: np.array([approach.at])})
-        found = moved.solve(moved.rows, {})
-        slope = approach.side * gradient(moved, found, observable, quantity).item() if order else 0.0
-        terms, unit = [moved.column(found, observable)[0], slope], 1
-    else:
-        terms, unit = _at_limit(subject, observable, quantity, approach)
-        notes = ("The terms are extrapolated from a few roots beside the limit.",)
+        raise FirstOrderOnly
+
+    def picked(array: Array) -> float:
+        return float(subject.column(subject.holding(nearby, name, array), observable)[0])
+
+    def wanted(halves: Halves, found: Given) -> Laurent:
+        if (whole := halves.observed(found, name)) is None:
+            raise FirstOrderOnly
+        return whole.mapped(picked)
+
+    terms, has_flat_terms = terms_of(equations, approach, wanted, order)
+    closed, denominator = Closed({}, {}, {}), lcm(*(power.denominator for power in terms))
+    if isinstance(equations, OfModel):
+        like = subject.values(nearby, name)
+        place = int(picked(np.reshape(np.arange(like.size, dtype=float), like.shape)))
+        closed = closed_series(equations.problem, equations.point, (quantity, approach), (name, place), terms)
+    step = Fraction(1, lcm(*(power.denominator for power, term in terms.items() if term)))
+    terms, notes = (
+        {power: term for power, term in terms.items() if not power % step},
+        (_METHOD, *[_FLAT] * has_flat_terms),
+    )
+    exact = {power: term for n, term in closed.terms.items() if (power := Fraction(n, denominator)) in terms}
+    return Series(observable, quantity, approach.at, approach.side, terms, exact, closed.values, notes=notes)
+
+
+def _first_order(subject: Subject, observable: str, quantity: str, approach: Approach, order: int) -> Series:
+    """Where the means are sampled, their noise would swamp a second term. The first is the gradient."""
+    if order > 1:
+        raise InputError("With many outputs or dense covariances, this series goes to the first order. Give order=1.")
+    is_ordinary = approach.at not in (0, inf) or (
+        approach.at == 0 and quantity not in ("alpha", "lam") and subject.range(quantity).holds(0)
+    )
+    unit = 1 if is_ordinary else _unit(subject, observable, quantity, approach)
+    distance = 0.0 if is_ordinary else _NEAR**unit
+    moved = subject.moved({quantity: (place := approach.value(np.array([distance])))})
+    found = moved.solve(moved.rows, {})
+    slope = gradient(moved, found, observable, quantity).item() if order or distance else 0.0
+    slope *= (-(place[0] ** 2) if approach.at == inf else approach.side) * unit * distance ** (1 - 1 / unit)
+    terms = [moved.column(found, observable)[0] - slope * distance ** (1 / unit), slope]
     if not np.isfinite(terms).all():
         raise ConvergenceError(f"{observable} is not finite about {quantity}={approach.at:g}, or was not solved there.")
     powers = {Fraction(n, unit): float(term) for n, term in enumerate(terms[: 1 + order])}
-    return Series(observable, quantity, approach.at, approach.side, powers, notes=notes)
+    note = "The first term is one linear solve with the Jacobian of the equations."
+    return Series(observable, quantity, approach.at, approach.side, powers, notes=(note,))
 
 
-def _at_limit(subject: Subject, observable: str, quantity: str, approach: Approach) -> tuple[list[float], int]:
-    """The constant and the next term, in the root of ε that the order parameters go as, with that root's degree."""
-    rows, probes = np.zeros(2, dtype=np.intp), np.array([1e-5, 1e-6])
-    rough = subject.solve(rows, {quantity: approach.value(probes)})
+def _unit(subject: Subject, observable: str, quantity: str, approach: Approach) -> int:
+    """The degree of the root of ε that the order parameters go as."""
+    rough = subject.solve(np.zeros(2, dtype=np.intp), {quantity: approach.value(np.array([1, 0.1]) * _NEAR)})
+    if not rough.converged.all():
+        raise ConvergenceError(UNREACHED)
     sizes = [np.abs(subject.values(rough, name)).reshape(2, -1).max(axis=1) for name in "QV"]
-    powers = [simple_power(np.log10(size[0] / size[1]), 2e-2) for size in sizes]
+    powers = [simple_power(np.log10(size[0] / size[1]), 5e-2, 2) for size in sizes]
     if np.min(sizes) < 2e-14 or powers[0] is None or powers[1] is None:
         raise NoSeries(VANISHING if np.min(sizes) < 2e-14 else LOGARITHMS)
-    unit, is_sampled = lcm((powers[0] / 2).denominator, powers[1].denominator), bool(subject.accuracy(rough))
-    steps = np.arange(1.0, 4 if is_sampled else 6) * (3e-3 if is_sampled or unit > 1 else 3e-5)
-    first = subject.solve(rows[:1], {quantity: approach.value(steps[:1] ** unit)})
-    everywhere, growth = np.zeros(len(steps), dtype=np.intp), (steps / steps[0]) ** unit
-    near = subject.rescaled(first.taken(everywhere), growth ** float(powers[0]), growth ** float(powers[1]))
-    values = subject.column(subject.adjacent(everywhere, {quantity: approach.value(steps**unit)}, near), observable)
-    if abs(values[0]) > 1.5 * abs(values[-1]):
+    if abs((values := subject.column(rough, observable))[1]) > 1.5 * abs(values[0]) + 1e-9:
         raise NoSeries("it grows without bound, and only a finite limit has a series here")
-    constant, slope, *_ = np.linalg.solve(np.vander(steps / steps[0], increasing=True), values)
-    return [constant, slope / steps[0]], unit
+    return lcm((powers[0] / 2).denominator, powers[1].denominator)

@@ -15,6 +15,7 @@ from saddlemix.solve.naming import convex_points
 
 if TYPE_CHECKING:
     from saddlemix.analysis.instances import Instance
+    from saddlemix.analysis.matrices.equations import MatrixEquations
 
 Changes = Mapping[str, Array]  # the values of some quantities, with one for each row
 
@@ -81,10 +82,6 @@ class Subject(ABC):
             return Range(usual=formula.params[name])
         return Range(setting.lowest, setting.highest, (setting.lowest, setting.highest))
 
-    def rescaled(self, found: Any, Q: Array, V: Array) -> Any:
-        """A start, in which those order parameters have grown by these factors."""
-        return found
-
     def allows(self, rows: Indices, changes: Changes) -> Mask:
         """Where the changes leave every function convex, and at a limit, where the functions have that limit."""
         allowed = np.ones(len(rows), dtype=bool)
@@ -109,6 +106,22 @@ class Subject(ABC):
     @abstractmethod
     def instance(self, changes: Mapping[str, float], row: int = 0) -> "Instance | None":
         """If the equations are in numbers."""
+
+    def series_instance(self, changes: Mapping[str, float]) -> "Instance | None":
+        """The same, or one that takes only series in floats."""
+        return self.instance(changes)
+
+    @abstractmethod
+    def matrix_equations(self, quantity: str) -> "MatrixEquations | None":
+        """If the equations are in matrices, and none of their means is sampled."""
+
+    def array_name(self, observable: str) -> str:
+        """The array of the results in which an observable is linear."""
+        return observable.partition("[")[0]
+
+    @abstractmethod
+    def holding(self, found: Any, name: str, array: Array) -> Any:
+        """Results with another such array."""
 
     def column(self, found: Any, observable: str) -> Array:
         """An observable that is one number."""

@@ -12,7 +12,7 @@ from saddlemix.errors import ConvergenceError, InputError
 from saddlemix.problem.moments import DenseMoments
 
 _SOLVED = 1e-10  # the error of an error that rests on no sampling
-_MOST_KINDS = 24  # of samples or of coordinates. A series takes each on its own.
+_MOST_KINDS = 1000  # of samples or of coordinates
 _NEARER = np.array([1, 0.5, 0.01])
 
 
@@ -21,7 +21,7 @@ def series(case: Case) -> Iterator[Finding]:
     problem, moments = case.problem, case.problem.mixture.moments
     order = 2 if problem.outputs == 1 and not isinstance(moments, DenseMoments) else 1
     if order == 2 and max(len(problem.training.share), len(moments.features.shares)) > _MOST_KINDS:
-        raise InputError(f"A series is slow with over {_MOST_KINDS} kinds of samples or of coordinates.")
+        raise InputError(f"A series is slow with over {_MOST_KINDS:,} kinds of samples or of coordinates.")
     yield _remainder(case, case.alpha, case.alpha * (1 + 0.05 * _NEARER), order)
     if case.solution.accuracy == 0:
         yield _remainder(case, inf, 1e5 * max(1, case.lam) / _NEARER, 1)

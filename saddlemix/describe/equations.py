@@ -8,6 +8,7 @@ import numpy as np
 import sympy as sp
 
 from saddlemix.derive.free_energy import FREE_ENERGY
+from saddlemix.derive.indices import Total, entry
 from saddlemix.derive.limits import confined, domain
 from saddlemix.derive.pieces import Graph
 from saddlemix.derive.stationarity import Half
@@ -39,7 +40,7 @@ from saddlemix.specialise.matrix_display import (
 from saddlemix.specialise.matrix_modules import solved_in_closed_form
 from saddlemix.specialise.reading import read
 from saddlemix.specialise.statements import joined
-from saddlemix.specialise.structures import y
+from saddlemix.specialise.structures import k, y
 
 _FITTED_NOTES = (
     "Here $V$ is $lam$ times the true one, $m_hat$ and $V_hat$ are over $lam$,",
@@ -181,6 +182,7 @@ class _Model:
 
     def _finished(self, title: str, result: Written, setting: Setting, python: Callable[[], str]) -> Equations:
         problem = self.problem
+        result = result.mapped(lambda expr: substituted(expr, {Total(entry("rho", k), k): sp.S.One}))
         result, values = with_parameters(with_test_error(result, setting.values), problem.params)
         names = symbol_names(result)
         if "R" in names and "R" not in setting.values:

@@ -1,6 +1,6 @@
 """The chain rule for a sum over sites, Σ weight·Ψ(arguments), as a few products of whole arrays."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from math import prod
 from typing import Any
@@ -24,11 +24,13 @@ def chained(
     gradient: Sequence[Any],
     hessian: Table,
     direct: Mapping[tuple[int, ...], Any] | None = None,
+    over_sites: Callable[[Array, Array], Array] | None = None,
 ) -> list[Array]:
     """For each variable, an array (entry, column, point): the sum's derivative by it, then the gradient of that.
 
     `slopes` are those of each argument by each variable, and `gradient` and `hessian` are Ψ's by its arguments.
     `direct` holds what curved arguments or a moving weight add, by the numbers of the one or two variables.
+    `over_sites` stands in for the last sum, of two arrays (row, argument, site, point).
     """
     places, strips, size = _places(tuple([variable.shape[:-1] for variable in variables]))
     *sites, count = np.broadcast(weight, *arguments).shape
@@ -46,7 +48,10 @@ def chained(
     outer *= weight
     pushed[0] = outer[0]
     np.einsum("pakn,abkn->pbkn", inner, outer[1:], out=pushed[1:])
-    result = product(inner.reshape(size, -1, count), pushed.reshape(1 + size, -1, count).swapaxes(0, 1))
+    if over_sites:
+        result = over_sites(inner, pushed)
+    else:
+        result = product(inner.reshape(size, -1, count), pushed.reshape(1 + size, -1, count).swapaxes(0, 1))
     if direct:
         _add(result, places, direct)
     return [result[strip] for strip in strips]

@@ -100,8 +100,8 @@ class Laurent:
         """As far as is known without working anything out."""
         return self.high < self.low
 
-    def _dot(self, pairs: Any) -> Any:
-        products = [self.ring.product(a, b) for a, b in pairs if a is not None and b is not None]
+    def _dot(self, pairs: Any, product: Callable[[Any, Any], Any] | None = None) -> Any:
+        products = [(product or self.ring.product)(a, b) for a, b in pairs if a is not None and b is not None]
         return self.ring.total(products) if products[1:] else next(iter(products), None)
 
     def __add__(self, other: Any) -> "Laurent":
@@ -126,12 +126,28 @@ class Laurent:
             return self
         if (other := self.like(other)).is_zero or self.is_zero:
             return self.like(0)
+        return self.paired(other, self.ring.product)
+
+    def paired(self, other: "Laurent", product: Callable[[Any, Any], Any]) -> "Laurent":
+        """Any product that is linear in both its factors."""
 
         def rule(n: int) -> Any:
             places = range(int(max(self.low, n - other.high)), int(min(self.high, n - other.low)) + 1)
-            return self._dot((term, other.at(n - k)) for k in places if (term := self.at(k)) is not None)
+            return self._dot(((term, other.at(n - k)) for k in places if (term := self.at(k)) is not None), product)
 
         return Laurent(self.ring, self.low + other.low, rule, self.high + other.high)
+
+    def __matmul__(self, other: "Laurent") -> "Laurent":
+        return self.paired(other, np.matmul)
+
+    @property
+    def mT(self) -> "Laurent":
+        return self.mapped(np.matrix_transpose)
+
+    T = mT
+
+    def derivative(self) -> "Laurent":
+        return Laurent(self.ring, self.low - 1, lambda n: self._dot([(self.at(n + 1), n + 1 or None)]), self.high - 1)
 
     def __pow__(self, exponent: Any) -> "Laurent":
         if isinstance(exponent, Laurent):

@@ -71,6 +71,13 @@ def _standardised_leads(mean: Array, covariance: Array, choice: Array) -> tuple[
     return limits.clip(-CERTAIN, CERTAIN), correlation, tied.sum(1)
 
 
+def below_all(limits: Array, correlation: Array) -> float:
+    """P(X < limits), for standard normals with these correlations."""
+    if len(limits) > 2:
+        return _orthant(limits, correlation, MAX_EXACT_RIVALS)
+    return float(_plackett(limits, correlation.clip(-1, 1)) if len(limits) == 2 else ndtr(limits[0]))
+
+
 def _orthant(limits: Array, correlation: Array, exact_rivals: int) -> float:
     """One orthant of three or more dimensions, by the best method that applies."""
     # With one common factor, correlation[i, j] = loading[i]·loading[j].

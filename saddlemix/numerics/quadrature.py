@@ -142,12 +142,13 @@ def interval_slope(
     return np.where(weight.any(axis=0), average(weight, g), np.nan)
 
 
-def score_nodes(score: Slopes, ends: Pair, edges: Pair, cuts: Sequence[float], level: int) -> tuple[Array, Array]:
-    """Nodes and weights between `ends`, for a variable whose rising `score` is standard normal and has these edges."""
-    bounds = np.array([edges[0]]), np.array([edges[1]])
-    bends = [(cut, 1.0) for cut in cuts]
-    weight, _, nodes, *_ = _cut(Field(score, 0.0, 1.0), 0.0, np.ones(1), ends, bounds, bends, level)
-    return nodes[:, 0], weight[:, 0] * np.exp(log_mass(*bounds, bounds[1] - bounds[0]))
+def score_nodes(
+    score: Slopes, ends: Pair, edges: tuple[Array, Array], cuts: Sequence[Number], level: int
+) -> tuple[Array, Array]:
+    """Nodes and weights between `ends`, for variables whose rising `score` is standard normal and has these edges."""
+    bends, deviation = [(cut, 1.0) for cut in cuts], np.ones_like(edges[0])
+    weight, _, nodes, *_ = _cut(Field(score, 0.0, 1.0), 0.0, deviation, ends, edges, bends, level)
+    return nodes, weight * np.exp(log_mass(*edges, edges[1] - edges[0]))
 
 
 def _cut(

@@ -172,19 +172,21 @@ class System:
 
     def observed(self, given: Given, level: int) -> dict[str, Array]:
         """In the layout of the inputs, on all outputs."""
-        saddle, energy = self.saddle, self.case.energy
+        saddle = self.saddle
         of_loss, of_penalty = (half.equations(given, level) for half in (saddle.loss, saddle.penalty))
         found = {**of_loss, **of_penalty, **given, "free_energy": of_loss["free_energy"] + of_penalty["free_energy"]}
         for half in self.sides:
             found |= half.site_observables(given, level)
-        kinds = {s: value for half in halves(self.case) for s, value in half.observables.items()} | {
-            s: s for s in energy.unknowns
-        }
-        values = {name_of(s): self._unstacked(found[name_of(s)], s, kind) for s, kind in kinds.items()}
-        return values | {"accuracy": given["accuracy"]}
+        return {name: self.unstacked(name, found[name]) for name in self._kinds} | {"accuracy": given["accuracy"]}
 
-    def _unstacked(self, stack: Any, symbol: sp.Expr, kind: sp.Expr) -> Array:
-        array = (stack + np.zeros((1, 1, 1, 1)))[0]
+    @cached_property
+    def _kinds(self) -> dict[str, tuple[sp.Expr, sp.Expr]]:
+        """Each result's symbol, and an expression that has its shape."""
+        kinds = {s: value for half in halves(self.case) for s, value in half.observables.items()}
+        return {name_of(s): (s, kind) for s, kind in (kinds | {s: s for s in self.case.energy.unknowns}).items()}
+
+    def unstacked(self, name: str, stack: Any) -> Array:
+        (symbol, kind), array = self._kinds[name], (stack + np.zeros((1, 1, 1, 1)))[0]
         if kind.is_commutative:
             array = array[:, 0, 0]
         else:

@@ -16,7 +16,7 @@ from saddlemix.halves import Given
 from saddlemix.numerics.anderson import Anderson, Proposal, followed
 from saddlemix.numerics.stacks import inverse
 from saddlemix.problem.problem import Problem
-from saddlemix.results.results import OBSERVABLES, Results
+from saddlemix.results.results import OBSERVABLES, Adjacent, Results
 from saddlemix.solve.dense.anchored import Anchored
 from saddlemix.solve.dense.bias import with_sharp_bias
 from saddlemix.solve.dense.penalties import Penalty, Ridge, free_energy
@@ -28,7 +28,7 @@ from saddlemix.solve.many_class.stacking import Chart
 from saddlemix.solve.reduction import Reduction
 
 _ROUGH = 1e-2  # the tolerance on the coarsest quadrature, whose root is only a start
-_EXACT = 1e-9
+_EXACT, _SAMPLED = 1e-9, 1e-6
 _CHEAP = 100_000  # the cost of a level up to which every observable is held to the accuracy, not just the test error
 _LEAST_ANCHORED = 1200  # the size of the large matrices from which a stand-in pays
 _MOST_ANCHORS = 12
@@ -65,7 +65,11 @@ def solve(
         start = walk.nearest(number)
         if near is not None and near.converged[number]:
             start = setup.layout.joined(setup.unknowns(near.taken(np.array([number]))))
-        if found := point.solved(cold if start is None else start, cold, accuracy or DEFAULT_ACCURACY):
+        if isinstance(near, Adjacent) and start is not None:
+            found = point.adjacent(start, int(near.level[number]), float(near.accuracy[number]))
+        else:
+            found = point.solved(cold if start is None else start, cold, accuracy or DEFAULT_ACCURACY)
+        if found:
             walk.roots[number], values = found
             solution.reason[number] = Failure.PRECISION
             if not setup.layout.bias or outweighs_rounding(values).all():
@@ -90,6 +94,13 @@ class _Point:
             return self._refined(start, cold, accuracy)
         found = self._anchored(penalty, start, cold, accuracy)
         return found or replace(self, penalty=penalty.exact).solved(start, cold, accuracy)
+
+    def adjacent(self, start: Array, level: int, accuracy: float) -> tuple[Array, Given] | None:
+        """On the quadrature of a root that is very near, and to so many digits that their difference has some."""
+        if isinstance(self.penalty, Anchored):
+            self.penalty = self.penalty.exact
+        root = self._root(level, start, _EXACT if isinstance(self.penalty, Ridge) else _SAMPLED)
+        return None if root is None else (root, {**self._values(root), "accuracy": accuracy})
 
     def _anchored(self, penalty: Anchored, start: Array, cold: Array, accuracy: float) -> tuple[Array, Given] | None:
         """Anchor the stand-in at its own root, until that root stays put and so solves the exact equations."""
@@ -144,7 +155,8 @@ class _Point:
     def _values(self, root: Array) -> Given:
         at = self.setup.layout.split(root)
         test_error, class_errors = self.setup.errors(at)
-        return {**self.observables, **self.setup.overlaps(at), "test_error": test_error, "class_errors": class_errors}
+        errors = {"test_error": test_error, "class_errors": class_errors}
+        return {**self.observables, **self.setup.overlaps(at), **errors, "level": self.level}
 
     def _proposal(self, level: int, progress: float) -> Proposal:
         lam = self.lam**progress * max(self.strong, self.lam) ** (1 - progress)

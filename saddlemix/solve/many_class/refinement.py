@@ -61,7 +61,8 @@ def adjacent_roots(
     unknowns, values = start.copy(), np.full((len(points), len(OBSERVABLES)), np.nan)
     for (form, suited), level in product(system.forms(start), set(levels.tolist())):
         if (rows := np.flatnonzero(suited & (levels == level))).size:
-            level = max(level - 1, min(level, 1))  # a derivative needs fewer digits
+            if not form.penalty.finest_level:  # a derivative needs fewer digits, but a kink's is rougher than its mean
+                level = max(level - 1, min(level, 1))
             correct = form.corrector(unknowns[rows], points[rows], min(level, 1))
             for _ in range(2 if level else 3):  # the observables are read before a step
                 step, unknowns[rows], found = correct(unknowns[rows], np.arange(len(rows)), level)

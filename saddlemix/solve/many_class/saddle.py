@@ -6,7 +6,7 @@ in the logarithms of Q and V, which keeps them positive definite.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -235,5 +235,5 @@ def measurable(given: Given) -> Given:
     return {**given, "Q_hat": Q_hat, "V_hat": shifted(V_hat, _FAINTEST * np.sqrt(noise) * (curvature < 1e-50))}
 
 
-def new_values(results: Given) -> dict[str, Array]:
+def new_values(results: Given) -> dict[str, Any]:
     return {name.removeprefix("new_"): value for name, value in results.items() if name.startswith("new_")}
