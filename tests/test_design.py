@@ -23,6 +23,9 @@ DENSE = sm.Mixture.dense(np.eye(2), [[[2, 1], [1, 1]], [[1, 0], [0, 3]]])
         (sm.Model(UNEQUAL.with_label_noise(0.1), "square"), "auc", "label_noise", 0.1),
         (sm.Model(sm.Mixture.sparse(0.1, 0.1), "hinge", "lasso"), "train_loss", "variance_factor", 1),
         (sm.Model(UNEQUAL, "Max(0, t - z)**2", params={"t": 1.5}), "train_loss", "t", 1.5),
+        (sm.Model(UNEQUAL, "logistic"), "train_loss", "signal", 1),
+        (sm.Model(UNEQUAL, "log(cosh(t - z))", params={"t": 1.5}), "balanced_error", "t", 1.5),
+        (sm.Model(UNEQUAL, {-1: "square", 1: "logistic"}, "lasso"), "auc", "weights[0]", 0.7),
         (sm.Model(THREE, "square"), "test_error", "lam", 0.1),
         (sm.Model(DENSE, "logistic"), "test_error", "lam", 0.1),
     ],
@@ -43,6 +46,29 @@ def test_a_gradient_has_the_shape_of_a_grid_and_a_theory_has_one_too():
     own = LOGISTIC.theory.solve(alpha=ALPHAS, lam=1).gradient("test_error", "alpha")
     assert grid.shape == (2, 3)
     assert own == pytest.approx(grid[1], rel=1e-7)
+
+
+def test_a_gradient_at_the_end_of_a_range_looks_inwards():
+    model, step = sm.Model(UNEQUAL, "logistic"), 1e-4
+    errors = model.sweep({"label_noise": step * np.arange(5)[:, None]}, ALPHAS, 0.1).test_error
+    expected = np.array([-25, 48, -36, 16, -3]) @ errors / (12 * step)
+    assert model.solve(ALPHAS, 0.1).gradient("test_error", "label_noise") == pytest.approx(expected, abs=1e-8)
+
+
+@pytest.mark.parametrize(("loss", "penalty"), [("square", "lasso"), ("logistic", "ridge"), ("hinge", "lasso")])
+def test_a_curve_over_two_quantities_has_the_optima_of_single_points_and_beats_a_grid(loss, penalty):
+    model, alpha, quantities = sm.Model(UNEQUAL, loss, penalty), np.linspace(1, 3, 40), ["lam", "class_weight[1]"]
+    curve, picks = model.optimise("balanced_error", quantities, alpha=alpha).balanced_error, [3, 22, 36]
+    alone = model.optimise("balanced_error", quantities, alpha=alpha[picks]).balanced_error
+    assert curve[picks] == pytest.approx(alone, abs=2e-8)
+    weights, lam = np.geomspace(0.5, 8, 30)[:, None], np.geomspace(0.01, 5, 30)
+    grid = model.sweep({"class_weight[1]": weights}, alpha[picks, None, None], lam, on_failure="nan")
+    assert (curve[picks] < np.nanmin(grid.balanced_error, axis=(1, 2))).all()
+
+
+def test_a_whole_curve_may_end_on_a_bound():
+    model, bounds = sm.Model(UNEQUAL, "square"), {"lam": (0.01, 0.05), "class_weight[1]": None}
+    assert (model.optimise("balanced_error", bounds, alpha=np.linspace(1, 3, 40)).lam == 0.05).all()
 
 
 def test_no_search_beats_the_optimum_over_lam_and_a_class_weight():

@@ -1,9 +1,10 @@
-"""Along a dense curve, `optimal_lam` scans only some α. It must find what a full search at each α finds."""
+"""The search over λ, against fine scans. Along a dense curve, it must find what a full search at each α finds."""
 
 import numpy as np
 import pytest
 
 import saddlemix as sm
+from saddlemix.results.columns import columns_of
 from saddlemix.solve.limits import Solver
 from saddlemix.studies.scouts import Scouts
 
@@ -53,3 +54,39 @@ def test_a_minimum_within_the_last_stride_before_the_weights_vanish_is_found():
     model, alpha = sm.Model(uneven(2.34, 0.28), "hinge", "lasso"), ALPHA[11]
     best = model.optimal_lam(alpha)
     assert best.test_error < model.solve(alpha, best.lam * (1 - np.geomspace(1e-7, 1e-4, 40))).test_error.min() + 2e-8
+
+
+OBSERVABLES = ["balanced_error", "auc", "class_error[1]", "train_loss", "train_error", "Q[0]", "bias"]
+
+
+@pytest.mark.parametrize("penalty", ["ridge", "lasso"])
+@pytest.mark.parametrize("loss", ["square", "hinge", "logistic"])
+def test_no_scan_beats_the_optimum_of_any_observable(loss, penalty):
+    random = np.random.default_rng([len(loss), ord(penalty[0])])
+    model = sm.Model(uneven(np.exp(random.uniform(-2, 1, 2)), random.uniform(0.1, 0.9)), loss, penalty)
+    alpha, picks, lam = ALPHA[1::3], random.choice(40, 3), np.geomspace(1e-4, 1e2, 300)
+    scan = model.solve(alpha[picks, None], lam, on_failure="nan")
+    cases = [(name, (0, np.inf)) for name in OBSERVABLES] + [("test_error", (0.02, 0.7)), ("auc", (0.5, np.inf))]
+    for name, (lowest, highest) in cases:
+        best, sign = model.optimise(name, {"lam": (lowest, highest)}, alpha=alpha), -1 if name == "auc" else 1
+        scanned = sign * columns_of(scan, name)[name].reshape(3, -1)[:, (lowest <= lam) & (lam <= highest)]
+        assert (sign * columns_of(best, name)[name][picks] < np.nanmin(scanned, axis=1) + 2e-8).all(), name
+        assert ((lowest <= best.lam) & (best.lam <= highest)).all()
+
+
+def test_optimal_lam_is_a_case_of_optimise():
+    model = sm.Model(uneven([0.5, 1.5], 0.7), "hinge", "lasso")
+    assert (model.optimise("test_error", {"lam": (0, np.inf)}, alpha=ALPHA).lam == model.optimal_lam(ALPHA).lam).all()
+
+
+def test_other_quantities_may_vary_from_point_to_point():
+    variances, alpha = [0.3, 1.5], [0.5, 2, 4]
+    grid = sm.Model(uneven(1, 0.7), "logistic").optimise("auc", "lam", alpha=alpha, variance=np.c_[variances])
+    expected = [sm.Model(uneven(one, 0.7), "logistic").optimise("auc", "lam", alpha=alpha).auc for one in variances]
+    assert grid.auc == pytest.approx(np.array(expected), abs=1e-12)
+
+
+def test_an_observable_may_have_no_value_at_a_limit():
+    model = sm.Model(uneven(0.5, 0.7), "logistic")  # its weights diverge at lam=0 for the first α
+    best, lam = model.optimise("calibration_error", "lam", alpha=[1, 30]), np.geomspace(1e-2, 1e2, 60)
+    assert (best.calibration_error < model.solve([[1], [30]], lam).calibration_error.min(axis=1) + 2e-8).all()

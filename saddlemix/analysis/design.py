@@ -1,7 +1,7 @@
 """Design questions: the least quantity at which an observable has a value, and the quantities at which it is best."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from itertools import product
 from math import inf
 
@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import expit
 
 from saddlemix.analysis.of_model import ModelSubject
-from saddlemix.analysis.subjects import Range, Subject
+from saddlemix.analysis.subjects import Changes, Range, Subject
 from saddlemix.arrays import Array, Indices, Mask
 from saddlemix.errors import InputError
 from saddlemix.numerics.descent import descended
@@ -20,12 +20,15 @@ from saddlemix.studies.objectives import Objective
 from saddlemix.studies.optimum import optimal_solution
 from saddlemix.studies.scouts import Scouts
 from saddlemix.studies.sweeps import distinct_problems
+from saddlemix.studies.trials import LEAST_GAIN
 
 GREATEST_IS_BEST = ("auc", "true_positive_rate")
 _REACH = np.log(1e9)  # of a scale, either way from its usual value
 _SCAN = 0.25  # the step of a search for a value
 _STRETCH = 32  # of such steps, in one solve
-_GRIDS = {1: 25, 2: 13, 3: 5, 4: 4}  # starts along each axis, by the number of quantities
+_GRIDS = {1: 25, 2: 15, 3: 5, 4: 4}  # starts along each axis, by the number of quantities
+_ROUNDS, _LATER_ROUNDS = 30, 12  # of a descent from the grid, and from the optimum of another row
+_SAME_VALLEY = 1.0  # the most that its bottom moves from one scout to the next
 
 
 @dataclass(frozen=True)
@@ -122,29 +125,93 @@ def _sign(observable: str) -> int:
 
 def optimise(subject: Subject, observable: str, ranges: Mapping[str, Range]) -> tuple[dict[str, Array], Mask]:
     """The best values of the quantities at each row, and where the observable has a best value."""
-    scales, sign = {name: Scale(one) for name, one in ranges.items()}, _sign(observable)
-    rows = subject.rows
+    search = _Search(subject, observable, {name: Scale(one) for name, one in ranges.items()})
+    search.from_grid()
+    search.from_neighbours()
+    return search.with_ends()
 
-    def at(places: Array) -> dict[str, Array]:
-        return {name: scale(column) for (name, scale), column in zip(scales.items(), places.T, strict=True)}
 
-    def height(chosen: Indices, places: Array) -> Array:
-        return np.nan_to_num(sign * _tolerant(subject, observable, chosen, at(places)), nan=inf, posinf=inf)
+class _Search:
+    """Along a dense curve, only the scouts start from a grid. Every row then descends from the optima beside it."""
 
-    axis = np.linspace(-1, 1, _GRIDS[len(scales)])
-    spans = [9 if name == "lam" else 6 if len(scales) == 1 else 3 for name in scales]
-    grid = np.array([*product(axis, repeat=len(scales))]) * spans
-    heights = height(rows.repeat(len(grid)), np.tile(grid, (len(rows), 1))).reshape(len(rows), -1)
-    starts = _best_dips(heights.reshape(len(rows), *[len(axis)] * len(scales)))
-    owners, noise = (
-        np.nonzero(starts >= 0)[0],
-        max(subject.accuracy(subject.solve(rows[:1], at(grid[starts[:1, 0]]))) / 30, 1e-13),
-    )
-    places, least = descended(lambda chosen, x: height(owners[chosen], x), grid[starts[starts >= 0]], _REACH, noise)
-    winners = np.array([own[least[own].argmin()] for own in map(np.flatnonzero, owners == rows[:, None])])
-    return _with_ends(
-        subject, observable, sign, scales, places[winners], least[winners], max(30 * noise, 1e-11), height
-    )
+    def __init__(self, subject: Subject, observable: str, scales: Mapping[str, Scale]) -> None:
+        self.subject, self.observable, self.scales, count = subject, observable, scales, len(subject.rows)
+        varying = [values for values in subject.point.values() if (values != values[0]).any()]
+        is_curve = len(varying) == 1 and ((varying[0] > 0) & (varying[0] < inf)).all()
+        self.scouts = Scouts.among(varying[0]) if is_curve else Scouts.everywhere(count)
+        self.places, self.least = np.zeros((count, len(scales))), np.full(count, inf)
+        self.noise = max(subject.accuracy(subject.solve(subject.rows[:1], self._at(self.places[:1]))) / 30, 1e-13)
+
+    def from_grid(self) -> None:
+        rows, size = self.scouts.points, len(self.scales)
+        axis = np.sinh(np.linspace(-2, 2, _GRIDS[size])) / np.sinh(2)  # narrow optima lie near the usual values
+        spans = [9 if name == "lam" else 6 if size == 1 else 3 for name in self.scales]
+        grid = np.array([*product(axis, repeat=size)]) * spans
+        heights = self._height(rows.repeat(len(grid)), np.tile(grid, (len(rows), 1)))
+        starts = _best_dips(heights.reshape(len(rows), *[len(axis)] * size))
+        self._descend(rows[np.nonzero(starts >= 0)[0]], grid[starts[starts >= 0]], _ROUNDS)
+
+    def from_neighbours(self) -> None:
+        scouts, rows = self.scouts, np.flatnonzero(self.scouts.follows)
+        if not rows.size:
+            return
+        # An optimum that one scout's grid has missed spreads from the next.
+        pairs = np.array([scouts.points[1:], scouts.points[:-1]])
+        takers, givers = np.hstack([pairs, pairs[::-1]])
+        untried = np.ones(len(takers), dtype=bool)
+        while (new := untried & self._differ(takers, givers)).any():
+            before = self.least.copy()
+            self._descend(takers[new], self.places[givers[new]], _LATER_ROUNDS)
+            untried = self.least[givers] < before[givers] - LEAST_GAIN
+        below, above = scouts.points[scouts.sides[:, rows]]
+        differ, shares = self._differ(below, above), scouts.shares[rows, None]
+        between = self.places[below] + ~differ[:, None] * shares * (self.places[above] - self.places[below])
+        self._descend(np.append(rows, rows[differ]), np.vstack([between, self.places[above[differ]]]), _LATER_ROUNDS)
+
+    def with_ends(self) -> tuple[dict[str, Array], Mask]:
+        """An end of a range is taken where it is as good. Without one, the observable must have stopped falling."""
+        values, least, tie = self._at(self.places), self.least, max(30 * self.noise, 1e-11)
+        has_best = np.isfinite(least)
+        for (column, (name, scale)), side in product(enumerate(self.scales.items()), (-1, 1)):
+            if (end := scale.end(side)) is not None:
+                there = self._at_end(values | {name: np.full(len(least), end)}, least)
+                values[name], least = np.where(there <= least + tie, end, values[name]), np.fmin(least, there)
+            if (far := np.flatnonzero((side * self.places[:, column] > _REACH - 1) & (values[name] != end))).size:
+                back = self.places[far] - side * np.eye(len(self.scales))[column]
+                has_best[far] &= self._height(far, back) - least[far] < 1e3 * tie
+        return values, has_best
+
+    def _at_end(self, values: Changes, least: Array) -> Array:
+        """A limit costs a solve for each problem, so followers leave out one that their scouts find clearly worse."""
+        there, scouts = np.full(len(least), np.nan), self.scouts
+
+        def solve(rows: Indices) -> None:
+            there[rows] = self._signed(rows, {name: column[rows] for name, column in values.items()})
+
+        solve(scouts.points)
+        with np.errstate(invalid="ignore"):  # where there is no value
+            solve(np.flatnonzero(scouts.follows & ~scouts.keeps((there - least)[scouts.points])))
+        return there
+
+    def _descend(self, rows: Indices, starts: Array, rounds: int) -> None:
+        """Keep what is better. A row may have several starts."""
+        places, least = descended(lambda chosen, x: self._height(rows[chosen], x), starts, _REACH, self.noise, rounds)
+        np.minimum.at(self.least, rows, least)
+        best = least == self.least[rows]
+        self.places[rows[best]] = places[best]
+
+    def _differ(self, rows: Indices, others: Indices) -> Mask:
+        """Whether their optima may lie in different valleys."""
+        return np.asarray(np.abs(self.places[rows] - self.places[others]).max(axis=1) > _SAME_VALLEY)
+
+    def _at(self, places: Array) -> dict[str, Array]:
+        return {name: scale(column) for (name, scale), column in zip(self.scales.items(), places.T, strict=True)}
+
+    def _height(self, rows: Indices, places: Array) -> Array:
+        return np.nan_to_num(self._signed(rows, self._at(places)), nan=inf, posinf=inf)
+
+    def _signed(self, rows: Indices, changes: Changes) -> Array:
+        return _sign(self.observable) * _tolerant(self.subject, self.observable, rows, changes)
 
 
 def _best_dips(heights: Array) -> Indices:
@@ -157,29 +224,6 @@ def _best_dips(heights: Array) -> Indices:
     first = dips.argmin(axis=1)
     others = np.where(dips > dips.min(axis=1, keepdims=True) + 1e-9, dips, inf)
     return np.column_stack([first, np.where(np.isfinite(others).any(axis=1), others.argmin(axis=1), -1)])
-
-
-def _with_ends(
-    subject: Subject,
-    observable: str,
-    sign: int,
-    scales: Mapping[str, Scale],
-    places: Array,
-    least: Array,
-    tie: float,
-    height: Callable[[Indices, Array], Array],
-) -> tuple[dict[str, Array], Mask]:
-    """An end of a range is taken where it is as good. Where there is none, the observable must have stopped falling."""
-    rows, has_best = subject.rows, np.isfinite(least)
-    values = {name: scale(column) for (name, scale), column in zip(scales.items(), places.T, strict=True)}
-    for (column, (name, scale)), side in product(enumerate(scales.items()), (-1, 1)):
-        if (end := scale.end(side)) is not None:
-            there = sign * _tolerant(subject, observable, rows, values | {name: np.full(len(rows), end)})
-            values[name], least = np.where(there <= least + tie, end, values[name]), np.fmin(least, there)
-        if (far := np.flatnonzero((side * places[:, column] > _REACH - 1) & (values[name] != end))).size:
-            back = places[far] - side * np.eye(len(scales))[column]
-            has_best[far] &= height(far, back) - least[far] < 1e3 * tie
-    return values, has_best
 
 
 def _tolerant(subject: Subject, observable: str, rows: Indices, changes: Mapping[str, Array]) -> Array:

@@ -12,6 +12,7 @@ import numpy as np
 from saddlemix.analysis.subjects import Subject
 from saddlemix.arrays import Array
 from saddlemix.errors import InputError
+from saddlemix.results.results import TRAINING, AdjacentScores, Results
 
 _STEP = 3e-5  # relative
 _SAMPLED_STEP = 1e-2
@@ -34,6 +35,8 @@ def gradient(subject: Subject, found: Any, observable: str, quantity: str) -> Ar
     inwards = np.where(room > 0, 0, np.where(here == allowed.lowest, 1, -1))
     offsets = np.where(inwards, inwards * np.array([[1], [2]]), [[1], [-1]]) * step
     twice = np.tile(rows, 2)
+    if isinstance(found, Results) and observable not in TRAINING:
+        found = AdjacentScores.of(found, found.alpha.shape)
     moved = subject.adjacent(twice, {quantity: (here + offsets).ravel()}, found.taken(twice))
     first, second = subject.values(moved, observable).reshape(2, len(rows), -1).transpose(0, 2, 1)
     with np.errstate(invalid="ignore"):  # what is infinite has no derivative

@@ -11,7 +11,8 @@ from saddlemix.arrays import Array, Indices, Mask
 from saddlemix.errors import FAILURES, Failure
 from saddlemix.problem.problem import Problem
 
-OBSERVABLES = ("test_error", "train_error", "train_loss", "free_energy", "nonzero_fraction")
+TRAINING = ("train_error", "train_loss", "free_energy", "nonzero_fraction")
+OBSERVABLES = ("test_error", *TRAINING)
 SCALARS = (
     *OBSERVABLES,
     "balanced_error",
@@ -148,3 +149,13 @@ class Results:
 @dataclass(frozen=True, eq=False, repr=False)
 class Adjacent(Results):
     """As a solver's start: results so close by that one Newton step, on their quadrature, is as good as a solve."""
+
+    @classmethod
+    def of(cls, found: Results, shape: tuple[int, ...]) -> Self:
+        """A narrower kind of start stays what it is."""
+        return super(Adjacent, type(found) if isinstance(found, cls) else cls).of(found, shape)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AdjacentScores(Adjacent):
+    """The same, where the means over the training set and the weights are not wanted, and may be left NaN."""

@@ -54,13 +54,17 @@ class Scouts:
         chosen[points] = True
         return np.asarray(chosen | chosen[self.points][self.sides].any(axis=0))
 
+    def keeps(self, leads: Array) -> Mask:
+        """For every point. A lead that changes by less than its own size from one scout to the next is not lost."""
+        both = leads[self.sides]
+        return np.asarray(both.min(axis=0) > np.ptp(both, axis=0) + LEAST_GAIN)
+
     def first_logs(self, trials: Trials, failed: Mask, start: float) -> Array:
         """Rows of log λ to try, with a column for each follower, from the scouts' trials. NaN stands for none."""
         sides, shares = self.sides[:, self.follows], self.shares[self.follows]
         bottoms, doubts, leads = trials.valley()
-        drift, leads, lost = np.diff(bottoms[sides], axis=0)[0], leads[sides], failed[sides].any(axis=0)
-        # A lead that changes by less than its own size from one scout to the next is not lost between them.
-        plain = (np.abs(drift) < _SAME_VALLEY) & (leads.min(axis=0) > np.ptp(leads, axis=0) + LEAST_GAIN) & ~lost
+        drift, lost = np.diff(bottoms[sides], axis=0)[0], failed[sides].any(axis=0)
+        plain = (np.abs(drift) < _SAME_VALLEY) & self.keeps(leads)[self.follows] & ~lost
         bend = self._bend(bottoms, sides, shares)
         width = _NARROWEST + np.fmin(np.abs(bend) / 2, 0.15 * np.abs(drift)) + doubts[sides].max(axis=0) / 2
         around = bottoms[sides[0]] + shares * drift + np.nan_to_num(bend) + [[-1], [0], [1]] * width

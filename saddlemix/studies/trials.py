@@ -127,7 +127,7 @@ class Trials:
         return beside
 
     def _towards_minimum(self, rows: Indices) -> Array:
-        """From these trials to the minimum of a cubic or a parabola, or half way to a neighbour. Then the reach, and the aim.
+        """From these trials to a cubic's minimum, or half way to a neighbour. Then the reach, and the aim.
 
         The first row is the aim, or NaN where nothing is to gain.
         """

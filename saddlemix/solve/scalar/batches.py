@@ -19,6 +19,10 @@ _SECOND_PASS_VALUES = 40_000
 Finder = Callable[[Saddle, Indices, Array | None], Roots]
 
 
+def batch_size(cost: int) -> int:
+    return max(1, _BATCH_VALUES // cost)
+
+
 def solved(
     system: Saddle, reasons: Indices, cost: int, guess: Array | None = None, finder: Finder = find_roots
 ) -> Iterator[tuple[Indices, Given]]:
@@ -26,17 +30,17 @@ def solved(
 
     `reasons` has an entry for each point, which gets the `Failure` of any other.
     """
-    batch, count = max(1, _BATCH_VALUES // cost), len(reasons)
+    batch, count = batch_size(cost), len(reasons)
     keep_freed_memory()
     stretch = _SPACING * (max(batch, 4) - 1) + 1
     for first in range(0, count, stretch):
         points = np.arange(first, min(first + stretch, count))
         if guess is not None:
-            roots = _in_batches(system, points, batch, guess[points], finder)
+            roots = in_batches(system, points, batch, guess[points], finder)
         elif len(points) > _SPACING and len(points) * cost > _SECOND_PASS_VALUES:
             roots = _from_neighbours(system, points, batch)
         else:
-            roots = _in_batches(system, points, batch, None)
+            roots = in_batches(system, points, batch, None)
         converged = roots.converged
         if np.count_nonzero(converged) < len(points):
             lost = ~converged
@@ -51,7 +55,7 @@ def solved(
                 )
 
 
-def _in_batches(system: Saddle, points: Indices, batch: int, guess: Array | None, finder: Finder = find_roots) -> Roots:
+def in_batches(system: Saddle, points: Indices, batch: int, guess: Array | None, finder: Finder = find_roots) -> Roots:
     parts = [slice(first, first + batch) for first in range(0, len(points), batch)]
     found = [finder(system, points[part], None if guess is None else guess[part]) for part in parts]
     return found[0] if len(found) == 1 else Roots(*map(np.concatenate, zip(*found, strict=True)))
@@ -61,12 +65,12 @@ def _from_neighbours(system: Saddle, points: Indices, batch: int) -> Roots:
     """Points next to each other in a curve or grid mostly have roots next to each other."""
     cold = np.zeros(len(points), dtype=bool)
     cold[::_SPACING] = cold[-1] = True
-    first = _in_batches(system, points[cold], batch, None)
+    first = in_batches(system, points[cold], batch, None)
     guess, known = system.start(points[~cold]), first.unknowns[first.converged]
     if len(known):
         known[:, system.positive] = np.log(known[:, system.positive])
         guess = np.column_stack([np.interp(points[~cold], points[cold][first.converged], row) for row in known.T])
         guess[:, system.positive] = np.exp(guess[:, system.positive])
-    second = _in_batches(system, points[~cold], batch, guess)
+    second = in_batches(system, points[~cold], batch, guess)
     order = np.argsort(np.concatenate([points[cold], points[~cold]]))
     return Roots(*(np.concatenate(pair)[order] for pair in zip(first, second, strict=True)))

@@ -13,10 +13,10 @@ from saddlemix.numerics.newton import adjacent_roots, find_roots
 from saddlemix.problem.formula import TANGENT
 from saddlemix.problem.moments import DenseMoments
 from saddlemix.problem.problem import Problem
-from saddlemix.results.results import OBSERVABLES, Adjacent, Results
+from saddlemix.results.results import TRAINING, Adjacent, AdjacentScores, Results
 from saddlemix.solve.lookup import half_module, shape
 from saddlemix.solve.reduction import LEAST_VARIANCE, Reduction, reduced, without_idle
-from saddlemix.solve.scalar.batches import Finder, solved
+from saddlemix.solve.scalar.batches import Finder, batch_size, in_batches, solved
 from saddlemix.solve.scalar.class_losses import ClassLosses
 from saddlemix.solve.scalar.critical import critical_alpha, critical_lam
 from saddlemix.solve.scalar.population import PopulationSaddle
@@ -26,6 +26,7 @@ from saddlemix.solve.units import least_variance
 
 _OVERWHELMING = 1e12  # a λ at which W is all but 0
 _TIED = 1e25  # a stiffness that only a kink at 0 gives. No class is then picked.
+_AMPLE_Q = 1e-8  # from which no floor or rounding has moved a root, unless the loss has flat pieces
 # A search solves one problem many times.
 _PREPARED: WeakKeyDictionary[Problem, tuple[Reduction, dict[str, Array], bool]] = WeakKeyDictionary()
 
@@ -60,6 +61,12 @@ def solve_inputs(
             guess = system.after_one_pass(np.arange(len(data["lam"])))
         elif guess is None and data["lam"].min() > _OVERWHELMING:
             guess = _vanishing_start(system, data["lam"])
+        if isinstance(near, AdjacentScores) and system.loss.module.tails is None and near.Q.min() > _AMPLE_Q:
+            roots = in_batches(system, np.arange(len(near.level)), batch_size(cost), guess, finder)
+            points = np.flatnonzero(roots.converged)
+            moved = system.data_at(points) | system.unknowns.split(roots.unknowns[points].T)
+            solution.fill(points, _scores(moved, system.loss, problem, reduction))
+            return solution
         for points, found in solved(system, solution.reason, cost, guess, finder):
             record(solution, points, found, system.loss, problem, reduction)
     return solution
@@ -191,12 +198,11 @@ def is_mirrored(data: Given) -> bool:
     return bool(sorted(kinds[y[:, 0] > 0].tolist()) == sorted(kinds[y[:, 0] < 0].tolist()))
 
 
-def _observables(found: Given, loss: Side, problem: Problem, reduction: Reduction) -> dict[str, Array]:
+def _scores(found: Given, loss: Side, problem: Problem, reduction: Reduction) -> dict[str, Array]:
+    """The law of the output on new samples, and its errors."""
     count, scales, C = found["Q"].shape[-1], _positive(problem.mixture.scales.values), found["cluster_C"]
-    values = {name: found[name] + np.zeros(count) for name in OBSERVABLES if name != "test_error"}
-    values["m"] = (reduction.U @ found["m"]).T[..., None]
+    values = {"m": (reduction.U @ found["m"]).T[..., None]}
     values["Q"], values["V"] = (np.einsum("kgn,gn->nk", C, found[name])[..., None, None] for name in "QV")
-    values["level"] = found.get("level", np.zeros(count, dtype=np.intp))
     values["bias"] = (found["b"] + np.zeros(count))[:, None]
     test_samples = {
         "U": reduction.U.repeat(len(scales), axis=0)[..., None],
@@ -206,6 +212,13 @@ def _observables(found: Given, loss: Side, problem: Problem, reduction: Reductio
     test_samples |= dict.fromkeys(("rho", "kappa"), np.ones((1, 1)))
     errors = loss.module.site_observables({**found, **test_samples}, loss.values(found), 0)["error"]
     values["test_error"], values["class_errors"] = problem.test_errors(errors.reshape(-1, len(scales), count), found)
+    return values
+
+
+def _observables(found: Given, loss: Side, problem: Problem, reduction: Reduction) -> dict[str, Array]:
+    count, values = found["Q"].shape[-1], _scores(found, loss, problem, reduction)
+    values |= {name: found[name] + np.zeros(count) for name in TRAINING}
+    values["level"] = found.get("level", np.zeros(count, dtype=np.intp))
     # Where the bias sits on a kink of the loss and the spread is lost in its rounding, W is exactly 0.
     stiffness = _stiffness(found)
     tied = stiffness > _TIED
