@@ -1,17 +1,20 @@
 """The cost of the optimal λ along a curve, as a multiple of a plain curve: at λ = 0.1, or at the λ that it finds.
 
-It also looks for a better λ by brute force.
+It also looks for a better λ by brute force, for the test error and for other observables, and times two quantities.
 """
 
+from functools import partial
 from itertools import product
 
 import numpy as np
 from timing import best_times
 
 import saddlemix as sm
+from saddlemix.results.columns import columns_of
 
 ALPHA = np.linspace(0.1, 6, 200)
 PAIRS = list(product(["square", "hinge", "logistic"], ["ridge", "lasso"]))
+OBSERVABLES = ["balanced_error", "auc", "class_error[1]", "train_error", "train_loss"]
 MIXTURES = {
     "balanced": sm.Mixture.opposite(0.5),
     "sparse": sm.Mixture.sparse(0.1, 0.1),
@@ -38,6 +41,16 @@ def shortfall(model, alpha=ALPHA[::10, None]):
     return best.test_error[:, 0] - np.nanmin(np.hstack(errors), axis=1)
 
 
+def other_shortfalls(model):
+    """For each of `OBSERVABLES`, at every tenth point of the curve."""
+    lam = np.geomspace(1e-4, 1e2, 300)
+    scan = model.solve(ALPHA[4::10, None], lam, on_failure="nan")
+    for name in OBSERVABLES:
+        best, sign = model.optimise(name, "lam", alpha=ALPHA, on_failure="nan"), -1 if name == "auc" else 1
+        scanned = sign * columns_of(scan, name)[name].reshape(-1, len(lam))
+        yield sign * columns_of(best, name)[name][4::10] - np.nanmin(scanned, axis=1)
+
+
 def random_mixture(random):
     variances, weight = np.exp(random.uniform(-2, 1, 2)), random.choice([0.5, random.uniform(0.1, 0.9)])
     weights = [weight, 1 - weight]
@@ -61,3 +74,9 @@ if __name__ == "__main__":
         print(f"3 classes, {loss}: {ratios(sm.Mixture.orthogonal(3, 0.5), loss, alpha=ALPHA[::5])[0]:.0f}")
     misses = np.concatenate([shortfall(sm.Model(random_mixture(random), *pair)) for pair in 40 * PAIRS])
     print(f"{(misses > 2e-8).sum()} of {len(misses):,} optima are beaten by over 2e-8, at most {misses.max():.0e}")
+    misses = np.ravel([[*other_shortfalls(sm.Model(random_mixture(random), *pair))] for pair in 5 * PAIRS])
+    print(f"other observables: {(~(misses <= 2e-8)).sum()} of {len(misses):,} are beaten by over 2e-8, or not found")
+    for pair in PAIRS:
+        model, both = sm.Model(MIXTURES["unbalanced"], *pair), ["lam", "class_weight[1]"]
+        job = partial(model.optimise, "balanced_error", both, alpha=ALPHA, on_failure="nan")
+        print(f"λ and a class weight, {' '.join(pair)}: {best_times(job, rounds=1)[0]:.1f} s")

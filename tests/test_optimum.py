@@ -90,3 +90,8 @@ def test_an_observable_may_have_no_value_at_a_limit():
     model = sm.Model(uneven(0.5, 0.7), "logistic")  # its weights diverge at lam=0 for the first α
     best, lam = model.optimise("calibration_error", "lam", alpha=[1, 30]), np.geomspace(1e-2, 1e2, 60)
     assert (best.calibration_error < model.solve([[1], [30]], lam).calibration_error.min(axis=1) + 2e-8).all()
+
+
+@pytest.mark.parametrize("penalty", ["ridge", "lasso"])
+def test_an_optimum_may_lie_on_the_interpolation_peak(penalty):
+    assert sm.Model(uneven([2, 0.2], 0.3), "square", penalty).optimise("bias", "lam", alpha=1).lam == 0
