@@ -109,10 +109,22 @@ def test_a_series_in_a_parameter_and_in_label_noise():
 @pytest.mark.parametrize(("quantity", "point"), [("alpha", {"lam": 0.25}), ("lam", {"alpha": 2})])
 @pytest.mark.parametrize("observable", ["test_error", "train_loss"])
 def test_many_outputs_against_extrapolation(observable, quantity, point):
-    model = sm.Model(sm.Mixture.isotropic(GRAM, 0.5), "square")
+    model = sm.Model(sm.Mixture.isotropic(GRAM, 0.5).with_label_noise(0.1), "square")
     expected = extrapolated(model, quantity, [n * 1e7 for n in range(1, 6)], lambda x: 1 / x, observable, **point)[:3]
     for subject in (model, model.theory):
         assert subject.series(observable, quantity, inf, **point).coefficients == pytest.approx(expected, 1e-8, 1e-12)
+
+
+@pytest.mark.parametrize("gram", [np.eye(2), GRAM])
+@pytest.mark.parametrize(
+    ("quantity", "at"),
+    [("variance_factor", 1.2), ("signal", 0.7), ("label_noise", 0.2), ("weights[0]", 0.3), ("class_weight[1]", 2)],
+)
+def test_every_kind_of_quantity_follows_its_sweep(gram, quantity, at):
+    mixture = sm.Mixture.isotropic(gram, [0.3, 0.6, 1][: len(gram)]).with_label_noise(0.1).with_scale([0.5, 2])
+    model, places = sm.Model(mixture, "square", class_weight="balanced"), at * np.array([0.999, 1.001])
+    summed = model.series("balanced_error", quantity, at, alpha=2, lam=0.3)(places)
+    assert summed == pytest.approx(model.sweep({quantity: places}, 2, 0.3).balanced_error, abs=1e-9)
 
 
 def test_many_outputs_in_closed_form():

@@ -13,7 +13,6 @@ from saddlemix.analysis.instances import Instance, Lift, by_entry, fractions
 from saddlemix.arrays import Array
 from saddlemix.describe.samples import shown
 from saddlemix.halves import Given
-from saddlemix.problem.knobs import knob
 from saddlemix.problem.moments import BlockMoments, DiagonalMoments
 from saddlemix.problem.problem import Problem
 from saddlemix.results.results import Results
@@ -21,6 +20,7 @@ from saddlemix.solve.reduction import LEAST_VARIANCE, positive_variances
 from saddlemix.solve.scalar.saddle import PARAMETER
 from saddlemix.solve.scalar.two_class import is_mirrored
 from saddlemix.solve.units import shrunk
+from saddlemix.studies.sweeps import turned
 from saddlemix.theories.mixtures import case_of
 
 _SAMPLES = Fraction(1, 4), Fraction(1, 2)  # values that every quantity may take. The inputs are affine in each.
@@ -78,10 +78,11 @@ class Inputs:
     @cached_property
     def _base(self) -> Problem:
         """With each varied quantity at its first sample. The root of `signal` is not affine, so that stays out."""
-        problem = self.problem
-        for name in self._affine:
-            problem = knob(problem, name).turn(problem, float(_SAMPLES[0]))
-        return problem
+        return self._sampled(None)
+
+    def _sampled(self, moved: str | None) -> Problem:
+        """A factor applies to the user's problem, so each sample starts from that."""
+        return turned(self.problem, {name: float(_SAMPLES[name == moved]) for name in self._affine})
 
     @property
     def _affine(self) -> list[str]:
@@ -90,8 +91,7 @@ class Inputs:
     @cached_property
     def _samples(self) -> list[dict[str, Any]]:
         """The base's moments and shares, and those with each quantity in turn at its second sample."""
-        others = (knob(self._base, name).turn(self._base, float(_SAMPLES[1])) for name in self._affine)
-        return [primitives(problem, self.factor) for problem in (self._base, *others)]
+        return [primitives(problem, self.factor) for problem in (self._base, *map(self._sampled, self._affine))]
 
     @cached_property
     def kinds(self) -> Any:
@@ -232,7 +232,7 @@ def primitives(problem: Problem, factor: float = 1.0) -> dict[str, Any]:
         return fractions(np.ravel(shares))[kinds.cluster] * of_scale
 
     found = {
-        "rho": by_kind(mixture.weights) * np.where(is_clean, 1 - noise, noise),
+        "rho": by_kind(mixture.weights) * np.where(is_clean, 1 - noise, noise / (len(mixture.classes) - 1)),
         "tested": by_kind(mixture.test_weights) * is_clean.astype(object),
         "within": by_kind(problem.test_shares["class_shares"]) * is_clean.astype(object),
         "kappa": fractions(kinds.weight),
