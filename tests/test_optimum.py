@@ -94,4 +94,5 @@ def test_an_observable_may_have_no_value_at_a_limit():
 
 @pytest.mark.parametrize("penalty", ["ridge", "lasso"])
 def test_an_optimum_may_lie_on_the_interpolation_peak(penalty):
-    assert sm.Model(uneven([2, 0.2], 0.3), "square", penalty).optimise("bias", "lam", alpha=1).lam == 0
+    model = sm.Model(uneven([2, 0.2], 0.3), "square", penalty)
+    assert model.optimise("bias", "lam", alpha=1).bias == pytest.approx(model.solve(1, 0).bias, abs=1e-8)

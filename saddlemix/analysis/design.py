@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import product
 from math import inf
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit
@@ -12,7 +13,7 @@ from saddlemix.analysis.of_model import ModelSubject
 from saddlemix.analysis.subjects import Changes, Range, Subject
 from saddlemix.arrays import Array, Indices, Mask
 from saddlemix.errors import InputError
-from saddlemix.numerics.descent import descended
+from saddlemix.numerics.descent import Height, descended
 from saddlemix.results.results import Results
 from saddlemix.solve.backends import solver_for
 from saddlemix.solve.limits import Solver
@@ -57,7 +58,7 @@ def solve_for(subject: Subject, quantity: str, observable: str, target: Array, *
 
     def excess(places: Array, rows: Array) -> Array:
         chosen = rows.astype(np.intp).ravel()
-        found = _tolerant(subject, observable, chosen, {quantity: scale(places.ravel())})
+        found = _observed(subject, observable, chosen, {quantity: scale(places.ravel())}).values
         return (found - target[chosen]).reshape(places.shape)
 
     grid = np.arange(-_REACH if quantity != "alpha" else -_REACH / 2, 1.4 * _REACH, _SCAN)
@@ -159,8 +160,11 @@ class _Search:
         pairs = np.array([scouts.points[1:], scouts.points[:-1]])
         takers, givers = np.hstack([pairs, pairs[::-1]])
         untried = np.ones(len(takers), dtype=bool)
-        while (new := untried & self._differ(takers, givers)).any():
+        while untried.any():
             before = self.least.copy()
+            is_lower = self._height(takers, self.places[givers]) < before[takers] - LEAST_GAIN
+            if not (new := untried & (is_lower | self._differ(takers, givers))).any():
+                break
             self._descend(takers[new], self.places[givers[new]], _LATER_ROUNDS)
             untried = self.least[givers] < before[givers] - LEAST_GAIN
         below, above = scouts.points[scouts.sides[:, rows]]
@@ -171,14 +175,16 @@ class _Search:
     def with_ends(self) -> tuple[dict[str, Array], Mask]:
         """An end of a range is taken where it is as good. Without one, the observable must have stopped falling."""
         values, least, tie = self._at(self.places), self.least, max(30 * self.noise, 1e-11)
-        has_best = np.isfinite(least)
+        has_best, is_far = np.isfinite(least), np.zeros(len(least), dtype=bool)
         for (column, (name, scale)), side in product(enumerate(self.scales.items()), (-1, 1)):
             if (end := scale.end(side)) is not None:
                 there = self._at_end(values | {name: np.full(len(least), end)}, least)
                 values[name], least = np.where(there <= least + tie, end, values[name]), np.fmin(least, there)
-            if (far := np.flatnonzero((side * self.places[:, column] > _REACH - 1) & (values[name] != end))).size:
-                back = self.places[far] - side * np.eye(len(self.scales))[column]
-                has_best[far] &= self._height(far, back) - least[far] < 1e3 * tie
+            is_far |= (side * self.places[:, column] > _REACH - 1) & (values[name] != end)
+        if (far := np.flatnonzero(is_far)).size:  # a smaller box must then hold as good a place
+            back = self.places[far] * (_REACH - 2) / np.abs(self.places[far]).max(axis=1, keepdims=True)
+            _, within = descended(self._followed(far), back, _REACH - 1, self.noise, 3)
+            has_best[far] &= within - least[far] < 1e3 * tie
         return values, has_best
 
     def _at_end(self, values: Changes, least: Array) -> Array:
@@ -186,7 +192,8 @@ class _Search:
         there, scouts = np.full(len(least), np.nan), self.scouts
 
         def solve(rows: Indices) -> None:
-            there[rows] = self._signed(rows, {name: column[rows] for name, column in values.items()})
+            changes = {name: column[rows] for name, column in values.items()}
+            there[rows] = _sign(self.observable) * _observed(self.subject, self.observable, rows, changes).values
 
         solve(scouts.points)
         with np.errstate(invalid="ignore"):  # where there is no value
@@ -195,10 +202,28 @@ class _Search:
 
     def _descend(self, rows: Indices, starts: Array, rounds: int) -> None:
         """Keep what is better. A row may have several starts."""
-        places, least = descended(lambda chosen, x: self._height(rows[chosen], x), starts, _REACH, self.noise, rounds)
+        places, least = descended(self._followed(rows), starts, _REACH, self.noise, rounds)
         np.minimum.at(self.least, rows, least)
         best = least == self.least[rows]
         self.places[rows[best]] = places[best]
+
+    def _followed(self, rows: Indices) -> Height:
+        """For a descent at each of these rows. A model starts each solve from the lowest solution of the last."""
+        near = None
+        if isinstance(self.subject, ModelSubject) and self.subject.problem.outputs == 1:
+            near = Results.blank(self.subject.problem, np.ones(len(rows)), np.ones(len(rows)))
+
+        def height(chosen: Indices, places: Array) -> Array:
+            start = near.taken(chosen) if near and near.converged.any() else None
+            values, valid, found = _observed(self.subject, self.observable, rows[chosen], self._at(places), start)
+            heights = np.nan_to_num(_sign(self.observable) * values, nan=inf, posinf=inf)
+            if near and valid.size:
+                order = np.argsort(heights[valid])
+                own, lowest = np.unique(chosen[valid][order], return_index=True)
+                near.absorb(own, found.taken(order[lowest]))
+            return heights
+
+        return height
 
     def _differ(self, rows: Indices, others: Indices) -> Mask:
         """Whether their optima may lie in different valleys."""
@@ -208,10 +233,7 @@ class _Search:
         return {name: scale(column) for (name, scale), column in zip(self.scales.items(), places.T, strict=True)}
 
     def _height(self, rows: Indices, places: Array) -> Array:
-        return np.nan_to_num(self._signed(rows, self._at(places)), nan=inf, posinf=inf)
-
-    def _signed(self, rows: Indices, changes: Changes) -> Array:
-        return _sign(self.observable) * _tolerant(self.subject, self.observable, rows, changes)
+        return self._followed(rows)(np.arange(len(rows)), places)
 
 
 def _best_dips(heights: Array) -> Indices:
@@ -226,11 +248,16 @@ def _best_dips(heights: Array) -> Indices:
     return np.column_stack([first, np.where(np.isfinite(others).any(axis=1), others.argmin(axis=1), -1)])
 
 
-def _tolerant(subject: Subject, observable: str, rows: Indices, changes: Mapping[str, Array]) -> Array:
-    """The observable, or NaN at values that the subject refuses, as it does those that leave a function not convex."""
-    is_valid = subject.allows(rows, changes)
-    values = np.full(len(rows), np.nan)
-    if is_valid.any():
-        found = subject.solve(rows[is_valid], {name: column[is_valid] for name, column in changes.items()})
-        values[is_valid] = subject.column(found, observable)
-    return values
+class _Observed(NamedTuple):
+    values: Array  # NaN where the subject refuses the changes, as it does those that leave a function not convex
+    valid: Indices  # the other places
+    found: Any  # the results there
+
+
+def _observed(subject: Subject, observable: str, rows: Indices, changes: Changes, near: Any = None) -> _Observed:
+    values, valid, found = np.full(len(rows), np.nan), np.flatnonzero(subject.allows(rows, changes)), None
+    if valid.size:
+        kept = {name: column[valid] for name, column in changes.items()}
+        found = subject.solve(rows[valid], kept, near and near.taken(valid))
+        values[valid] = subject.column(found, observable)
+    return _Observed(values, valid, found)

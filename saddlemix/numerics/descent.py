@@ -12,7 +12,7 @@ Height = Callable[[Indices, Array], Array]
 _FLOOR_ROUNDS = 3
 _LENGTHS = np.array([2, 1, 0.4, 0.1, 0.01])  # of a step
 _LONGEST = 1.5
-_PATIENCE = 2  # rounds without a gain
+_PATIENCE = 3  # rounds without a gain
 _LEAST_GAIN = 1e-9  # that is worth another round
 _NARROW = 100  # the ratio of the curvatures across a valley and along it
 
@@ -66,7 +66,7 @@ def descended(height: Height, start: Array, reach: float, noise: float, rounds: 
         gain = least[active] - found[lowest]
         better = gain > 0
         places[active[better]], least[active[better]] = trials[lowest][better], found[lowest][better]
-        idle[active] = np.where(gain > enough, 0, idle[active] + np.where(is_known, 1 + ~promising, 0.5))
+        idle[active] = np.where(gain > enough, 0, idle[active] + np.where(is_known, 1 + _PATIENCE * ~promising, 0.75))
     return places, least
 
 

@@ -23,7 +23,7 @@ from saddlemix.solve.scalar import two_class
 from saddlemix.studies.guesses import guess, interpolated, outline, rough_outlines
 from saddlemix.studies.objectives import ENDLESS, Objective
 from saddlemix.studies.scouts import Scouts
-from saddlemix.studies.trials import ROUNDING, Trials
+from saddlemix.studies.trials import LEAST_GAIN, ROUNDING, Trials
 
 # In logarithms of λ over the typical variance, for the scans down (−1) and up (+1):
 _START = np.log(0.1)
@@ -77,15 +77,13 @@ def optimal_solution(
     return best
 
 
-def _closing(gaps: Array, distances: Array, logarithmic: Mask, tie: Array, objective: Objective) -> Mask:
+def _closing(gaps: Array, distances: Array, logarithmic: Mask, tie: Array) -> Mask:
     """Whether the last two gaps to the limit, at these sizes of log λ, will close without changing sign."""
     # Most close in proportion to λ or 1/λ, or to its square where the limit is Bayes-optimal.
     decay = np.exp(distances[0] - distances[1])
     ratios = gaps[1] / np.where(gaps[0] > 0, gaps[0] * [decay, decay**2], np.nan)
     # A square can hide a small first-order term of the other sign, which would make a dip further on.
     as_a_power = ((gaps[1] < [[[1e-4]], [[3e-7]]]) & (np.abs(ratios - 1.1) < [[[0.4]], [[0.15]]])).any(axis=0)
-    if not objective.is_steady:  # at an interpolation peak it is √λ, and there a steady error is greatest
-        as_a_power |= (gaps[1] < 1e-4) & (np.abs(ratios[0] * np.sqrt(decay) - 1) < 0.1)
     # Diverging margins close as a series in 1/log λ, and may cross on the way.
     scaled = gaps * distances
     leading = np.diff(scaled * distances, axis=0)[0] / np.diff(distances, axis=0)[0]
@@ -306,7 +304,9 @@ class _Search:
             # Trials that are close together say nothing of how a gap closes.
             before = np.where(np.abs(logs - records[_LOG, :-1]) > _SHORT_STRIDE / 2, earlier, np.nan)
             gaps, distances = np.array([before, errors]) - ends, np.abs([records[_LOG, :-1], logs])
-            closing = _closing(gaps, distances, np.isinf(limit.Q[points, 0, 0, 0]), tie, self.objective)
+            closing = _closing(gaps, distances, np.isinf(limit.Q[points, 0, 0, 0]), tie)
+            if not self.objective.is_steady:  # it may be least on an interpolation peak, whose limit has fewer digits
+                closing |= np.abs(gaps[1]) < LEAST_GAIN
             going &= early | ~(far_out & closing)
             going &= ends != -ENDLESS
         self.scanning[direction][points] = (going | (chain[1:] == 0)).all(axis=0) & (chain[1] > 0)
