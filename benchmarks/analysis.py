@@ -1,5 +1,7 @@
 """The time of a series and of a verdict, and the cost of design questions in plain curves."""
 
+from functools import partial
+from itertools import product
 from math import inf
 
 import numpy as np
@@ -39,6 +41,11 @@ if __name__ == "__main__":
     print(f"{'':16}{'at inf, s':>12}{'at 0.1, s':>12}{'gradient':>12}{'solve_for':>12}")
     for name, model in MODELS.items():
         print(f"{name:16}" + "".join(f"{number:12.2g}" for number in row(model)))
+    for name, alpha in product(MODELS, (ALPHA, 2.0)):
+        found = MODELS[name].solve(alpha, 0.1)
+        slopes = [partial(found.gradient, "test_error", by) for by in ("lam", "class_weight[1]", "label_noise")]
+        plain, *times = best_times(partial(MODELS[name].solve, alpha, 0.1), *slopes, rounds=9)
+        print(f"gradients of {name} at {np.size(alpha)} points: {np.round(np.divide(times, plain), 1)} solves")
     three = sm.Model(sm.Mixture.orthogonal(3, 0.5), "cross_entropy")
     curve, logistic = three.solve(ALPHA[::10], 0.1), MODELS["logistic, ridge"]
     slope, plain = best_times(lambda: curve.gradient("test_error", "lam"), lambda: three.solve(ALPHA[::10], 0.1))

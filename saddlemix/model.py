@@ -1,6 +1,6 @@
 """A classifier on a mixture: the object that users solve, derive and check."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from math import prod
@@ -123,29 +123,9 @@ class Model(Analysed[Solution]):
         _raise_on_failure(flat, on_failure)
         return Solution.of(flat, alphas.shape)
 
-    def optimise(
-        self,
-        observable: str,
-        quantities: str | Sequence[str] | Mapping[str, tuple[float, float]],
-        *,
-        on_failure: OnFailure = "raise",
-        **point: ArrayLike,
-    ) -> Solution:
-        if (observable, [*point]) == ("test_error", ["alpha"]) and quantities in ("lam", ["lam"], ("lam",)):
-            return self.optimal_lam(point["alpha"], on_failure=on_failure)  # it knows where this error can dip
-        return super().optimise(observable, quantities, on_failure=on_failure, **point)
-
     def optimal_lam(self, alpha: ArrayLike, *, on_failure: OnFailure = "raise") -> Solution:
         """The solution at the λ with the least test error, for each `alpha`. That λ may be 0 or inf."""
-        from saddlemix.studies.optimum import optimal_solution
-
-        check_choice("on_failure", on_failure, ("raise", "nan"))
-        alphas, _ = self._points(alpha, 1.0)
-        if np.isinf(alphas).any():
-            raise InputError("At alpha=inf every finite lam gives the same classifier. Use solve(inf, 0).")
-        flat = optimal_solution(self._solver, alphas.flatten())
-        _raise_on_failure(flat, on_failure)
-        return Solution.of(flat, alphas.shape)
+        return self.optimise("test_error", "lam", alpha=alpha, on_failure=on_failure)
 
     def equations(self, *, alpha: float | None = None, lam: float | None = None) -> "Equations":
         """The specialised free energy and its saddle-point equations, as SymPy objects.
