@@ -11,7 +11,7 @@ import sympy as sp
 from saddlemix.derive.calculus import gradient
 from saddlemix.derive.free_energy import M, b, k, omega, q
 from saddlemix.derive.indices import entry, name_of
-from saddlemix.derive.matrices import Matrix, renamed, substituted
+from saddlemix.derive.matrices import Matrix, SymmetricMatrix, renamed, substituted
 from saddlemix.derive.means import Steps, derivative_symbol
 from saddlemix.derive.stationarity import ENERGY, Half, is_condition
 from saddlemix.derive.terms import MEASURES, Convex, Envelope, FreeEnergy, Mean, Term
@@ -44,12 +44,13 @@ def with_sites(energy: FreeEnergy) -> FreeEnergy:
     return energy.with_terms(loss=term.observing(**dict(zip(SITES, values, strict=True))))
 
 
-def with_next_order(half: Half) -> Half:
-    """For a linear loss of many outputs. Its bend is the same at every site, so the optimisers must balance."""
+def with_next_order(half: Half, *, is_even: bool) -> Half:
+    """For a linear loss of many outputs. The forces of its Hessian H balance. `is_even` if all sites share H."""
+    bend = 1 if is_even else SymmetricMatrix("H", *half.term.sites)
     slope = name_of(derivative_symbol(half.term, next(iter(half.term.arguments))))
 
     def optimiser(node: sp.Expr) -> sp.Expr | None:
-        return renamed(node, "loss_optimum") if isinstance(node, Matrix) and node.name == slope else None
+        return bend * renamed(node, "loss_optimum") if isinstance(node, Matrix) and node.name == slope else None
 
     equations = {s: substituted(value, optimiser) if is_condition(s) else value for s, value in half.equations.items()}
     return replace(half, equations=equations)

@@ -12,11 +12,13 @@ CATALOGUE: dict[str, dict[str, Entry]] = {
         'hinge': Entry(definition='Max(0, 1 - z)', settings={}),
         'squared_hinge': Entry(definition='Max(0, 1 - z)**2', settings={}),
         'exponential': Entry(definition='exp(-z)', settings={}),
+        'cross_entropy': Entry(definition='log(Sum(exp(h))) - Sum(y*h)', settings={}),
     },
     'penalty': {
         'ridge': Entry(definition='w**2/2', settings={}),
         'lasso': Entry(definition='Abs(w)', settings={}),
         'elastic_net': Entry(definition='l1_ratio*Abs(w) + (1 - l1_ratio)*w**2/2', settings={'l1_ratio': Setting(default=0.5, lowest=0, highest=1)}),
+        'group_lasso': Entry(definition='sqrt(Sum(w**2))', settings={}),
     },
 }
 
@@ -34,6 +36,9 @@ SHAPES: dict[str, dict[str, Shape]] = {
         'elastic_net': Shape(minimisers=(0.0, 0.0), least=0.0, degree_at_zero=1.0, variants=('free', 'far', 'near', 'stiff', 'ridge_on_domain', 'ridge_on_cone'), strength_at_zero=0.5, is_smooth_at_zero=False),
     },
 }
+
+# The function of one weight that each of these applies to the norm of a feature's weights.
+NORMS = {'group_lasso': 'lasso'}
 
 # Limits that turned out the same as another case, with the module that serves both.
 SHARED = {

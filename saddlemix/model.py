@@ -231,7 +231,7 @@ class Model(Analysed[Solution]):
     def __repr__(self) -> str:
         problem, classes = self.problem, self.mixture.classes.tolist()
         parts = [*problem.losses, problem.penalty]
-        *losses, penalty = (part.name or str(part.definition) for part in parts)
+        *losses, penalty = (str(part.given) for part in parts)
         shown: dict[str, Any] = {"loss": dict(zip(classes, losses, strict=True)) if losses[1:] else losses[0]}
         shown["penalty"] = penalty
         if params := {name: value for part in parts for name, value in part.params.items()}:

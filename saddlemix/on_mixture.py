@@ -38,7 +38,7 @@ def on_mixture(mixture: GaussianMixture) -> tuple[FreeEnergy, dict[str, Array]]:
 
 def theory_of(problem: Problem) -> Theory:
     """With `test_error` among its observables, unless the covariances are dense."""
-    *losses, penalty = (formula.name or formula.definition for formula in (*problem.losses, problem.penalty))
+    *losses, penalty = (formula.given for formula in (*problem.losses, problem.penalty))
     params = problem.params
     if isinstance(moments := problem.mixture.moments, DenseMoments):
         energy, inputs = FREE_ENERGY, dense_inputs(problem, moments)

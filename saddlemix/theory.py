@@ -61,7 +61,11 @@ class Theory(Analysed[NamedResults]):
         named = {name: (energy.role_of(term), definitions[name]) for name, term in energy.named.items()}
         self._case, self.inputs = Case(energy, named_formulas(named, params)), dict(inputs or {})
         check_functions(self._algebra, self._case.functions)
-        for formula in self._case.formulas.values():
+        # Until the targets are given, the equations of many outputs are shown for three.
+        is_many = self._algebra == "matrices" or self._case.functions["loss"].form == "scores"
+        size = np.shape(self.inputs.get("y", ()))[1:2] if self._algebra != "numbers" else ()
+        self._case = self._case.at(self.params, size[0] if size else 3 if is_many else 1)
+        for formula in (formula for formula in self._case.formulas.values() if formula.form != "scores"):
             read(formula)  # with what the objective adds to it, it may not be convex
 
     @property
@@ -140,7 +144,8 @@ class Theory(Analysed[NamedResults]):
         return TheorySubject(self._case, self._points(point, shape), names, solved, frozenset({*point, *self.inputs}))
 
     def _gathered(self, points: Points, on_failure: OnFailure) -> NamedResults:
-        groups = [*self._case.groups(points.params, points.count)]  # so that a bad value is refused before any work
+        case = self._case if self._algebra == "numbers" else self._case.at(self.params, points.sizes.get("O", 0))
+        groups = [*case.groups(points.params, points.count)]  # so that a bad value is refused before any work
         return points.gathered(
             (part for chosen, case in groups for part in self._parts(case, points, chosen)), on_failure
         )

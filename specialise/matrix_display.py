@@ -12,12 +12,10 @@ from saddlemix.derive.functions import Parameter
 from saddlemix.derive.indices import Total, name_of
 from saddlemix.derive.matrices import Matrix, expanded, is_symbol, renamed, replaced, substituted, total
 from saddlemix.derive.means import Average, Expect, Steps, derivative_symbol, square_root, wrong
-from saddlemix.derive.pieces import Graph
 from saddlemix.derive.stationarity import ENERGY, Half, is_condition
-from saddlemix.problem.formula import Formula
 from saddlemix.specialise.display import Pairs, Written
 from saddlemix.specialise.operators import Root
-from saddlemix.specialise.shown_optima import ShownOptimum, shown_optimum
+from saddlemix.specialise.shown_optima import Functions, ShownOptimum, shown_optimum
 from saddlemix.specialise.structures import k
 
 # The letters under which each term's steps are shown.
@@ -44,7 +42,7 @@ WRONG_NOTE = (
 
 
 def written_matrices(
-    half: Half, loss: Formula, penalty: Graph, taken: Collection[str] = (), role: str = ""
+    half: Half, functions: Functions, taken: Collection[str] = (), role: str = ""
 ) -> tuple[Written, tuple[str, ...]]:
     """A half's share of the free energy and its equations, with the notes that they need.
 
@@ -52,7 +50,7 @@ def written_matrices(
     """
     role = role or half.term.name
     letters = {n.replace(role, half.term.name): to + "0" * (to in taken) for n, to in _LETTERS[role].items()}
-    own = shown_optimum(half, loss, penalty) if half.means.setting else ShownOptimum({}, {}, ())
+    own = shown_optimum(half, functions) if half.means.setting else ShownOptimum({}, {}, ())
     shown = _inlined({**half.term.arguments, **own.steps, **half.steps}, [half], letters, own.meanings)
     if numbers := {s: v for s, v in shown.items() if is_symbol(s) and name_of(s) in ("S", "A") and s.is_commutative}:
         shown = {

@@ -34,9 +34,11 @@ from saddlemix.specialise.structures import without_bias
 
 _IMPORTS = {
     "operator": "itemgetter",
-    "numpy": "abs cosh exp inf log pi sinh sqrt tanh zeros_like",
+    "typing": "Any",
+    "numpy": "abs cosh exp inf log pi sinh sqrt tanh where zeros_like",
     "saddlemix.halves": "Given",
     "saddlemix.numerics.proximal": "Segment",
+    "saddlemix.numerics.scores": "Derivatives largest summed",
     "saddlemix.numerics.special": "log_cosh normal_tail sigmoid softplus",
     "saddlemix.numerics.stacks": HELPERS,
 }
@@ -50,6 +52,7 @@ _FUNCTIONS: dict[Role, tuple[str | None, ...]] = {
         "kinked",
         "kinked_population",
         "linear",
+        "bent",
     ),
     "penalty": ("ridge", "ridge_free", "ridge_along", None),
 }
@@ -88,7 +91,7 @@ def matrix_half(energy: FreeEnergy, term_name: str, function: str | None) -> Hal
     if name not in QUADRATICS:
         return half_with(energy, term, sampled_means(term), added)
     half = half_with(energy, term, quadratic_means(term, QUADRATICS[name], order), added)
-    return with_next_order(half) if name == "linear" else half
+    return with_next_order(half, is_even=name == "linear") if name in ("linear", "bent") else half
 
 
 def half_source(energy: FreeEnergy, term_name: str, function: str | None, structure: str) -> str:

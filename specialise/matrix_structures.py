@@ -24,7 +24,11 @@ _LOADINGS = ("U", "mu")  # vectors, which stand to the right of the matrix that 
 
 # The quadratic functions of a vector x, whose Gaussian means have closed forms. The target is y.
 _x, _y = Matrix("x"), Matrix("y")
-QUADRATICS = {"square": inner(_x - _y, _x - _y) / 2, "ridge": inner(_x, _x) / 2, "linear": -inner(_y, _x)}
+QUADRATICS = {
+    "square": inner(_x - _y, _x - _y) / 2,
+    "ridge": inner(_x, _x) / 2,
+}
+QUADRATICS |= dict.fromkeys(["linear", "bent"], -inner(_y, _x))  # see `saddlemix.derive.vanishing.with_next_order`
 
 
 def lifted(energy: FreeEnergy, kinds: Kinds) -> FreeEnergy:

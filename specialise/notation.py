@@ -24,7 +24,10 @@ def python_notation(text: str, functions: Collection[str]) -> str:
     """`functions` are in lower case. Messages are predicates ("is not …"): the caller knows the subject."""
     text = _with_plain_signs(text)
     if re.search(r"‖|\|\|[^|]*\|\|", text):
-        raise InputError("holds a norm, but must be a function of one number. Write |w| or w**2 for each weight.")
+        raise InputError(
+            "holds a norm, but must be a function of one number. Write |w| or w**2 for each weight, and "
+            "sqrt(Sum(w**2)) for the norm of a feature's weights."
+        )
     if re.search(r"[)\]](_\(?\+|₊)", text):
         raise InputError("holds a positive part. Write it as Max(0, 1 - z), or relu(1 - z).")
     opened: list[str] = []  # the brackets and bars that are not closed yet

@@ -52,14 +52,11 @@ def algebra_of(energy: FreeEnergy) -> Algebra:
 
 
 def check_functions(algebra: Algebra, functions: Mapping[str, Formula]) -> None:
-    if algebra == "numbers" and any(formula.name == "cross_entropy" for formula in functions.values()):
-        raise InputError('cross_entropy is a loss of many outputs, and this free energy has one. Use "logistic".')
-    if algebra == "matrices" and functions["loss"].name not in ("square", "cross_entropy"):
-        raise InputError('With matrices, the loss is "square" or "cross_entropy".')
+    if algebra == "numbers" and any(formula.form == "scores" for formula in functions.values()):
+        raise InputError('A loss of the scores needs many outputs, and this free energy has one. Use "logistic".')
     for name, formula in functions.items() if algebra == "matrices" else ():
-        if name != formula.role and formula.name != (
-            needed := functions["loss"].name if formula.role == "loss" else "ridge"
-        ):
+        needed = functions["loss"].given if formula.role == "loss" else "ridge"
+        if name != formula.role and formula.given != needed:
             raise InputError(f'With matrices, the function of the {name} term must be "{needed}".')
 
 

@@ -50,6 +50,8 @@ class Differs(ComparisonBase):
 
 
 loss, penalty = (sp.Function(name, commutative=True) for name in ("loss", "penalty"))
+# Of one output's margin, of a rival's where that differs, and of the norm of a feature's weights.
+margin, rival, radial = (sp.Function(name, commutative=True) for name in ("margin", "rival", "radial"))
 
 
 class prox(sp.Function):

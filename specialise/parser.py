@@ -11,6 +11,7 @@ import sympy as sp
 from sympy.logic.boolalg import Boolean
 
 from saddlemix.derive.functions import evaluate
+from saddlemix.derive.vectors import Sum
 from saddlemix.errors import InputError, unknown_name
 from saddlemix.specialise.notation import LAMBDA, missing_product, names_in, python_notation
 
@@ -71,7 +72,8 @@ _COMPARISONS = {ast.Lt: sp.Lt, ast.LtE: sp.Le, ast.Gt: sp.Gt, ast.GtE: sp.Ge}
 _CONNECTIVES = {ast.And: sp.And, ast.BitAnd: sp.And, ast.Or: sp.Or, ast.BitOr: sp.Or}
 _CONSTANTS = {"oo": sp.oo, "inf": sp.oo, "pi": sp.pi, "π": sp.pi, "E": sp.E, "e": sp.E}
 _SPELLINGS = {"α": "alpha", "λ": "lam", "lambda": "lam", "Δ": "Delta"}
-_MEANINGS = {"z": "the margin", "w": "the weight"}
+_MEANINGS = {"z": "the margin", "w": "the weight", "h": "the vector of scores"}
+_SCORES_HINT = " A loss of the scores h adds over the outputs with Sum(...)."
 _HINTS = {
     "I": " An expression must be real.",
     "y": " If it is the label, leave it out: the margin z holds it already.",
@@ -116,6 +118,22 @@ def parse_formula(formula: str | sp.Expr, names: Sequence[str]) -> tuple[sp.Expr
     except InputError as error:
         raise InputError(f"The formula {error}") from None
     return expr, sorted(expr.free_symbols, key=str)
+
+
+def text_of(definition: object) -> str:
+    """Enough to see which functions it calls."""
+    return (
+        definition
+        if isinstance(definition, str)
+        else _as_text(definition)[0]
+        if isinstance(definition, sp.Expr)
+        else ""
+    )
+
+
+def parse_vector(definition: str | sp.Expr, meanings: Mapping[str, sp.Expr]) -> tuple[sp.Expr, set[str]]:
+    """As `parse`, with sums over the outputs."""
+    return parse(definition, meanings, _VectorReader)
 
 
 def exact(value: float) -> sp.Rational:
@@ -185,7 +203,7 @@ class _Reader:
         if variable not in self.typed:
             raise InputError(
                 f"must be a function of {variable}, but holds {name!r} and no {variable}: "
-                f"{_MEANINGS[variable]} is {variable}."
+                f"{_MEANINGS[variable]} is {variable}.{_SCORES_HINT * (name == 'h')}"
             )
         if name.lower() in (*_FUNCTIONS, *_SYNONYMS):
             raise InputError(f"needs brackets around the argument of {name}, as in {name}(...).")
@@ -232,6 +250,10 @@ class _Reader:
             case ast.Call(ast.Name(id="And" | "Or" as name), operands, []):
                 return getattr(sp, name)(*map(inner, operands))
         raise InputError(f"holds {_quoted(node)} as a condition. Use <, <=, >, >=, and, or, not, or True.")
+
+
+class _VectorReader(_Reader):
+    functions = _FUNCTIONS | {"sum": (_ONE, Sum), "logsumexp": (_ONE, lambda x: sp.log(Sum(_exp(x))))}
 
 
 class _FormulaReader(_Reader):

@@ -11,11 +11,12 @@ from saddlemix.arrays import Array, Mask
 from saddlemix.derive.functions import Parameter, evaluate
 from saddlemix.derive.limits import bend, confined
 from saddlemix.derive.pieces import Graph, Values, graph, split, x
+from saddlemix.derive.vectors import h, is_vector, y
 from saddlemix.errors import InputError
-from saddlemix.problem.formula import VARIABLES, Formula, Role, Shape, Variant, alias
+from saddlemix.problem.formula import VARIABLES, Formula, Role, Shape, Variant, alias, subject_of
 from saddlemix.specialise.convexity import convex_graph, is_graph_of
 from saddlemix.specialise.limit_cases import shape_of, variant_graph
-from saddlemix.specialise.parser import exact, parse
+from saddlemix.specialise.parser import exact, parse, parse_vector
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +29,7 @@ class Reading:
 
 def read(formula: Formula) -> Reading:
     """Parse a formula, and check it at the values of its parameters."""
-    with _blaming(formula):
+    with blaming(formula):
         if not isinstance(formula.definition, str | sp.Expr):
             kind = type(formula.definition).__name__
             raise InputError(f"must be a name, a string or a SymPy expression, not a {kind}.")
@@ -80,8 +81,27 @@ def numeric_expression(formula: Formula) -> sp.Expr:
     """The function of the real symbol z (a loss) or w (a penalty), with the parameters put in."""
     variable = VARIABLES[formula.role]
     meanings = {variable: sp.Symbol(variable, real=True), **_exact(formula.params)}
-    with _blaming(formula):
+    with blaming(formula):
         return parse(formula.definition, meanings)[0]
+
+
+def vector_expression(formula: Formula, *, with_numbers: bool = False) -> tuple[sp.Expr, set[str]]:
+    """As it was typed, with the names of its parameters. A penalty's weights are `h` too."""
+    variables = {"h": h, "y": y} if formula.role == "loss" else {"w": h}
+    numbers = _exact(formula.params)
+    with blaming(formula):
+        if clash := sorted(variables.keys() & numbers.keys()):
+            raise InputError(f"holds Sum, so {clash[0]} is a vector. Give the parameter {clash[0]} another name.")
+        found, used = parse_vector(formula.typed, variables | numbers)
+        if not with_numbers:
+            found, _ = parse_vector(formula.typed, variables | {name: Parameter(name, real=True) for name in numbers})
+        if is_vector(found):
+            raise InputError(
+                f"is a vector. Put each of {' and '.join(variables)} inside Sum(...), to make it a number."
+            )
+        if not found.has(h):
+            raise InputError(f"does not depend on {next(iter(variables))}.")
+        return found, used - variables.keys()
 
 
 @lru_cache(maxsize=256)
@@ -113,13 +133,11 @@ def _exact(params: Mapping[str, float]) -> dict[str, sp.Expr]:
 
 
 @contextmanager
-def _blaming(formula: Formula) -> Iterator[None]:
+def blaming(formula: Formula) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        text = formula.definition
-        shown = f" {text!r}" if isinstance(text, str) and len(text) <= 80 else ""
-        raise InputError(f"The {formula.role}{shown} {error}") from None
+        raise InputError(f"{subject_of(formula)} {error}") from None
 
 
 def bend_at_zero(formula: Formula) -> tuple[float, float, float]:

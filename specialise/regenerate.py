@@ -1,19 +1,20 @@
 """Write generated/ from the catalogue."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from saddlemix.derive.pieces import Graph
 from saddlemix.problem.formula import BEND, TANGENT, Entry, Formula, Role, Shape
-from saddlemix.problem.module_names import graph_name, module_name
+from saddlemix.problem.module_names import graph_name, module_name, scores_name
 from saddlemix.specialise.catalogue import LOSSES, PENALTIES
 from saddlemix.specialise.dense_modules import dense_files
 from saddlemix.specialise.derivation import constant_source, source
 from saddlemix.specialise.matrix_modules import graph_source, matrix_files
-from saddlemix.specialise.reading import read, shape
+from saddlemix.specialise.reading import read, shape, vector_expression
 from saddlemix.specialise.statements import BANNER
 from saddlemix.specialise.structures import STRUCTURES
+from saddlemix.specialise.vectors import penalty_form, scores_source
 from saddlemix.system.files import replacing
 
 CATALOGUE: dict[Role, Mapping[str, Entry]] = {"loss": LOSSES, "penalty": PENALTIES}
@@ -28,7 +29,7 @@ def scalar_files() -> dict[str, str]:
     """The modules for one output, and the index."""
     files, shared = {}, {}
     owners: dict[tuple[Role, Graph, str, bool], str] = {}
-    plain = [Formula(role, n, e.definition, e.defaults) for role in CATALOGUE for n, e in CATALOGUE[role].items()]
+    plain, vectors = _listed(of_vector=False), _listed(of_vector=True)
     shapes = {formula: shape(read(formula), formula.role) for formula in plain}
     varied = [replace(formula, variant=variant) for formula in plain for variant in shapes[formula].variants]
     for formula in [*plain, *varied, TANGENT, BEND]:
@@ -42,8 +43,21 @@ def scalar_files() -> dict[str, str]:
             else:
                 shared[name] = owner
     files |= {f"{graph_name(str(formula.name))}.py": graph_source(read(formula).graph) for formula in plain}
-    files |= {"constant.py": constant_source(), "__init__.py": _index(shapes, shared)}
-    return files
+    norms = {}
+    for formula in vectors:
+        if formula.role == "loss":
+            files[f"{scores_name(str(formula.name))}.py"] = scores_source(
+                vector_expression(formula)[0], f"the {str(formula.name).replace('_', '-')}"
+            )
+        else:  # a built-in function of the norm shares the modules of the one of a single weight
+            graph = read(penalty_form(replace(formula, written=formula.definition))).graph
+            norms[formula.name] = next(one.name for one in plain if (one.role, read(one).graph) == ("penalty", graph))
+    return files | {"constant.py": constant_source(), "__init__.py": _index(shapes, shared, norms)}
+
+
+def _listed(*, of_vector: bool) -> list[Formula]:
+    entries = ((role, name, entry) for role, own in CATALOGUE.items() for name, entry in own.items())
+    return [Formula(role, name, e.definition, e.defaults) for role, name, e in entries if e.is_of_vector == of_vector]
 
 
 def changes(folder: Path) -> dict[str, str | None]:
@@ -65,12 +79,14 @@ def regenerate(folder: Path) -> list[str]:
     return list(changed)
 
 
-def _index(shapes: Mapping[Formula, Shape], shared: Mapping[str, str]) -> str:
-    def by_role(name: str, kind: str, value: Callable[[Formula], object]) -> Iterator[str]:
+def _index(shapes: Mapping[Formula, Shape], shared: Mapping[str, str], norms: Mapping[str | None, str | None]) -> str:
+    def by_role(name: str, kind: str, values: Mapping[Formula, object]) -> Iterator[str]:
         yield f"{name}: dict[str, dict[str, {kind}]] = {{"
         for role in CATALOGUE:
             yield f"    {role!r}: {{"
-            yield from (f"        {formula.name!r}: {value(formula)!r}," for formula in shapes if formula.role == role)
+            yield from (
+                f"        {formula.name!r}: {value!r}," for formula, value in values.items() if formula.role == role
+            )
             yield "    },"
         yield "}\n"
 
@@ -80,8 +96,12 @@ def _index(shapes: Mapping[Formula, Shape], shared: Mapping[str, str]) -> str:
             '"""The generated modules, and the catalogue that they came from."""\n',
             "from math import inf\n",
             "from saddlemix.problem.formula import Entry, Setting, Shape\n",
-            *by_role("CATALOGUE", "Entry", lambda formula: CATALOGUE[formula.role][str(formula.name)]),
-            *by_role("SHAPES", "Shape", shapes.get),
+            *by_role(
+                "CATALOGUE", "Entry", {f: CATALOGUE[f.role][str(f.name)] for f in (*shapes, *_listed(of_vector=True))}
+            ),
+            *by_role("SHAPES", "Shape", shapes),
+            "# The function of one weight that each of these applies to the norm of a feature's weights.",
+            f"NORMS = {norms!r}\n",
             "# Limits that turned out the same as another case, with the module that serves both.",
             "SHARED = {",
             *(f"    {name!r}: {owner!r}," for name, owner in shared.items()),

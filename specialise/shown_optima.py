@@ -1,24 +1,41 @@
 """The optimum of an envelope whose Gaussian means have no closed form, written out so that it can be evaluated."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import sympy as sp
 
+from saddlemix.derive import vectors
 from saddlemix.derive.calculus import solved
 from saddlemix.derive.envelope import Optimum
 from saddlemix.derive.functions import textbook
-from saddlemix.derive.indices import entry
+from saddlemix.derive.indices import Index, entry
 from saddlemix.derive.matrices import Matrix, SymmetricMatrix, expanded, inner, replaced
 from saddlemix.derive.means import Average, Steps, wrong
 from saddlemix.derive.pieces import Graph, x
 from saddlemix.derive.stationarity import Half
 from saddlemix.problem.formula import Formula
 from saddlemix.specialise import operators
-from saddlemix.specialise.operators import AtMost, Differs, argmax, argmin, diff, entry_mean, entry_sum
+from saddlemix.specialise.display import substituted
+from saddlemix.specialise.operators import AtMost, Differs, Root, argmax, argmin, diff, entry_mean, entry_sum
+from saddlemix.specialise.reading import read, vector_expression
 
 _VARIABLE = Matrix("variable")  # it is shown as x, once the optimiser has its own letter
-_ENTRIES_NOTE = "A function of a number acts on each entry of a vector, and sum and mean run over those entries."
+_ENTRIES_NOTE = "Sum and mean run over a vector's entries. Inside them, arithmetic and functions act on each entry."
+
+
+class _Entry(Matrix):
+    """A vector, where arithmetic acts on each of its entries."""
+
+    is_commutative = is_real = True
+
+
+@dataclass(frozen=True)
+class Functions:
+    loss: Formula
+    penalty: Formula
+    ignores_shift: bool  # the loss, of a constant that is added to all scores
+    margin: float = 1.0  # by which the label's score leads, where a loss of the scores fits the data
 
 
 @dataclass(frozen=True)
@@ -28,11 +45,11 @@ class ShownOptimum:
     notes: tuple[str, ...]
 
 
-def shown_optimum(half: Half, loss: Formula, penalty: Graph) -> ShownOptimum:
+def shown_optimum(half: Half, functions: Functions) -> ShownOptimum:
     best = Optimum(half.term.envelope)
     mean, root, _, _ = half.means.setting
     field, is_loss = best.envelope.field, half.term.name != "penalty"
-    own = _of_loss(best, loss) if is_loss else _of_penalty(best, loss, penalty)
+    own = _of_loss(best, functions) if is_loss else _of_penalty(best, functions)
     noise = Matrix("xi" if is_loss else "eta")
     responses = {symbol: diff(node, field) for node, symbol in best.responses.items()}
     steps = {field: mean + root * noise, **own.steps}
@@ -52,8 +69,38 @@ def by_pieces(graph: Graph) -> sp.Expr:
     return sp.Piecewise(*cases, evaluate=False) if len(cases) > 1 else cases[0][0]
 
 
-def cross_entropy(scores: sp.Expr, target: sp.Expr) -> sp.Expr:
-    return sp.log(entry_sum(sp.exp(scores))) - inner(scores, target)
+def loss_lines(loss: Formula, scores: Matrix, sites: Sequence[Index]) -> Steps:
+    """The loss of the scores, and the functions of one number that it is made of."""
+    each, target = _Entry(*scores.args), _Entry("y", *sites)
+    if loss.form == "scores":
+        typed = vector_expression(loss)[0].replace(vectors.Sum, entry_sum)
+        return {
+            operators.loss(scores, *sites): substituted(
+                typed, {vectors.h: each, vectors.y: target, vectors.size: sp.S(loss.size)}
+            )
+        }
+    variant = loss.variant if loss.variant == "fitted" else None
+    graphs = [read(replace(part, variant=variant)).graph for part in loss.split()]
+    names = [operators.rival, operators.margin][-len(graphs) :]
+    if loss.parts:
+        terms = sp.Piecewise(
+            (names[1](each), sp.Gt(target, 0, evaluate=False)), (names[0](-each), True), evaluate=False
+        )
+    else:
+        terms = names[0]((2 * target - 1 if loss.size > 1 else target) * each)
+    pieces = {name(x): by_pieces(graph) for name, graph in zip(names, graphs, strict=True)}
+    return {operators.loss(scores, *sites): entry_sum(terms), **pieces}
+
+
+def penalty_lines(penalty: Formula, weights: sp.Expr) -> tuple[sp.Expr, Steps]:
+    """The penalty of a feature's weights, and the functions of one number that it is made of."""
+    names = [operators.radial, operators.penalty] if penalty.form == "norm" else [operators.penalty]
+    values = {
+        operators.radial: operators.radial(Root(inner(weights, weights))),
+        operators.penalty: entry_sum(operators.penalty(weights)),
+    }
+    parts = dict(zip(names, penalty.split(), strict=False))
+    return sp.Add(*map(values.get, parts)), {name(x): by_pieces(read(part).graph) for name, part in parts.items()}
 
 
 def _objective(best: Optimum, optimiser: sp.Expr, height: sp.Expr) -> sp.Expr:
@@ -62,34 +109,35 @@ def _objective(best: Optimum, optimiser: sp.Expr, height: sp.Expr) -> sp.Expr:
     return sp.Add(*(term for term in sp.Add.make_args(expanded(objective)) if term.has(_VARIABLE)))
 
 
-def _of_loss(best: Optimum, loss: Formula) -> ShownOptimum:
-    """Cross-entropy, or the constraint that it becomes where the data can be fitted."""
-    target, sites = Matrix("y", *best.sites), best.sites
+def _of_loss(best: Optimum, functions: Functions) -> ShownOptimum:
+    loss, target, sites = functions.loss, Matrix("y", *best.sites), best.sites
     meanings = {Average(entry("wrong", *sites)): Average(wrong(best.x, sp.S.Zero))}
-    if loss.variant == "fitted":
-        leads = AtMost(_VARIABLE + 1 - target, inner(_VARIABLE, target))
+    if (loss.variant, loss.form) == ("fitted", "scores"):
+        margin = sp.nsimplify(functions.margin, tolerance=1e-12, rational=True)
+        leads = AtMost(_VARIABLE + margin - margin * target, inner(_VARIABLE, target))
         optimum = argmin(_objective(best, _VARIABLE, sp.S.Zero), _VARIABLE, leads)
-        note = "The constraint holds for each entry: the label's output leads every other by 1."
+        note = f"The constraint holds for each entry: the label's output leads every other by {margin}."
         return ShownOptimum({best.x: optimum}, meanings | {Average(best.height): sp.S.Zero}, (note,))
-    anywhere, height = (operators.loss(at, *sites) for at in (_VARIABLE, best.x))
-    steps = {anywhere: cross_entropy(_VARIABLE, target)}
+    height, steps = operators.loss(best.x, *sites), loss_lines(loss, _VARIABLE, sites)
     if best.g_weight == 0:
         steps |= {best.x: best.envelope.field, best.g: diff(height, best.x)}
     else:
         steps[best.x] = operators.prox(best.g_weight, best.envelope.field, sp.Symbol("loss"))
+    if loss.variant == "fitted":  # a constraint that is met costs nothing
+        meanings[Average(best.height)] = sp.S.Zero
     return ShownOptimum(steps, meanings | {best.height: height}, (_ENTRIES_NOTE,))
 
 
-def _of_penalty(best: Optimum, loss: Formula, penalty: Graph) -> ShownOptimum:
-    steps = {operators.penalty(x): by_pieces(penalty)}
+def _of_penalty(best: Optimum, functions: Functions) -> ShownOptimum:
+    anywhere, steps = penalty_lines(functions.penalty, _VARIABLE)
     weights, seen, notes = best.x, sp.S.One, [_ENTRIES_NOTE]
-    if loss.name == "cross_entropy":  # the penalty sees a shift of all outputs, and the loss does not
+    if functions.ignores_shift:  # the penalty sees a shift of all outputs, and the loss does not
         weights, seen = Matrix("all_weights", *best.sites), SymmetricMatrix("projector")
         notes.append("The matrix ${projector}$ projects the weights ${all_weights}$ on the outputs that sum to zero.")
-    steps[weights] = argmax(_objective(best, seen * _VARIABLE, entry_sum(operators.penalty(_VARIABLE))), _VARIABLE)
+    steps[weights] = argmax(_objective(best, seen * _VARIABLE, anywhere), _VARIABLE)
     steps.setdefault(best.x, seen * weights)
     meanings = {
-        best.height: entry_sum(operators.penalty(weights)),
+        best.height: penalty_lines(functions.penalty, weights)[0],
         entry("nonzero", *best.sites): entry_mean(Differs(weights, sp.S.Zero)),
     }
     return ShownOptimum(steps, meanings, tuple(notes))

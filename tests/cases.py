@@ -22,7 +22,7 @@ def mixture_of(spec):
 def model_of(case):
     mixture = mixture_of(case["mixture"]).with_label_noise(case.get("label_noise", 0))
     mixture = mixture.with_scale(**case["scale"]) if "scale" in case else mixture
-    options = {"fit_bias": case["fit_bias"], "class_weight": case.get("class_weight")}
+    options = {"fit_bias": case["fit_bias"], "class_weight": case.get("class_weight"), "params": case.get("params")}
     return sm.Model(mixture, case["loss"], case["penalty"], **options)
 
 

@@ -12,6 +12,7 @@ from saddlemix.checks.report import Comparison, Finding, Skipped
 from saddlemix.errors import InputError
 from saddlemix.problem.problem import Problem
 from saddlemix.results.results import OBSERVABLES, Results
+from saddlemix.solve.lookup import ignores_shift
 
 if TYPE_CHECKING:
     from saddlemix.model import Model
@@ -52,8 +53,9 @@ class Case:
     def undetermined(self) -> dict[str, str]:
         """The observables that differ between minimisers of the risk, with the reason."""
         problem = self.problem
-        if problem.loss.name == "cross_entropy" and problem.outputs % 2 == 0 and self.solution.nonzero_fraction < 1:
-            return {"nonzero_fraction": "With cross-entropy and an even number of classes, it need not be unique."}
+        is_tied = ignores_shift(problem.loss) and problem.outputs % 2 == 0 and problem.penalty.form != "norm"
+        if is_tied and self.solution.nonzero_fraction < 1:
+            return {"nonzero_fraction": "With a free shift of an even number of outputs, it need not be unique."}
         return {}
 
     def agreement(self, other: Results, names: tuple[str, ...] = OBSERVABLES) -> Iterator[Finding]:

@@ -11,7 +11,7 @@ from saddlemix.describe.samples import shown
 from saddlemix.errors import InputError
 from saddlemix.results.results import Results
 from saddlemix.solve.backends import solver_for
-from saddlemix.solve.lookup import shape
+from saddlemix.solve.lookup import ignores_shift, shape
 from saddlemix.specialise.equations import Equations
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ class Root:
     def seen(self, value: Array) -> Array:
         """The part of a vector or matrix on the outputs that the loss can see."""
         outputs = self.model.problem.outputs
-        if self.model.problem.loss.name != "cross_entropy" or value.shape[-2] != outputs:
+        if not ignores_shift(self.model.problem.loss) or value.shape[-2] != outputs:
             return value
         centring = np.eye(outputs) - 1 / outputs
         return centring @ value @ centring if value.shape[-1] == outputs else centring @ value

@@ -41,6 +41,8 @@ def catalogue_page() -> str:
         half = halves[role]
         best = Optimum(half.term.envelope)
         for name, listed in entries.items():
+            if listed.is_of_vector:
+                continue
             graph = read(Formula(role, name, listed.definition, listed.defaults)).graph
             means = [
                 sp.Eq(entry(name_of(symbol)), closed_mean(best, graph, step.args[0]), evaluate=False)

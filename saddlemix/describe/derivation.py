@@ -30,7 +30,7 @@ from saddlemix.specialise.appendix import Block, Derivation, Section
 from saddlemix.specialise.equations import Equations, asked_limit
 from saddlemix.specialise.matrix_structures import QUADRATICS
 from saddlemix.specialise.reading import read
-from saddlemix.specialise.shown_optima import cross_entropy
+from saddlemix.specialise.shown_optima import loss_lines, penalty_lines
 
 _ORDER_PARAMETERS = (
     "As $n$ and $d$ grow at a fixed $alpha$, the scores of a new sample from cluster $k$ are normal, with the mean "
@@ -98,13 +98,14 @@ _MEANINGS = {
     "coordinates.",
     "matrix_dense": "The rows of the weights are joined into one vector, on which Kronecker products act.",
 }
+_GROUP = sp.Function("group", commutative=True)  # a penalty on all the weights of the feature i
 
 
 def _estimator(problem: Problem) -> Section:
     mixture, sample = problem.mixture, operators.SAMPLE
     scores = operators.SCORES
     risk = operators.Across(sp.Function("loss", commutative=True)(scores), sample) + spec.lam * operators.Across(
-        operators.penalty(operators.WEIGHT), operators.ENTRY
+        (_GROUP if problem.penalty.form == "norm" else operators.penalty)(operators.WEIGHT), operators.ENTRY
     )
     data = (
         f"There are $n$ = $alpha$ $d$ samples in $d$ dimensions, from {len(mixture.weights)} Gaussian clusters in "
@@ -115,7 +116,7 @@ def _estimator(problem: Problem) -> Section:
     kinds = ["A cluster with noisy labels or random scales counts as several."] * (
         len(problem.training.share) > len(mixture.weights)
     )
-    functions = [equal(operators.loss(Matrix("h")), _vector_loss(problem))] if problem.outputs > 1 else []
+    functions = _vector_functions(problem) if problem.outputs > 1 else []
     meaning = (
         "Here the loss sees a sample's one-hot target $y$"
         if functions
@@ -132,10 +133,18 @@ def _estimator(problem: Problem) -> Section:
     )
 
 
-def _vector_loss(problem: Problem) -> sp.Expr:
-    if problem.loss.name == "square":
-        return QUADRATICS["square"].xreplace({Matrix("x"): Matrix("h")})
-    return cross_entropy(Matrix("h"), Matrix("y"))
+def _vector_functions(problem: Problem) -> list[sp.Eq]:
+    h, w = Matrix("h"), Matrix("w")
+    is_square = problem.loss.name == "square"
+    lines = (
+        {operators.loss(h): QUADRATICS["square"].xreplace({Matrix("x"): h})}
+        if is_square
+        else loss_lines(problem.loss, h, ())
+    )
+    if problem.penalty.form == "norm":
+        value, parts = penalty_lines(problem.penalty, w)
+        lines |= {_GROUP(w): value, **parts}
+    return [equal(left, right) for left, right in lines.items()]
 
 
 def _overlaps() -> list[sp.Eq]:
@@ -148,13 +157,13 @@ def _overlaps() -> list[sp.Eq]:
 
 def _graphs(problem: Problem) -> dict[str, Graph]:
     names = ["loss", "positive"][: len(problem.losses)]
-    graphs = {name: read(loss).graph for name, loss in zip(names, problem.losses, strict=True)}
+    graphs = {name: read(loss).graph for name, loss in zip(names, problem.losses, strict=True) if problem.outputs == 1}
     return graphs | {"penalty": read(problem.penalty).graph}
 
 
 def _function_lines(problem: Problem) -> list[sp.Eq]:
     """Those of one number."""
-    return steps.function_lines({n: g for n, g in _graphs(problem).items() if problem.outputs == 1 or n == "penalty"})
+    return [] if problem.penalty.form == "norm" else steps.function_lines(_graphs(problem))
 
 
 def _solved(problem: Problem, equations: Equations, unit: str = "") -> Iterator[Section]:

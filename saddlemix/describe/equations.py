@@ -24,7 +24,7 @@ from saddlemix.solve import regimes
 from saddlemix.solve.backends import solver_for
 from saddlemix.solve.lookup import shape
 from saddlemix.solve.many_class.closed_form import closed_form_data, closed_form_module, has_closed_form
-from saddlemix.solve.many_class.modules import simplest_penalty
+from saddlemix.solve.many_class.modules import quadratic_name, simplest_penalty
 from saddlemix.solve.many_class.setups import output_basis
 from saddlemix.solve.many_class.shift import shift_makes_zeros
 from saddlemix.specialise.display import Written, finished, substituted, with_parameters, with_test_error, written
@@ -41,6 +41,7 @@ from saddlemix.specialise.matrix_modules import solved_in_closed_form
 from saddlemix.specialise.reading import read
 from saddlemix.specialise.statements import joined
 from saddlemix.specialise.structures import k, y
+from saddlemix.theories.matrices import shown_functions
 
 _FITTED_NOTES = (
     "Here $V$ is $lam$ times the true one, $m_hat$ and $V_hat$ are over $lam$,",
@@ -48,6 +49,9 @@ _FITTED_NOTES = (
 )
 _MARGIN_NOTE = "Margins are in units of the least one, which grows without bound."
 _POPULATION_NOTE = "Here $f$, $m_hat$ and $V_hat$ are over $alpha$."
+_REST_NOTE = (
+    "Each output has a problem of its own, so $V$ is diagonal, and each mean but the errors is over two fields."
+)
 _SHIFT_NOTE = "The penalty still picks a shift of each feature's weights, and so which of them are 0."
 
 
@@ -124,13 +128,15 @@ class _Model:
             setting.notes.append(_POPULATION_NOTE)
             setting.fix("Q_hat", 0)
             setting.fix("V", 0)
+        if variant.is_fitted and variant.loss.form == "scores" and quadratic_name(variant.loss):
+            setting.notes.append("Here $y$ is the scores at which the loss is least.")
         if variant.is_fitted:  # the constraint's own loss is 0, and the true one is its least value
             setting.hide(["train_loss", *["train_error"] * (variant.outputs > 1)])
         if variant.penalty.variant == "free" and shift_makes_zeros(self.problem):
             setting.hide(["nonzero_fraction"])
             setting.notes.append(_SHIFT_NOTE)
         with_one_kind(setting)
-        graphs = [read(formula).graph for formula in (*simplest.losses, simplest.penalty)]
+        graphs = [read(formula).graph for formula in (*simplest.losses, simplest.penalty) if formula.form != "scores"]
         return self._presented(variant, self._written(variant, halves, setting, graphs), setting, regime)
 
     def _written(self, problem: Problem, halves: list[Half], setting: Setting, graphs: list[Graph]) -> Written:
@@ -139,7 +145,7 @@ class _Model:
             if half.term.envelope.optimiser.is_commutative:
                 result += written([(half, graphs[:-1] if half.term.name == "loss" else graphs[-1:])])
             else:
-                part, notes = written_matrices(half, problem.loss, graphs[-1])
+                part, notes = written_matrices(half, shown_functions(problem.loss, problem.penalty))
                 result, setting.notes = result + part, [*dict.fromkeys([*setting.notes, *notes])]
         return (
             with_numbers(result)
@@ -165,13 +171,16 @@ class _Model:
     def _presented(self, variant: Problem, result: Written, setting: Setting, regime: str) -> Equations:
         problem = self.problem
         *losses, penalty = (
-            f"{f.name} {f.role}" if f.name else f"a typed {f.role}" for f in (*problem.losses, problem.penalty)
+            f"{f.name if f.role == 'loss' else f.given} {f.role}" if f.name else f"a typed {f.role}"
+            for f in (*problem.losses, problem.penalty)
         )
         title = f"{losses[0] if len(losses) == 1 else 'a loss for each class'} with {penalty}".replace(
             "_", " "
         ).capitalize()
         if problem.outputs > 1:
             title += f", {problem.outputs}{' exchangeable' * ('e' in setting.values)} classes"
+            title += ", one against the rest" * (problem.loss.form == "each")
+            setting.notes += [_REST_NOTE] * (problem.loss.form == "each" and problem.penalty.form != "norm")
             setting.notes.append(WRONG_NOTE)
         else:
             result = result.mapped(lambda expr: substituted(expr, {y**2: sp.S.One}))

@@ -13,6 +13,7 @@ from saddlemix.problem.formula import Formula
 from saddlemix.problem.moments import BlockMoments, DenseMoments
 from saddlemix.problem.problem import Problem
 from saddlemix.solve.dense.bases import used_share
+from saddlemix.solve.lookup import ignores_shift
 from saddlemix.solve.many_class import setups
 from saddlemix.solve.many_class.modules import quadratic_name
 from saddlemix.solve.scalar.two_class import is_mirrored, reduction_of, sample_data
@@ -38,7 +39,7 @@ def setting_of(problem: Problem, *, use_symmetry: bool = True) -> tuple[list[Hal
         setting.notes.insert(1, "Its loss has the weight $kappa$.")
     if not problem.fit_bias:
         setting.fix("b", 0)
-    if problem.outputs > 1 and problem.loss.name == "cross_entropy" and "e" not in setting.values:
+    if ignores_shift(problem.loss) and "e" not in setting.values:
         setting.notes.append(SUM_ZERO_NOTE)
     return halves, setting
 
@@ -143,7 +144,7 @@ def _matrix_halves(problem: Problem, energy: Any) -> list[Half]:
 def _exchangeable(problem: Problem, moments: BlockMoments) -> Setting:
     samples, coordinates, labels = setups.exchangeable_data(problem, moments)
     values = samples | coordinates
-    if problem.loss.name == "cross_entropy" and problem.loss.variant != "tangent":
+    if not quadratic_name(problem.loss):
         values["y"] = values["y"] + 1 / problem.outputs
     if labels.any():  # a test sample has its true label, and any scale
         values["rho_test"] = (labels == 0) * ((samples["C"] == samples["C"].T) @ samples["rho"].ravel())
@@ -182,6 +183,7 @@ def _dense(problem: Problem, moments: DenseMoments) -> tuple[list[Half], Setting
             "The vector $w$ joins the rows of the weights, and $I$ is the identity on the outputs.",
             "The trace over $d$ is partial: it leaves the outputs.",
         ]
+        values |= setups.loss_inputs(problem)
         setting = Setting(values | {"I": np.eye(problem.outputs)} | tested_shares(problem), notes)
         halves = _matrix_halves(problem, matrix_dense(energy))
     setting.notes[1:1] = ["Its mean is $mu$ and its covariance $Sigma$, in $d$ dimensions.", IDENTITY_NOTE]

@@ -85,6 +85,8 @@ def one_output(problem: Problem, write: Writer) -> Shown:
 
 def many_outputs(problem: Problem, write: Writer) -> Shown:
     limit, scores = regimes.strongly_penalised(problem), best_scores(problem)
+    if scores.has_kink:
+        raise InputError("The equations at lam=inf need a loss with no kink at the best constant. solve takes any.")
     if shape(problem.penalty).is_sparse or not scores.picked.all():
         at_rest = problem.varied("population", None)
         (loss, _), setting = setting_of(at_rest, use_symmetry=False)
@@ -96,9 +98,8 @@ def many_outputs(problem: Problem, write: Writer) -> Shown:
         return replace(result, free_energy=alpha * result.free_energy), setting, False
     limit = replace(limit, penalty=simplest_penalty(limit.penalty))
     halves, setting = setting_of(limit)
-    if "e" not in setting.values:
-        setting.values["y"] = setting.values["y"] - scores.prediction
-    setting.notes += ["The target $y$ and the bias are centred over the outputs."] * bool(scores.prediction.any())
+    setting.notes.append("Here $y$ is minus the loss's slope at the best constant.")
+    setting.notes += ["Its Hessian there is $H$."] * ("H" in setting.values)
     setting.fix("V_hat", 0)
     return _in_unit(problem, setting, lambda: write(limit, halves, setting, [read(limit.penalty).graph])), setting, True
 

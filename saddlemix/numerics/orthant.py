@@ -103,7 +103,7 @@ def _one_factor(limits: Array, loadings: Array) -> float:
     return float(np.exp(inside - factor**2 / 2).sum() * step / np.sqrt(2 * np.pi))
 
 
-def _bivariate(h: Array, k: Array, r: Array) -> Array:
+def bivariate(h: Array, k: Array, r: Array) -> Array:
     """Owen's formula for P(X < h, Y < k) at correlation r."""
     h, k = np.where(np.abs(h) < 1e-100, 1e-100, h), np.where(np.abs(k) < 1e-100, 1e-100, k)
     root = np.sqrt(np.maximum((1 - r) * (1 + r), 1e-100))
@@ -127,7 +127,7 @@ def _plackett(limits: Array, correlation: Array, nodes: int = 160) -> Array:
     """
     size = limits.shape[-1]
     if size == 2:
-        return _bivariate(limits[..., 0], limits[..., 1], correlation[..., 0, 1])
+        return bivariate(limits[..., 0], limits[..., 1], correlation[..., 0, 1])
     total: Array = ndtr(limits).prod(-1)
     left, weights = _path_rule(nodes)
     for i, j in zip(*np.triu_indices(size, 1), strict=True):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -26,6 +27,22 @@ class Segment(NamedTuple):
     value: Callable[[Any], Any]
     slopes: Callable[[Any], tuple[Any, Any]]  # the slope and the curvature
     straight: bool  # whether it is at most quadratic
+
+
+@cache
+def flat(lower: float = -np.inf, upper: float = np.inf) -> tuple[Segment, ...]:
+    """A constraint alone."""
+    return (Segment(lower, upper, 0, 0, np.zeros_like, lambda _: (0.0, 0.0), True),)
+
+
+def kinked(left: float, right: float) -> tuple[Segment, ...]:
+    """Two slopes that meet at 0."""
+    sides = (-np.inf, 0.0, left), (0.0, np.inf, right)
+    return tuple(Segment(a, b, g, g, partial(np.multiply, g), partial(_level, g), True) for a, b, g in sides)
+
+
+def _level(slope: float, _: Any) -> tuple[float, float]:
+    return slope, 0.0
 
 
 class Local(NamedTuple):
@@ -88,27 +105,36 @@ class Separable:
             result = np.where(x <= lower, result, x)
         return result
 
-    def coupled(self, field: Array, matrix: Array, lam: Array) -> Array:
-        """The x that minimises xᵀ·matrix·x/2 − fieldᵀx + λ·Σ r(x_i).
+    def of_entry(self, entry: int) -> "Separable":
+        return self
+
+    @property
+    def is_straight(self) -> bool:
+        return all(segment.straight for segment in self.segments)
+
+    def coupled(
+        self, field: Array, matrix: Array, lam: Array, ridge: Array | None = None, start: Array | None = None
+    ) -> Array:
+        """The x that minimises xᵀ·matrix·x/2 − fieldᵀx + λ·Σ r(x_i). Each node may add a `ridge` to the matrix.
 
         A sweep of exact coordinate steps picks the segments, and a Newton step moves within them.
         """
         result = np.zeros_like(field)
-        x, active = result.copy(), np.arange(field.shape[2])
+        x, active = (result if start is None else start).copy(), np.arange(field.shape[2])
         diagonal = np.einsum("caa->ca", matrix)[..., None]
         for _ in range(_MOST_STEPS):
             before = x.copy()
             for i in range(x.shape[1]):
                 own = slice(i, i + 1)
                 pull = field[:, own] - matrix[:, own] @ x + diagonal[:, own] * x[:, own]
-                x[:, own] = self.scalar(pull, diagonal[:, own], lam)
+                x[:, own] = self.of_entry(i).scalar(pull, diagonal[:, own] + (0 if ridge is None else ridge), lam)
             unsettled = np.abs(x - before) > _TOLERANCE * np.abs(x).max(axis=1, keepdims=True)
             result[..., active] = np.where(unsettled, np.nan, x)
             going = np.flatnonzero(unsettled.any(axis=(0, 1)))
             if not len(going):
                 break
-            active, field = active[going], field[..., going]
-            x = self._descended(x[..., going], field, matrix, lam)
+            active, field, ridge = active[going], field[..., going], None if ridge is None else ridge[..., going]
+            x = self._descended(x[..., going], field, matrix, lam, 0.0 if ridge is None else ridge)
         return result
 
     def centred(self, field: Array, a: Array, lam: Array) -> Array:
@@ -140,21 +166,47 @@ class Separable:
         np.einsum("caan->can", hessian)[...] += np.where(free, lam * local.curvature + ridge, 1)
         return solve_at_nodes(hessian, pushes * free[:, :, None])
 
-    def _descended(self, x: Array, field: Array, matrix: Array, lam: Array) -> Array:
-        local, force = self.near(x), field - matrix @ x
-        step = self.response(local, matrix, lam, (force - lam * local.slope)[:, :, None])[:, :, 0]
+    def _descended(self, x: Array, field: Array, matrix: Array, lam: Array, ridge: Array | float) -> Array:
+        local, force = self.near(x), field - matrix @ x - ridge * x
+        step = self.response(
+            local._replace(curvature=local.curvature + ridge / lam),
+            matrix,
+            lam,
+            (force - lam * local.slope)[:, :, None],
+        )[:, :, 0]
         room = np.where(step > 0, local.upper, local.lower) - x
         step *= np.divide(room, step, out=np.ones_like(x), where=step != 0).min(axis=1, keepdims=True, initial=1)
-        if not all(segment.straight for segment in self.segments):
+        if not self.is_straight:
             height = self.value(x)
             for _ in range(30):
-                rise = (step * (matrix @ step / 2 - force)).sum(axis=1, keepdims=True)
+                rise = (step * ((matrix @ step + ridge * step) / 2 - force)).sum(axis=1, keepdims=True)
                 rise += lam * (self.value(np.clip(x + step, local.lower, local.upper)) - height)
                 worse = ~(rise <= 1e-13 * lam * (1 + np.abs(height)))
                 if not worse.any():
                     break
                 step = np.where(worse, step / 4, step)
         return np.clip(x + step, local.lower, local.upper)
+
+
+@dataclass(frozen=True)
+class FirstApart(Separable):
+    """The first entry has a function of its own."""
+
+    first: Separable
+
+    def of_entry(self, entry: int) -> Separable:
+        return Separable(self.segments) if entry else self.first
+
+    @property
+    def is_straight(self) -> bool:
+        return super().is_straight and self.first.is_straight
+
+    def value(self, x: Array) -> Array:
+        return self.first.value(x[:, :1]) + super().value(x[:, 1:])
+
+    def near(self, x: Array) -> Local:
+        pairs = zip(self.first.near(x[:, :1]), super().near(x[:, 1:]), strict=True)
+        return Local(*(np.concatenate(pair, axis=1) for pair in pairs))
 
 
 class GraphModule(Protocol):

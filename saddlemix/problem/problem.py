@@ -60,7 +60,7 @@ class Problem:
     def outputs(self) -> int:
         """L: one for a margin loss on two classes, and otherwise the number of classes."""
         classes = len(self.mixture.classes)
-        return 1 if classes == 2 and self.loss.name != "cross_entropy" else classes
+        return 1 if classes == 2 and self.loss.size == 1 else classes
 
     @cached_property
     def targets(self) -> Array:

@@ -21,6 +21,7 @@ def checked_accuracy(accuracy: float) -> float:
 
 def solver_for(problem: Problem, accuracy: float | None = None) -> Solver:
     backend: Backend = two_class
+    binary = backend
     if problem.outputs > 1:
         from saddlemix.solve.many_class.backend import ManyClassBackend
 
@@ -32,7 +33,11 @@ def solver_for(problem: Problem, accuracy: float | None = None) -> Solver:
     if isinstance(problem.mixture.moments, DenseMoments):
         from saddlemix.solve.dense.backend import DenseBackend
 
-        backend = DenseBackend(backend, accuracy)
+        backend, binary = DenseBackend(backend, accuracy), DenseBackend(two_class, accuracy)
+    if problem.loss.form == "each":
+        from saddlemix.solve.rest.backend import OneAgainstRest
+
+        backend = OneAgainstRest(binary, backend)
     return Solver(problem, centring(problem), backend)
 
 

@@ -19,7 +19,7 @@ from saddlemix.problem.problem import Problem
 from saddlemix.results.results import Results
 from saddlemix.solve import regimes
 from saddlemix.solve.constants import at_constant, at_mean_loss
-from saddlemix.solve.lookup import shape
+from saddlemix.solve.lookup import has_margins, ignores_shift, shape
 from saddlemix.solve.many_class.constant import best_scores
 from saddlemix.solve.units import Centring, standardised
 from saddlemix.solve.vanishing import Vanishing
@@ -72,7 +72,7 @@ class Solver:
         if (problem.is_fitted or (loss, penalty) == (None, "free")) and (critical := self._critical) is not None:
             more = self.backend.modules(critical)
             found |= {f"threshold_{job}": module for job, module in more.items() if module not in found.values()}
-        if penalty == "free" and problem.loss.name == "cross_entropy":
+        if penalty == "free" and ignores_shift(problem.loss):
             from saddlemix.solve.many_class.shift import shift_modules
 
             found |= shift_modules(self.centring.problem.varied(loss, None))
@@ -89,7 +89,7 @@ class Solver:
         cases: list[tuple[Mask, Callable[[Array], Results], Completion]] = [
             (ordinary, lambda alphas: self._at(self.centring.problem, alphas, lam[ordinary]), lambda found: found),
             (gap > at, self._constrained, self._completed_fit),
-            (gap < -at, partial(self._unpenalised, regimes.unregularised), _partly_diverging),
+            (gap < -at, partial(self._unpenalised, regimes.unregularised), self._partly_diverging),
             (np.abs(gap) <= at, self._beside_threshold, self._at_threshold),
             (strong, self._strongly_penalised, self._with_infinite_penalty),
             (endless, self._endless, _on_population),
@@ -103,7 +103,7 @@ class Solver:
         """The α below which the data can be fitted at λ = 0, or NaN if it was not found."""
         regimes.check_fitting(self.problem)
         losses = [shape(loss) for loss in self.problem.losses]
-        if (negative := losses[0].minimisers) and (positive := losses[-1].minimisers):
+        if self.problem.outputs == 1 and (negative := losses[0].minimisers) and (positive := losses[-1].minimisers):
             lowest, highest = max(-negative[1], positive[0]), min(-negative[0], positive[1])
             if lowest <= highest and (self.problem.fit_bias or lowest <= 0 <= highest):
                 return np.inf  # a constant fits any data
@@ -125,8 +125,8 @@ class Solver:
 
     @property
     def _blur(self) -> float:
-        """The relative distance from the threshold that the cross-entropy's quadratures can resolve."""
-        if self.problem.loss.name != "cross_entropy":
+        """The relative distance from the threshold that the quadratures of a loss with margins can resolve."""
+        if not has_margins(self.problem.loss):
             return 0
         return 1e-4 if self.problem.outputs <= 4 else 4e-4
 
@@ -149,7 +149,7 @@ class Solver:
 
     def _unpenalised(self, regime: Callable[[Problem], Problem], alpha: Array) -> Results:
         found = self._at(regime(self.centring.problem), alpha)
-        if self.problem.loss.name != "cross_entropy":
+        if not ignores_shift(self.problem.loss):
             return found
         from saddlemix.solve.many_class.shift import with_shifted_zeros
 
@@ -166,10 +166,27 @@ class Solver:
         return self._at(regimes.fitted(self.centring.problem), alpha)
 
     def _completed_fit(self, found: Results) -> Results:
-        by_class = np.resize([shape(loss).least for loss in self.problem.losses], len(self.problem.mixture.classes))
+        problem, by_class = self.problem, np.zeros(len(self.problem.mixture.classes))
+        if problem.loss.form == "each":
+            by_class += np.resize([shape(part).least for part in problem.loss.split()], 2) @ [problem.outputs - 1, 1]
+        else:
+            by_class += [shape(loss).least for loss in problem.losses]
         least = at_constant(self.problem, found.alpha, by_class[self.problem.training.class_index, None])
         diverging = ("V", "m", "Q", "bias") if regimes.margins_diverge(self.problem) else ("V",)
         return _changed(found, {name: _infinite(getattr(found, name), found) for name in diverging} | least)
+
+    def _partly_diverging(self, found: Results) -> Results:
+        """A backend gives an infinite V to outputs that still fit their data. Under a tail, their W diverges too."""
+        if (
+            outputs := np.isinf(np.einsum("nkaa->nka", found.V)).any(axis=1, keepdims=True)
+        ).any() and regimes.margins_diverge(self.problem):
+            for values, far in (
+                (found.m, outputs),
+                (found.Q, outputs[..., None] | outputs[..., None, :]),
+                (found.bias, outputs[:, 0]),
+            ):
+                values[...] = np.where(far & (values != 0), np.copysign(np.inf, values), values)
+        return found
 
     def _beside_threshold(self, alpha: Array) -> Results:
         return self._constrained(alpha * (1 - self._beside))
@@ -209,14 +226,6 @@ class Solver:
             scores = best_scores(problem)
             changes["bias"], heights = scores.bias + 0 * found.bias, scores.heights[problem.training.class_index, None]
         return _changed(found, changes | at_constant(problem, found.alpha, heights, penalty.least))
-
-
-def _partly_diverging(found: Results) -> Results:
-    """A backend gives an infinite V where only some classes are separated, and W then diverges too."""
-    diverging = np.isinf(found.V).any(axis=(1, 2, 3))
-    for values in (found.m, found.Q, found.bias):
-        values[diverging] = np.where(values[diverging] != 0, np.copysign(np.inf, values[diverging]), 0)
-    return found
 
 
 def _on_population(found: Results) -> Results:

@@ -1,13 +1,19 @@
 """Find a formula's modules and shape: in generated/ if it is built in, and by deriving them if not."""
 
+from dataclasses import replace
+from functools import lru_cache
 from importlib import import_module
+from math import inf
 from typing import Any
 
 from saddlemix.generated import CATALOGUE, SHAPES, SHARED
 from saddlemix.halves import HalfModule
-from saddlemix.numerics.proximal import GraphModule, Separable
-from saddlemix.problem.formula import BEND, Formula, Shape
-from saddlemix.problem.module_names import graph_name, module_name
+from saddlemix.numerics.norms import grouped
+from saddlemix.numerics.proximal import GraphModule, Separable, flat, kinked
+from saddlemix.numerics.scores import Smooth
+from saddlemix.problem.formula import BEND, TANGENT, Formula, Shape
+from saddlemix.problem.module_names import graph_name, module_name, scores_name
+from saddlemix.solve.score_losses import ScoreLoss
 
 
 def generated(name: str) -> Any:
@@ -38,9 +44,56 @@ def pieces(formula: Formula) -> Separable:
     return Separable(graph_module(formula).segments(formula.params))
 
 
+def weight_function(formula: Formula) -> Separable:
+    """A penalty on the weights of one feature."""
+    if formula.form != "norm":
+        return pieces(formula)
+    norm, *singles = map(pieces, formula.split())
+    return grouped(norm, singles[0].segments if singles else None)
+
+
+def margin_function(formula: Formula) -> Separable:
+    """A loss of the margin, or its variant."""
+    if formula.name == TANGENT.name:
+        return Separable(kinked(formula.params["left"], formula.params["right"]))
+    if formula.variant == "fitted":
+        return Separable(flat(*shape(replace(formula, variant=None)).minimisers or (1.0, inf)))
+    return pieces(replace(formula, variant=None))
+
+
+def score_loss(formula: Formula) -> ScoreLoss:
+    """A typed one is checked too."""
+    return _score_loss(formula.name, formula.definition, tuple(formula.params.items()), formula.size)
+
+
+@lru_cache(maxsize=256)
+def _score_loss(name: str | None, definition: Any, params: tuple[tuple[str, float], ...], size: int) -> ScoreLoss:
+    formula = Formula("loss", name, definition, dict(params), form="scores", size=size)
+    if name is not None:
+        return ScoreLoss(Smooth(generated(scores_name(name)), formula.params), size, formula)
+    from saddlemix.specialise.vectors import derived_scores
+
+    (found := ScoreLoss(Smooth(derived_scores(formula), formula.params), size, formula)).check()
+    return found
+
+
+def ignores_shift(loss: Formula) -> bool:
+    """Whether a constant that is added to all scores leaves it as it is."""
+    return loss.form == "scores" and score_loss(loss).ignores_shift
+
+
+def has_margins(loss: Formula) -> bool:
+    """Whether to fit the data is to make each label's score lead the others."""
+    return loss.form == "scores" and (ends := shape(loss).minimisers or (1, inf))[0] < ends[1]
+
+
 def shape(formula: Formula) -> Shape:
-    if formula.name == "cross_entropy":  # against each rival, it is the logistic loss
-        return SHAPES["loss"]["logistic"]
+    if formula.form == "scores":  # a built-in one has the same on any number of outputs
+        return score_loss(replace(formula, size=2) if formula.name else formula).shape
+    if formula.form == "each" and formula.parts:
+        negative, positive = map(shape, formula.split())
+        is_alike = (negative.minimisers is None) == (positive.minimisers is None) and "fitted" in negative.variants
+        return positive if is_alike else replace(positive, variants=("population",))
     if formula.name in SHAPES[formula.role] and has_usual_shape(formula):
         return SHAPES[formula.role][formula.name]
     from saddlemix.specialise import reading

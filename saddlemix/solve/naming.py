@@ -10,19 +10,19 @@ import numpy as np
 
 from saddlemix.arrays import Array, Indices, Mask, real_number
 from saddlemix.errors import InputError, unknown_name
-from saddlemix.generated import CATALOGUE
-from saddlemix.problem.formula import VARIABLES, Entry, Formula, Role
+from saddlemix.generated import CATALOGUE, NORMS
+from saddlemix.problem.formula import VARIABLES, Entry, Form, Formula, Role, has_sum
 from saddlemix.problem.mixture import GaussianMixture
 from saddlemix.problem.problem import ClassWeight, Problem, class_weights
+from saddlemix.solve.lookup import score_loss
 
 if TYPE_CHECKING:
     from sympy import Expr
 
 MAX_PARAMS = 16
-# Cross-entropy is no function of a margin, so it has no line in the catalogue of those.
-_VECTOR_LOSSES = {"cross_entropy": Entry("log(1 + exp(-z))")}
+_BY_CLASS = "A loss for each class needs two classes, and a function of the margin for each label."
 _OTHERS = {
-    "loss": 'Type any other as an expression in the margin z, such as "Max(0, 1 - z)**3".',
+    "loss": 'Type any other as an expression in the margin z, such as "Max(0, 1 - z)**3", or in the scores h.',
     "penalty": 'Type any other as an expression in one weight w, such as "Abs(w)**1.5". For none, solve at lam=0.',
 }
 
@@ -41,15 +41,35 @@ def problem_of(
     if not isinstance(fit_bias, bool | np.bool_):
         raise InputError(f"fit_bias must be True or False, not {fit_bias!r}.")
     *losses, penalty_formula = formulas(losses_by_class(mixture, loss), penalty, params)
-    if len(mixture.classes) > 2 and losses[0].name not in ("square", "cross_entropy"):
-        raise InputError(
-            f"The loss is a function of the margin, which needs two classes, but the mixture has "
-            f'{len(mixture.classes)}. Use "square" or "cross_entropy", or give the clusters two labels.'
-        )
+    size = len(mixture.classes) if len(mixture.classes) > 2 or any(loss.form == "scores" for loss in losses) else 1
+    if size > 1 and losses[1:]:
+        raise InputError(_BY_CLASS)
+    *losses, penalty_formula = (on_outputs(formula, size) for formula in (*losses, penalty_formula))
     weights, positive_loss = class_weights(mixture, class_weight), losses[1] if len(losses) > 1 else None
     return Problem(
         mixture, losses[0], penalty_formula, bool(fit_bias), weights, positive_loss, class_weight == "balanced"
     )
+
+
+def on_outputs(formula: Formula, size: int) -> Formula:
+    """In the form that it has on so many outputs, and checked there."""
+    if size == 1:
+        return replace(formula, form="number", parts=None) if formula.form == "norm" else formula
+    if formula.role == "penalty":
+        return formula
+    if formula.form != "scores":
+        return replace(formula, size=size, form="number" if formula.name == "square" else "each")
+    if (formula := replace(formula, size=size)).name is not None:
+        return formula
+    from saddlemix.specialise.vectors import loss_form
+
+    if (formula := loss_form(formula)).form != "scores":
+        return formula
+    for name, entry in CATALOGUE["loss"].items():  # a built-in loss may have a quicker optimiser
+        known = replace(formula, name=name, definition=entry.definition)
+        if entry.is_of_vector and not formula.params and score_loss(formula).equals(score_loss(known)):
+            return known
+    return formula
 
 
 def formulas(
@@ -81,8 +101,8 @@ def losses_by_class(mixture: GaussianMixture, loss: "str | Expr | Mapping[Any, s
     if not isinstance(loss, Mapping):
         return [loss]
     by_number = {mixture.class_number(label, "loss"): definition for label, definition in loss.items()}
-    if len(mixture.classes) > 2 or len(by_number) != 2 or any(one in _VECTOR_LOSSES for one in map(str, loss.values())):
-        raise InputError("A loss for each class needs two classes, and a function of the margin for each label.")
+    if len(mixture.classes) > 2 or len(by_number) != 2:
+        raise InputError(_BY_CLASS)
     return [by_number[0], by_number[1]]
 
 
@@ -122,6 +142,8 @@ def convex_points(
 
 def _check_values(formula: Formula, varying: Mapping[str, Array]) -> Mask:
     """Check a formula, and tell at which of these values of its parameters the same derivation holds."""
+    if formula.written is not None and formula.name is None:  # each set of values is read afresh
+        return np.zeros(len(next(iter(varying.values()))), dtype=bool)
     if formula.name is None or formula.added:
         from saddlemix.specialise.reading import holds_for
 
@@ -132,17 +154,28 @@ def _check_values(formula: Formula, varying: Mapping[str, Array]) -> Mask:
 
 
 def _formula(role: Role, definition: "str | Expr", values: Mapping[str, float]) -> Formula:
-    entries = CATALOGUE[role] | (_VECTOR_LOSSES if role == "loss" else {})
+    entries = CATALOGUE[role]
     if isinstance(definition, str):
         name = definition.strip()
         if name in entries:
-            return Formula(role, name, entries[name].definition, _settings(entries[name], values))
+            if name in NORMS:
+                return replace(_formula(role, NORMS[name], values), form="norm", written=name)
+            form: Form = "scores" if entries[name].is_of_vector else "number"
+            return Formula(role, name, entries[name].definition, _settings(entries[name], values), form=form)
         if re.fullmatch(r"[A-Za-z][\w -]{0,60}|", name, re.ASCII) and not re.search(r"\b(z|w|oo)\b", name):
             raise InputError(f"{unknown_name(role, name, entries)} {_OTHERS[role]}")
-    from saddlemix.specialise.reading import read
+    from saddlemix.specialise.parser import text_of
+    from saddlemix.specialise.reading import blaming, read, vector_expression
 
     formula = Formula(role, None, definition, {n: v for n, v in values.items() if n != VARIABLES[role]})
-    return replace(formula, params={name: values[name] for name in sorted(read(formula).used)})
+    with blaming(formula):
+        is_of_vector = has_sum(text_of(definition))
+    if not is_of_vector:
+        return replace(formula, params={name: values[name] for name in sorted(read(formula).used)})
+    from saddlemix.specialise.vectors import penalty_form
+
+    formula = replace(formula, written=definition, params={n: values[n] for n in sorted(vector_expression(formula)[1])})
+    return replace(formula, form="scores") if role == "loss" else penalty_form(formula)
 
 
 def _settings(entry: Entry, values: Mapping[str, float]) -> dict[str, float]:

@@ -19,7 +19,7 @@ from saddlemix.problem.moments import BlockMoments, DenseMoments
 from saddlemix.problem.problem import Problem
 from saddlemix.results.results import Results
 from saddlemix.solve.backends import solver_for
-from saddlemix.solve.naming import groups_of_one_shape, named_formulas
+from saddlemix.solve.naming import groups_of_one_shape, named_formulas, on_outputs
 from saddlemix.solve.reduction import Reduction, reduced, without_idle
 from saddlemix.solve.scalar import two_class
 from saddlemix.solve.scalar.saddle import PARAMETER
@@ -101,8 +101,8 @@ def checked_formulas(problem: Problem, values: Mapping[str, float]) -> list[Form
     """Each is checked at these values of the parameters."""
     turned = with_params(problem, values)
     formulas = [*turned.losses, turned.penalty]
-    definitions = {str(number): (one.role, one.name or one.definition) for number, one in enumerate(formulas)}
-    return [*named_formulas(definitions, turned.params).values()]
+    definitions = {str(number): (one.role, one.given) for number, one in enumerate(formulas)}
+    return [on_outputs(one, problem.outputs) for one in named_formulas(definitions, turned.params).values()]
 
 
 def _solve_together(

@@ -10,7 +10,7 @@ from saddlemix.derive.pieces import Graph
 from saddlemix.derive.rescaling import Scaling
 from saddlemix.derive.terms import FreeEnergy
 from saddlemix.problem.formula import Formula, Role
-from saddlemix.solve.naming import groups_of_one_shape, named_formulas
+from saddlemix.solve.naming import groups_of_one_shape, named_formulas, on_outputs
 from saddlemix.specialise.objectives import prepared
 from saddlemix.specialise.reading import read
 
@@ -49,9 +49,11 @@ class Case:
     def graphs(self, role: Role) -> dict[str, Graph]:
         return {name: read(formula).graph for name, formula in self.formulas.items() if formula.role == role}
 
-    def at(self, params: Mapping[str, float]) -> "Case":
-        named = {name: (formula.role, formula.name or formula.definition) for name, formula in self.functions.items()}
-        return replace(self, functions=named_formulas(named, params))
+    def at(self, params: Mapping[str, float], size: int = 0) -> "Case":
+        """At these parameters, and on `size` outputs if that is given."""
+        named = {name: (formula.role, formula.given) for name, formula in self.functions.items()}
+        functions, size = named_formulas(named, params), size or self.functions["loss"].size
+        return replace(self, functions={name: on_outputs(formula, size) for name, formula in functions.items()})
 
     def with_functions(self, **functions: Formula) -> "Case":
         return replace(self, functions={**self.functions, **functions})

@@ -24,7 +24,7 @@ def theory_derivation(case: Case, branches: Sequence[Branch], equations: Sequenc
         if branch:
             blocks = [*steps.rescaling(case.given, branch.scaling), "Its convex functions are", _functions(solved)]
             sections.append(Section(f"The limit {branch.title}", blocks))
-        graphs = {name: read(formula).graph for name, formula in solved.formulas.items()}
+        graphs = {name: read(formula).graph for name, formula in solved.formulas.items() if formula.form != "scores"}
         sections += steps.common_sections(_halves(solved), graphs, shown, branch.scaling.parameter if branch else "")
     return Derivation("Derivation of the saddle-point equations", sections)
 
@@ -33,7 +33,9 @@ def _functions(case: Case) -> list[object]:
     """Of one number each."""
     in_numbers = algebra_of(case.given) == "numbers"
     own = {name: formula for name, formula in case.functions.items() if in_numbers or formula.role == "penalty"}
-    return [*steps.function_lines({name: read(formula).graph for name, formula in own.items()})]
+    return [
+        *steps.function_lines({name: read(formula).graph for name, formula in own.items() if formula.form != "scores"})
+    ]
 
 
 def _halves(case: Case) -> list[Half]:

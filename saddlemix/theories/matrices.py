@@ -18,7 +18,7 @@ from saddlemix.errors import InputError
 from saddlemix.halves import Given
 from saddlemix.numerics.cubature import sum_zero_basis
 from saddlemix.problem.formula import VARIABLES, Formula
-from saddlemix.solve.lookup import graph_module
+from saddlemix.solve.lookup import graph_module, ignores_shift, score_loss
 from saddlemix.solve.many_class import samplers
 from saddlemix.solve.many_class.constant import Scores
 from saddlemix.solve.many_class.modules import quadratic_name, simplest_penalty
@@ -33,7 +33,7 @@ from saddlemix.specialise.display import Written
 from saddlemix.specialise.matrix_display import IDENTITY_NOTE, SUM_ZERO_NOTE, WRONG_NOTE, numbered, written_matrices
 from saddlemix.specialise.matrix_modules import half_source, matrix_half
 from saddlemix.specialise.objectives import input_names, symbols_of
-from saddlemix.specialise.reading import read
+from saddlemix.specialise.shown_optima import Functions
 from saddlemix.theories.case import Case
 
 REST = "loss_at_rest"  # an input where W vanishes: each site's loss at the best constant
@@ -61,18 +61,23 @@ def modules(case: Case) -> dict[str, Any]:
         key = name, _derived_for(case, name)
         return case.cached((*key, "module"), lambda: load(half_source(case.energy, *key, "own"), name))
 
-    graph = {} if _derived_for(case, "penalty") else {"graph": graph_module(_function(case, "penalty"))}
+    graph = {} if _derived_for(case, "penalty") else {"graph": graph_module(_function(case, "penalty").split()[0])}
     return {name: module(name) for name in case.energy.named} | graph
+
+
+def shown_functions(loss: Formula, penalty: Formula) -> Functions:
+    margin = score_loss(loss).margin if (loss.form, loss.variant) == ("scores", "fitted") else 1.0
+    return Functions(loss, simplest_penalty(penalty), ignores_shift(loss), margin)
 
 
 def shown(case: Case) -> tuple[Written, list[str]]:
     loss, result = case.functions["loss"], Written(sp.S.Zero, [], [], [])
-    notes = [IDENTITY_NOTE, *[SUM_ZERO_NOTE] * (loss.name == "cross_entropy")]
+    notes = [IDENTITY_NOTE, *[SUM_ZERO_NOTE] * ignores_shift(loss)]
     taken = {*input_names(case.energy), *map(name_of, case.energy.unknowns)}
     taken |= {index.name for unknown in case.energy.unknowns for index in indices_of(unknown)}
     for number, half in enumerate(halves(case)):
-        role, graph = case.energy.role_of(half.term), read(_function(case, "penalty")).graph
-        part, more = written_matrices(half, loss, graph, taken, role)
+        functions = shown_functions(loss, case.functions["penalty"])
+        part, more = written_matrices(half, functions, taken, case.energy.role_of(half.term))
         result, notes = result + (part if number < 2 else numbered(part, number)), [*notes, *more]
     return result, [*dict.fromkeys([*notes, WRONG_NOTE])]
 
@@ -101,7 +106,7 @@ class System:
     def basis(self) -> Array:
         """The directions of the outputs that the loss can see."""
         size = self.points.sizes["O"]
-        return sum_zero_basis(size) if self.case.functions["loss"].name == "cross_entropy" else np.eye(size)
+        return sum_zero_basis(size) if ignores_shift(self.case.functions["loss"]) else np.eye(size)
 
     @cached_property
     def labels(self) -> Indices:
@@ -144,12 +149,14 @@ class System:
         wrong = samplers.wrong_pick(self.labels, self.basis, picked=picked)
         data = {**self._stacks, "R": self.basis.shape[1], "wrong": wrong}
         if self.scores:  # a linear loss has minus its slope as its y
-            data["y"] = data["y"] - (self.scores.prediction @ self.basis)[:, None]
+            data["y"] = (self.scores.forces[self.labels] @ self.basis)[..., None]
             data[REST] = self.scores.heights[self.labels, None, None]
+        elif formula.form == "scores" and quadratic_name(formula):  # the scores must be the minimiser
+            data["y"] = (score_loss(formula).minimisers[self.labels] @ self.basis)[..., None]
         if formula.role == "loss":
             return GeneratedHalf(code[name], data, len(self.labels), loss_sampler(self.loss, self.labels, self.basis))
         half = GeneratedHalf(code[name], data, self.points.sizes.get(str(self.case.energy.penalty.site), 1))
-        return with_penalty(half, formula, samplers.Penalty, self.basis)
+        return with_penalty(half, formula, self.basis)
 
     def roots(self) -> Iterator[tuple[Indices, Given, int]]:
         """Each point that converges, with its inputs, unknowns and conjugates as stacks, and its quadrature's level."""

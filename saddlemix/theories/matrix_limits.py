@@ -13,8 +13,8 @@ from saddlemix.derive.rescaling import limit
 from saddlemix.derive.terms import Mean, NonZero, Term
 from saddlemix.errors import InputError
 from saddlemix.numerics.newton import find_roots
-from saddlemix.solve.lookup import shape
-from saddlemix.solve.many_class.constant import Scores, scores_for
+from saddlemix.solve.lookup import ignores_shift, shape
+from saddlemix.solve.many_class.constant import EVEN, Scores, scores_for
 from saddlemix.solve.many_class.saddle import new_values
 from saddlemix.solve.many_class.samplers import VANISHING
 from saddlemix.solve.own import Part, Points
@@ -65,6 +65,10 @@ def _check(branch: Branch) -> None:
     ends = shape(branch.observed.functions["penalty"]).minimisers
     if branch.scaling.power == 0 or (penalty.variant == "stiff" and ends and ends[0] == ends[1]):
         raise InputError("With matrices, lam=inf needs a penalty that leaves some weights free. Use a large lam.")
+    if branch.scaling.size > 0 and branch.solved.functions["loss"].name not in EVEN:
+        raise InputError(
+            'With matrices, a theory takes lam=inf for "square" and "cross_entropy". A model takes any loss.'
+        )
 
 
 def _with_leading_observables(branch: Branch) -> tuple[Case, Mapping[str, sp.Expr]]:
@@ -73,7 +77,7 @@ def _with_leading_observables(branch: Branch) -> tuple[Case, Mapping[str, sp.Exp
     found = limit(branch.observed.given, scaling)
     orders = {name: order for parts in found.observables.values() for name, (order, _) in parts.items()}
     # Under cross-entropy a vanishing penalty still picks which weights are 0, and the limit's modules cannot tell.
-    is_unknown = case.functions["loss"].name == "cross_entropy" and case.functions["penalty"].variant == "free"
+    is_unknown = ignores_shift(case.functions["loss"]) and case.functions["penalty"].variant == "free"
     is_unknown &= not shape(branch.observed.functions["penalty"]).is_smooth_at_zero
 
     def observing(term: Term) -> Term:
@@ -101,7 +105,7 @@ def _in_unit(part: Array, order: sp.Expr | int) -> Array:
 def _best_scores(case: Case, points: Points, point: Indices) -> Scores:
     """The loss's weight for each class is the bias's condition at scores of 0, which the square loss makes linear."""
     loss, biases = case.functions["loss"], case.energy.order_parameters[len(case.energy.conjugates) :]
-    system = System(case.with_functions(loss=replace(loss, name="square")), points, point)
+    system = System(case.with_functions(loss=replace(loss, name="square", form="number", parts=None)), points, point)
     saddle, shares = system.saddle, np.ones(len(system.basis))
     if biases:
         given = saddle.problem_at(np.arange(1), None, 0) | saddle.layout.split(saddle.start(np.arange(1)))

@@ -55,8 +55,6 @@ def _problem(case: Case, arrays: dict[str, Array]) -> Problem:
     if not np.array_equal(problem.targets, targets):
         kind = "±1 in a column" if problem.outputs == 1 else "one-hot rows"
         raise InputError(f"With this loss and {len(mixture.classes)} classes, y must hold {kind}.")
-    if problem.outputs > 1 and loss.name not in ("square", "cross_entropy"):
-        raise InputError('With more than two classes, the loss is "square" or "cross_entropy".')
     if not np.array_equal(weights[mixture.class_index], kappa):
         raise InputError("kappa must be the same for all clusters of one class.")
     return problem

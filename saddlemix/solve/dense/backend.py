@@ -76,7 +76,7 @@ class DenseBackend:
         _refuse_limits(problem)
         found: dict[str, Any] = {"ridge": dense_penalty_ridge, "penalty": dense_penalty_convex}
         if strength is None:
-            found["graph"] = graph_module(simplest_penalty(problem.penalty))
+            found["graph"] = graph_module(simplest_penalty(problem.penalty).split()[0])
         if problem.outputs == 1:
             return two_class.loss_modules(problem) | found | {"jacobian": dense_jacobian}
         return {"loss": many_outputs.setup_of(problem, dense_reduction(moments)).modules["loss"]} | found

@@ -37,7 +37,7 @@ _MOST_ANCHORS = 12
 def ridge(problem: Problem, reduction: Reduction, strength: float, accuracy: float | None) -> Penalty:
     """For moments along their principal axes. Without a quadrature, the root is wanted to more digits than pay."""
     outputs, d = output_basis(problem).shape[1], reduction.coordinates["Sigma"].shape[-1]
-    if problem.loss.name == "cross_entropy" and outputs * d >= _LEAST_ANCHORED and d >= 48:
+    if problem.loss.name != "square" and outputs * d >= _LEAST_ANCHORED and d >= 48:
         return Anchored(reduction, strength, accuracy or DEFAULT_ACCURACY)
     return Ridge(reduction, strength)
 

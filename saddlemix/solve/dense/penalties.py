@@ -1,19 +1,21 @@
 """The penalty half on dense covariances, for any number of outputs: exact for a ridge, and sampled otherwise."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
 
 from saddlemix.arrays import Array
+from saddlemix.errors import InputError
 from saddlemix.generated import dense_penalty_convex, dense_penalty_ridge
 from saddlemix.halves import Given
+from saddlemix.numerics.norms import Grouped
 from saddlemix.numerics.stacks import inverse, spectral, symmetric
 from saddlemix.problem.formula import Formula
 from saddlemix.problem.moments import DenseMoments
 from saddlemix.solve.dense.operations import OPERATIONS, resolvent
-from saddlemix.solve.lookup import pieces
+from saddlemix.solve.lookup import pieces, weight_function
 from saddlemix.solve.many_class import samplers
 from saddlemix.solve.many_class.modules import simplest_penalty
 from saddlemix.solve.many_class.saddle import measurable
@@ -51,8 +53,8 @@ def ridge_strength(formula: Formula) -> float | None:
     formula = simplest_penalty(formula)
     if formula.name == "ridge":
         return float(formula.variant != "free")
-    first, *others = pieces(formula).segments
-    if others or not first.straight or np.isfinite([first.lower, first.upper]).any():
+    first, *others = pieces(formula).segments  # a quadratic in the norm is one in each weight
+    if others or formula.parts or not first.straight or np.isfinite([first.lower, first.upper]).any():
         return None
     slope, curvature = first.slopes(0.0)
     return None if slope or first.value(0.0) else float(curvature)
@@ -82,7 +84,7 @@ class Sampled(Penalty):
         mu, Sigma = (reduction.coordinates[name] for name in ("mu", "Sigma"))
         units = DenseMoments(mu[..., 0], Sigma).features.deviations[:, None]
         self.data = _data(replace(reduction, coordinates={"mu": mu / units, "Sigma": Sigma / (units * units.T)}))
-        self.penalty = samplers.Penalty(pieces(simplest_penalty(formula)), basis)
+        self.penalty = samplers.penalty_sampler(weight_function(simplest_penalty(formula)), basis)
         self.units = np.tile(units, (len(basis), 1))
         self.basis, d = basis, self.data["d"]
         size = basis.shape[1] * d
@@ -123,6 +125,8 @@ class Sampled(Penalty):
         function, d, units = self.penalty.function, self.data["d"], self.units
         field, matrix = self._spread(field), self._spread(self._spread(a).T)
         scale = np.maximum(matrix.diagonal(), 1e-12 * matrix.diagonal().max())[:, None]
+        if isinstance(function, Grouped):  # its proximal takes one step size for a feature
+            scale = np.tile(scale.reshape(-1, d, 1).mean(axis=0), (len(self.basis), 1))
         weights, force, step_size = self.weights, lam * self.slopes, 0.0
         for sweep in range(_MOST_SWEEPS):
             if step_size != self.step_size:
@@ -130,7 +134,7 @@ class Sampled(Penalty):
                 solver = resolvent(matrix[None, None], step)[0, 0]
             free, before = solver @ (field - force + step * weights), weights
             pull = step * (_RELAXATION * free + (1 - _RELAXATION) * weights) + force
-            own = function.scalar(pull * units, step * units**2, np.asarray(lam))
+            own = self._by_feature(function.scalar, pull * units, step * units**2, lam)
             weights = own * units
             force = pull - step * weights
             if sweep % 10 != 9:
@@ -140,7 +144,7 @@ class Sampled(Penalty):
                 break
             if max(gap, drift) <= _SWEEP_TOLERANCE * size + 1e-14 * np.linalg.norm(field / np.sqrt(scale)):
                 self.weights, self.own, self.slopes = weights, own, force / lam
-                share = function.stiffness(own, scale * units**2, np.asarray(lam)).reshape(len(self.basis), d, -1)
+                share = self._by_feature(function.stiffness, own, scale * units**2, lam).reshape(len(self.basis), d, -1)
                 held = np.tile(share.mean(axis=(0, 2)), self.basis.shape[1]).clip(1e-6)
                 self.stiffness = (np.maximum(a.diagonal(), scale.min()) * held / (1 - held + 1e-100))[:, None]
                 return weights
@@ -148,12 +152,43 @@ class Sampled(Penalty):
                 self.step_size = float(np.clip(step_size * (2 if gap > drift else 0.5), 1e-6, 1e3))
         return np.full_like(field, np.nan)
 
+    def _by_feature(self, method: Callable[[Array, Array, Array], Array], x: Array, a: Array, lam: float) -> Array:
+        """On arrays (feature, output, sample)."""
+        rows, steps = (part.reshape(len(self.basis), self.data["d"], -1).swapaxes(0, 1) for part in (x, a))
+        steps = steps[:, :1] if isinstance(self.penalty.function, Grouped) else steps
+        return method(rows, steps, np.full((1, 1, 1), lam)).swapaxes(0, 1).reshape(x.shape)
+
     def _spread(self, columns: Array) -> Array:
         """From the outputs that the loss sees to all of them."""
         return (self.basis @ columns.reshape(self.basis.shape[1], -1)).reshape(-1, columns.shape[1])
 
     def _seen(self, columns: Array) -> Array:
         return (self.basis.T @ columns.reshape(len(self.basis), -1)).reshape(-1, columns.shape[1])
+
+
+def of_outputs(reduction: Reduction, penalties: Sequence[Formula], strengths: Array) -> Callable[[Given], Given]:
+    """The half at one point, for outputs that each have their own variant of a penalty, and their own λ."""
+    if all(penalty.name == "ridge" for penalty in penalties):
+        half: Penalty = Ridge(reduction, 1.0)
+    elif len({(penalty.name, penalty.variant) for penalty in penalties}) == 1:
+        half = Sampled(reduction, penalties[0], np.eye(len(penalties)), 2**15, 0)
+    else:
+        raise InputError("Where only some outputs can fit their data, dense covariances need a ridge. Use a small lam.")
+    variances = np.einsum("gaa->ga", reduction.coordinates["Sigma"]).max(axis=0)
+    variances = np.where(variances > 0, variances, variances.max())
+
+    def equations(given: Given) -> Given:
+        # Without a penalty, a direction in which nothing varies must still have an inverse.
+        least = 1e-12 * np.multiply.outer(np.einsum("ngaa->a", given["V_hat"]), variances)
+        lam = (
+            np.maximum(strengths.reshape(-1, 1), least).reshape(-1, 1)
+            if isinstance(half, Ridge)
+            else strengths[..., :1]
+        )
+        conjugates = {name: given[name] for name in ("Q_hat", "V_hat")} | {"m_hat": given["m_hat"].swapaxes(-3, -1)}
+        return {"new_Q": half.equations(conjugates | {"lam": lam})["Q"]}
+
+    return equations
 
 
 def _without_negative_part(V: Array) -> Array:

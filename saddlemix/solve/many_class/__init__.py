@@ -16,6 +16,7 @@
 | `refinement`  | refines the quadrature, and estimates the error that is left                |
 | `averages`    | takes the Gaussian means that generated modules ask for                     |
 | `samplers`    | the optimum at a node, for the cross-entropy and for penalties              |
+| `losses`      | the same for any other loss, from its derivatives                           |
 | `margins`     | the same for the max-margin constraint                                      |
 | `modules`     | names and finds the generated modules                                       |
 """

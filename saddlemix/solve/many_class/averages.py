@@ -148,8 +148,12 @@ def _product(names: Sequence[str], nodes: Nodes) -> Array:
 def _trace(factors: Sequence[Any]) -> Array:
     if isinstance(factors[0], Deflated):
         return factors[0].trace()
+    if len(factors) == 1:
+        return np.asarray(np.einsum("caan->cn", factors[0])[:, None])
     left, *response, right = factors
-    return _summed(left * (response[0].times(right) if response else right))
+    if response:
+        right = response[0].times(right) if isinstance(response[0], Deflated) else (response[0] * right[:, None]).sum(2)
+    return _summed(left * right)
 
 
 def _summed(vectors: Array) -> Array:

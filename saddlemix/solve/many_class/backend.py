@@ -17,7 +17,7 @@ from saddlemix.problem.moments import DenseMoments
 from saddlemix.problem.problem import Problem
 from saddlemix.results.results import Results
 from saddlemix.solve.constants import at_mean_loss
-from saddlemix.solve.lookup import generated, shape
+from saddlemix.solve.lookup import generated, has_margins, shape
 from saddlemix.solve.many_class.critical import Threshold
 from saddlemix.solve.many_class.groups import partly_separated
 from saddlemix.solve.many_class.modules import NO_PENALTY, simplest_penalty
@@ -25,6 +25,7 @@ from saddlemix.solve.many_class.saddle import MatrixSaddle
 from saddlemix.solve.many_class.setups import Setup, reduction_of, setup_of
 from saddlemix.solve.many_class.shift import without_idle_constraint
 from saddlemix.solve.many_class.solver import modules, solve, solve_setup, values_per_point
+from saddlemix.solve.regimes import margins_diverge
 from saddlemix.solve.units import standardised
 
 _UNIQUE_FIT, _UNEVEN = 2e-3, 1e-2  # relative distances from the threshold
@@ -39,9 +40,9 @@ class ManyClassBackend:
 
     def solve(self, problem: Problem, alpha: Array, lam: Array, near: Results | None = None) -> Results:
         problem = without_idle_constraint(problem)
-        ridge: Variant = "ridge_on_cone" if problem.loss.name == "cross_entropy" else "ridge_on_domain"
+        ridge: Variant = "ridge_on_cone" if margins_diverge(problem) else "ridge_on_domain"
         at_zero = problem.is_fitted or (problem.loss.variant, problem.penalty.variant) == (None, "free")
-        if not at_zero or ridge not in shape(problem.penalty).variants:
+        if not at_zero or problem.loss.form == "each" or ridge not in shape(problem.penalty).variants:
             return solve(problem, alpha, lam, near, accuracy=self.accuracy)
         threshold = self._threshold(critical := problem.varied("fitted", ridge))
         solution, rest = Results.blank(problem, alpha, lam), np.ones(len(alpha), dtype=bool)
@@ -51,7 +52,7 @@ class ManyClassBackend:
                 solution.absorb(points, method(alpha[points], lam[points]))
                 rest[points] = False
 
-        if problem.is_fitted and problem.loss.name == "square" and problem.penalty.name != "ridge":
+        if problem.is_fitted and not has_margins(problem.loss) and problem.penalty.name != "ridge":
             # At the threshold only one W interpolates. So near it, the penalty's part is below its nodes' noise.
             gap = np.abs(alpha / threshold.value - 1)
             take(beside := gap < min(_UNIQUE_FIT, self.accuracy or 1), partial(self._solved, critical, threshold))
@@ -86,10 +87,12 @@ class ManyClassBackend:
         # The penalty picks the direction in which W diverges, so its units matter here.
         far = replace(problem, mixture=problem.unscaled or problem.mixture, unscaled=None).varied("fitted", "far")
         ridge = simplest_penalty(far.penalty) if "far" in shape(problem.penalty).variants else None
-        if ridge is None or ridge.name != "ridge" or isinstance(far.mixture.moments, DenseMoments):
+        is_known = problem.loss.name == "cross_entropy" and ridge is not None and ridge.name == "ridge"
+        if ridge is None or not is_known or isinstance(far.mixture.moments, DenseMoments):
             raise InputError(
                 f"From alpha={before.value:.4g} to {after.value:.4g}, only some of the classes can be separated. "
-                "lam=0 then needs a penalty that grows as w**2, and covariances that commute. Use a small positive lam."
+                "lam=0 then needs the cross-entropy, a penalty that grows as w**2, and covariances that commute. "
+                "Use a small positive lam."
             )
         assert after.groups is not None
         found, far, groups = Results.blank(problem, alpha, lam), replace(far, penalty=ridge), after.groups
@@ -111,7 +114,7 @@ class ManyClassBackend:
 
     def modules(self, problem: Problem) -> dict[str, Any]:
         found = modules(problem := without_idle_constraint(problem))
-        if problem.is_fitted:
+        if problem.is_fitted and problem.loss.form != "each":
             return found | {"chart": generated("threshold")}
         if (problem.loss.name, problem.loss.variant, problem.penalty.variant) == ("cross_entropy", None, "free"):
             structure = reduction_of(replace(problem, penalty=NO_PENALTY)).structure  # between two thresholds

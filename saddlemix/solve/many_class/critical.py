@@ -13,6 +13,7 @@ from saddlemix.generated import threshold
 from saddlemix.halves import Given
 from saddlemix.numerics.newton import find_roots
 from saddlemix.problem.problem import Problem
+from saddlemix.solve.lookup import has_margins
 from saddlemix.solve.many_class.groups import between_groups
 from saddlemix.solve.many_class.modules import simplest_penalty
 from saddlemix.solve.many_class.saddle import MatrixHalf, MatrixSaddle
@@ -67,7 +68,7 @@ class Threshold:
     @cached_property
     def next(self) -> "Threshold | None":
         """That of the groups of classes which can still be separated just past this one, if there are any."""
-        if self.problem.loss.name != "cross_entropy" or np.isnan(self.value) or self._unknowns is None:
+        if not has_margins(self.problem.loss) or np.isnan(self.value) or self._unknowns is None:
             return None
         from scipy.sparse.csgraph import connected_components  # slow to import
 

@@ -41,10 +41,14 @@ class MaxMargin(CrossEntropy):
 
 
 class ExchangeableMaxMargin(ExchangeableCrossEntropy):
+    def __init__(self, labels: Indices, size: int, margin: float = 1.0) -> None:
+        super().__init__(labels, size)
+        self.margin = margin
+
     def optimum(self, field: Array, weights: Field, sites: Indices, blur: float) -> Nodes:
-        # The label's output, less 1, and the rivals above it meet at their mean.
+        # The label's output, less the margin, and the rivals above it meet at their mean.
         v, own = weights.g_weight, self.targets[sites] > 0
-        heights = field - own
+        heights = field - self.margin * own
         level = (heights * own).sum(axis=1, keepdims=True)
         level = np.maximum(level, (level + heights.max(axis=1, keepdims=True)) / 2)
         for _ in range(self.dimension + 1):
@@ -56,7 +60,7 @@ class ExchangeableMaxMargin(ExchangeableCrossEntropy):
         return {"e": self.vertex, "g": g, "g_response": lambda: Deflated(pool / v)} | _met(g)
 
     def stretch(self, field: Field, sites: Indices) -> Array:
-        return widening((self._margin(field, sites) - 1) / (np.sqrt(2) * field.root), self.dimension)
+        return widening((self._margin(field, sites) - self.margin) / (np.sqrt(2) * field.root), self.dimension)
 
     def known_parts(self, field: Field) -> dict[str, Callable[[], Array]]:
         return {}

@@ -1,13 +1,16 @@
-"""The functions whose envelopes need a quadrature: the cross-entropy, and penalties other than ridge."""
+"""The optimum at a node for penalties other than ridge, and a quick one for the cross-entropy."""
 
 from collections.abc import Callable
 
 import numpy as np
+from scipy.special import chdtrc
 
 from saddlemix.arrays import Array, Indices, Mask
 from saddlemix.numerics import cubature, softmax
+from saddlemix.numerics.norms import Grouped
 from saddlemix.numerics.orthant import MAX_EXACT_RIVALS, pick_probability
 from saddlemix.numerics.proximal import Separable
+from saddlemix.numerics.scores import summed
 from saddlemix.numerics.special import sigmoid
 from saddlemix.numerics.stacks import inverse, root_change, shifted, solve_at_nodes, spectral, trace
 from saddlemix.solve.many_class.averages import Deflated, Field, Nodes, Sampler
@@ -84,9 +87,7 @@ class CrossEntropy(Sampler):
         return {"wrong": wrong}
 
     def stretch(self, field: Field, sites: Indices) -> Array | None:
-        to_leads = self.to_leads[sites]
-        deviations = np.linalg.norm(to_leads @ field.root, axis=-1, keepdims=True)
-        return _to_boundary(-to_leads @ field.mean, deviations, self.dimension)
+        return towards_boundary(self.to_leads[sites], field)
 
 
 class AtField(CrossEntropy):
@@ -105,6 +106,11 @@ class AtField(CrossEntropy):
 
     def known_parts(self, field: Field) -> dict[str, Callable[[], Array]]:
         return {}
+
+
+def towards_boundary(to_leads: Array, field: Field) -> Array | None:
+    deviations = np.linalg.norm(to_leads @ field.root, axis=-1, keepdims=True)
+    return _to_boundary(-to_leads @ field.mean, deviations, to_leads.shape[-1])
 
 
 def _to_boundary(margins: Array, deviations: Array, dimension: int) -> Array | None:
@@ -240,6 +246,40 @@ class Penalty(Sampler):
             local = self.function.near(w)
             count -= (local.free & (local.curvature == 0)).all(axis=1, keepdims=True)
         return {"w": w, "height": self.function.value(w), "nonzero": count / w.shape[1]}
+
+
+class GroupPenalty(Penalty):
+    """With a term in the norm of a feature's weights."""
+
+    def __init__(self, function: Grouped, basis: Array) -> None:
+        super().__init__(function, basis)
+        self.grouped, self.bend = function, None
+        self.threshold += max(float(function.norm.slope(np.zeros(1), 1)[0]), 0)
+
+    def optimum(self, field: Array, weights: Field, sites: Indices, blur: float) -> Nodes:
+        basis, lam = self.basis, weights.g_weight
+        matrix = basis @ _positive(weights.x_weight) @ basis.T
+        w, ridge = self.grouped.solved(basis @ field, matrix, lam)
+        x = basis.T @ w
+
+        def response() -> Array:
+            moves = self.grouped.moves(w, ridge, matrix, lam, basis[..., None])
+            return (basis.T @ moves.reshape(len(w), len(basis), -1)).reshape(len(w), self.dimension, *x.shape[1:])
+
+        def nonzero() -> Array:
+            """Along each ray from the mean, the weights are 0 up to a distance whose chance is known."""
+            xi = inverse(weights.root) @ field
+            return np.asarray(chdtrc(self.dimension, (self.threshold * lam) ** 2 * summed(xi**2) / summed(field**2)))
+
+        nodes = self.observed(w) | {"x": x, "g": (field - weights.x_weight @ x) / lam, "x_response": response}
+        return nodes if self.grouped.has_singles or weights.mean.any() else nodes | {"nonzero": nonzero}
+
+    def observed(self, w: Array) -> Nodes:
+        return {"w": w, "height": self.function.value(w), "nonzero": (w != 0).mean(axis=1, keepdims=True)}
+
+
+def penalty_sampler(function: Separable, basis: Array) -> Penalty:
+    return GroupPenalty(function, basis) if isinstance(function, Grouped) else Penalty(function, basis)
 
 
 def _positive(curvature: Array) -> Array:

@@ -16,8 +16,8 @@ from saddlemix.problem.module_names import half_name
 from saddlemix.problem.moments import BlockMoments, DenseMoments, DiagonalMoments
 from saddlemix.problem.problem import Problem
 from saddlemix.results.results import Results
-from saddlemix.solve.lookup import generated, graph_module, pieces
-from saddlemix.solve.many_class import margins, samplers
+from saddlemix.solve.lookup import generated, graph_module, ignores_shift, margin_function, score_loss, weight_function
+from saddlemix.solve.many_class import losses, margins, samplers
 from saddlemix.solve.many_class.averages import Sampler
 from saddlemix.solve.many_class.constant import best_scores
 from saddlemix.solve.many_class.modules import quadratic_name, simplest_penalty
@@ -99,23 +99,57 @@ def is_exchangeable(problem: Problem, moments: BlockMoments | DiagonalMoments) -
 
 def uses_exchangeable(problem: Problem, moments: BlockMoments | DiagonalMoments) -> bool:
     """The outputs' common part must drop out too: the loss ignores it, or the bias alone fits it."""
-    ignored = problem.loss.name == "cross_entropy" or (problem.penalty.name == "ridge" and problem.fit_bias)
-    return ignored and is_exchangeable(problem, moments)
+    is_fitted = (problem.loss.name, problem.penalty.name, problem.fit_bias) == ("square", "ridge", True)
+    return (is_fitted or ignores_shift(problem.loss)) and is_exchangeable(problem, moments)
 
 
 def output_basis(problem: Problem) -> Array:
     """The directions of the outputs that the loss can see."""
-    return sum_zero_basis(problem.outputs) if problem.loss.name == "cross_entropy" else np.eye(problem.outputs)
+    return sum_zero_basis(problem.outputs) if ignores_shift(problem.loss) else np.eye(problem.outputs)
 
 
 def loss_name(loss: Formula) -> str | None:
     """The function for which the loss's module was derived."""
-    return quadratic_name(loss) or {"fitted": "kinked", "population": "convex_population"}.get(loss.variant or "")
+    if name := quadratic_name(loss):
+        return name
+    is_kinked = loss.variant == "fitted" or loss.form == "each" or not score_loss(loss).function.module.IS_ANALYTIC
+    return _kinked_name(loss) if is_kinked else "convex_population" if loss.variant == "population" else None
+
+
+def _kinked_name(loss: Formula) -> str:
+    return "kinked_population" if loss.variant == "population" else "kinked"
 
 
 def loss_sampler(loss: Formula, labels: Indices, basis: Array) -> Sampler | None:
-    kinds = {"fitted": margins.MaxMargin, "population": samplers.AtField}
-    return None if quadratic_name(loss) else kinds.get(loss.variant or "", samplers.CrossEntropy)(labels, basis)
+    if quadratic_name(loss):
+        return None
+    if loss.form == "each":
+        return losses.EachOutput(labels, len(basis), [*map(margin_function, loss.split())])
+    if loss.variant == "fitted":
+        return margins.MaxMargin(labels, basis, score_loss(loss).margin)
+    if loss.name == "cross_entropy":
+        return (samplers.AtField if loss.variant == "population" else samplers.CrossEntropy)(labels, basis)
+    return losses.SmoothLoss(labels, basis, score_loss(loss).function, has_tail=score_loss(loss).floor == "tail")
+
+
+def _exchangeable_sampler(loss: Formula, labels: Indices) -> Sampler | None:
+    if quadratic_name(loss):
+        return None
+    if loss.variant == "fitted":
+        return margins.ExchangeableMaxMargin(labels, loss.size, score_loss(loss).margin)
+    if loss.name == "cross_entropy":
+        kind = samplers.ExchangeableAtField if loss.variant == "population" else samplers.ExchangeableCrossEntropy
+        return kind(labels, loss.size)
+    inner = loss_sampler(loss, labels, basis := sum_zero_basis(loss.size))
+    return inner and losses.Exchangeable(inner, basis, 1 + int(labels.max()))
+
+
+def targets_of(problem: Problem) -> Array:
+    """A row for each label: the y of a quadratic loss. That of a linear one is minus its slope."""
+    if problem.loss.variant == "tangent":
+        return best_scores(problem).forces
+    is_derived = problem.loss.form == "scores" and quadratic_name(problem.loss)
+    return score_loss(problem.loss).minimisers if is_derived else np.eye(problem.outputs)
 
 
 def training_data(problem: Problem, reduction: Reduction) -> dict[str, Any]:
@@ -126,8 +160,15 @@ def training_data(problem: Problem, reduction: Reduction) -> dict[str, Any]:
         "C": _scaled(reduction.C[samples.cluster], samples.scale),
         "rho": _numbers(samples.share),
         "kappa": _numbers(samples.weight),
-        "y": problem.encoded(samples.class_index)[..., None],
-    }
+    } | {name: array[..., None] if name == "y" else array for name, array in loss_inputs(problem).items()}
+
+
+def loss_inputs(problem: Problem) -> dict[str, Array]:
+    labels, bends = (
+        problem.training.class_index,
+        best_scores(problem).bends if problem.loss.variant == "tangent" else None,
+    )
+    return {"y": targets_of(problem)[labels]} | ({} if bends is None else {"H": bends[labels]})
 
 
 def _wrong_pick(problem: Problem, labels: Indices, basis: Array, exact_rivals: int = MAX_EXACT_RIVALS) -> Any:
@@ -152,8 +193,8 @@ def general_setup(
     module = generated(half_name("loss", loss_name(problem.loss), reduction.structure))
     exact_rivals = samplers.QUICK_RIVALS if sampler else MAX_EXACT_RIVALS
     data = training_data(problem, reduction) | {"wrong": _wrong_pick(problem, labels, basis, exact_rivals)}
-    if problem.loss.variant == "tangent":  # its y is minus the slope
-        data["y"] = basis.T @ (data["y"] - best_scores(problem).prediction[:, None])
+    if sampler is None:
+        data |= {"y": basis.T @ data["y"]} | ({"H": basis.T @ data["H"] @ basis} if "H" in data else {})
     clusters = np.arange(len(mixture.weights)).repeat(len(scales))
     tests = {
         "U": reduction.U[clusters, :, None],
@@ -177,13 +218,13 @@ def general_setup(
 
     return Setup(
         loss := GeneratedHalf(module, data, len(labels), sampler),
-        _penalty(problem.penalty, reduction.structure, coordinate_data(reduction), samplers.Penalty, basis),
+        _penalty(problem.penalty, reduction.structure, coordinate_data(reduction), basis),
         Stacking.of_mixture(basis.shape[1], reduction.U.shape[1], reduction.C.shape[1], problem.fit_bias),
         errors,
         overlaps,
         unknowns,
         samplers.PICK_ERROR * (problem.outputs - 1 > exact_rivals),
-        _sharpened(loss, reduction.structure),
+        _sharpened(loss, problem.loss, reduction.structure),
     )
 
 
@@ -201,7 +242,7 @@ def exchangeable_data(problem: Problem, moments: BlockMoments) -> tuple[dict[str
         "rho": _numbers(np.bincount(kind.ravel(), samples.share).astype(float)),
         "kappa": samples.weight[0],
         "e": vertices[:1],
-        "y": vertices[labels],
+        "y": (targets := targets_of(problem)[labels, :, None]) - targets.mean(axis=1, keepdims=True),
         "R": size - 1,
     }
     penalty = {
@@ -214,12 +255,10 @@ def exchangeable_data(problem: Problem, moments: BlockMoments) -> tuple[dict[str
 
 
 def exchangeable_setup(problem: Problem, moments: Any) -> Setup:
-    size, scales, quadratic = problem.outputs, problem.mixture.scales.values, quadratic_name(problem.loss)
+    size, scales = problem.outputs, problem.mixture.scales.values
     data, coordinates, labels = exchangeable_data(problem, moments)
     module, identity = generated(half_name("loss", loss_name(problem.loss), "exchangeable")), np.eye(size)
-    kinds = {"fitted": margins.ExchangeableMaxMargin, "population": samplers.ExchangeableAtField}
-    kind = kinds.get(problem.loss.variant or "", samplers.ExchangeableCrossEntropy)
-    sampler = None if quadratic else kind(labels, size)
+    sampler = _exchangeable_sampler(problem.loss, labels)
     tests = {"C": _scaled(np.ones((len(scales), 1)), scales), "wrong": samplers.wrong_pick(labels[:1] * 0, identity)}
 
     def errors(at: Given) -> tuple[Array, Array]:
@@ -242,12 +281,12 @@ def exchangeable_setup(problem: Problem, moments: Any) -> Setup:
 
     return Setup(
         loss := GeneratedHalf(module, data | {"wrong": samplers.wrong_pick(labels, identity)}, len(labels), sampler),
-        _penalty(problem.penalty, "exchangeable", coordinates, samplers.ExchangeablePenalty, sum_zero_basis(size)),
+        _penalty(problem.penalty, "exchangeable", coordinates, sum_zero_basis(size)),
         Stacking.of_mixture(1, 1, 1, bias=False),
         errors,
         overlaps,
         unknowns,
-        sharp_loss=_sharpened(loss, "exchangeable"),
+        sharp_loss=_sharpened(loss, problem.loss, "exchangeable"),
     )
 
 
@@ -258,25 +297,28 @@ def outweighs_rounding(overlaps: Given) -> Mask:
     return np.asarray((spread > 1e-10) | (first - second > 1e-8))
 
 
-def _sharpened(loss: GeneratedHalf, structure: str) -> MatrixHalf | None:
-    name = (
-        "kinked_population" if isinstance(loss.sampler, samplers.AtField | samplers.ExchangeableAtField) else "kinked"
-    )
-    return replace(loss, module=generated(half_name("loss", name, structure))) if loss.sampler else None
+def _sharpened(half: GeneratedHalf, loss: Formula, structure: str) -> MatrixHalf | None:
+    return replace(half, module=generated(half_name("loss", _kinked_name(loss), structure))) if half.sampler else None
 
 
-def _penalty(formula: Formula, structure: str, data: Given, kind: type[samplers.Penalty], basis: Array) -> MatrixHalf:
+def _penalty(formula: Formula, structure: str, data: Given, basis: Array) -> MatrixHalf:
     half = GeneratedHalf(generated(half_name("penalty", quadratic_name(formula), structure)), data, len(data["p"]))
-    return with_penalty(half, formula, kind, basis)
+    return with_penalty(half, formula, basis, is_exchangeable=structure == "exchangeable")
 
 
-def with_penalty(half: GeneratedHalf, formula: Formula, kind: type[samplers.Penalty], basis: Array) -> GeneratedHalf:
+def with_penalty(
+    half: GeneratedHalf, formula: Formula, basis: Array, *, is_exchangeable: bool = False
+) -> GeneratedHalf:
     if quadratic_name(formula):
         return half
-    sampler = kind(pieces(formula), basis)
-    return replace(
-        half, graph=graph_module(formula), sampler=sampler, floor=samplers.VANISHING if sampler.threshold else 0
-    )
+    sampler: Sampler = (own := samplers.penalty_sampler(weight_function(formula), basis))
+    if is_exchangeable:
+        is_grouped = formula.form == "norm"
+        sampler = (
+            losses.Exchangeable(own, basis, 0) if is_grouped else samplers.ExchangeablePenalty(own.function, basis)
+        )
+    graph = graph_module(formula.split()[0])
+    return replace(half, graph=graph, sampler=sampler, floor=samplers.VANISHING if own.threshold else 0)
 
 
 def _numbers(values: Array) -> Array:

@@ -1,4 +1,4 @@
-"""The weights that are 0 in a limit where cross-entropy alone fixes W, up to a shift of each feature's weights.
+"""The weights that are 0 in a limit where the loss alone fixes W, up to a shift of each feature's weights.
 
 However weak, the penalty picks that shift. With a kink at 0, it may pick one that makes a weight 0.
 """
@@ -11,32 +11,32 @@ import numpy as np
 from saddlemix.arrays import Array, Indices
 from saddlemix.halves import Given
 from saddlemix.numerics import cubature
-from saddlemix.numerics.proximal import Segment, Separable
+from saddlemix.numerics.proximal import Separable, flat
 from saddlemix.problem.formula import Formula
 from saddlemix.problem.moments import DenseMoments, DiagonalMoments, as_diagonal, diagonal_part
 from saddlemix.problem.problem import Problem
 from saddlemix.results.results import Results
-from saddlemix.solve.lookup import pieces
+from saddlemix.solve.lookup import ignores_shift, pieces, weight_function
 from saddlemix.solve.many_class.averages import Field, Nodes, Sampler
 from saddlemix.solve.many_class.modules import NO_PENALTY
 from saddlemix.solve.many_class.saddle import GeneratedHalf, new_values
-from saddlemix.solve.many_class.samplers import Penalty
-from saddlemix.solve.many_class.setups import setup_of
+from saddlemix.solve.many_class.samplers import ExchangeablePenalty, Penalty, penalty_sampler
+from saddlemix.solve.many_class.setups import output_basis, setup_of
 
 _MOST_COST = 300_000  # of a quadrature's level
 
 
 def shift_makes_zeros(problem: Problem) -> bool:
-    if problem.loss.name != "cross_entropy" or problem.penalty.name == "ridge":
+    if not ignores_shift(problem.loss) or problem.penalty.name == "ridge":
         return False
-    function, zero = pieces(problem.penalty), np.zeros(1)
+    function, zero = Separable(weight_function(replace(problem.penalty, variant=None)).segments), np.zeros(1)
     with np.errstate(divide="ignore"):  # the curvature of a power may be infinite there
         return bool(function.slope(zero, -1) < function.slope(zero, 1))
 
 
 def without_idle_constraint(problem: Problem) -> Problem:
     """A shift can meet any bound on one side, so such a constraint alone leaves the scores free."""
-    if problem.loss.name != "cross_entropy" or problem.penalty.variant != "free" or problem.penalty.name:
+    if not ignores_shift(problem.loss) or problem.penalty.variant != "free" or problem.penalty.name:
         return problem
     segments = pieces(problem.penalty).segments
     if np.isfinite([segments[0].lower, segments[-1].upper]).all():
@@ -52,13 +52,13 @@ def with_shifted_zeros(problem: Problem, penalty: Formula, found: Results) -> Re
         return found
     if isinstance(moments := problem.mixture.moments, DenseMoments):
         problem = problem.on(diagonal_part(moments))
-        if not (isinstance(as_diagonal(moments), DiagonalMoments) or _is_lasso(pieces(problem.penalty))):
+        if not (isinstance(as_diagonal(moments), DiagonalMoments) or _is_lasso(problem.penalty)):
             found.nonzero_fraction[points] = np.nan  # it needs each feature's law, which was rotated away
             return found
     setup = setup_of(problem)
     assert isinstance(setup.penalty, GeneratedHalf)
-    assert isinstance(setup.penalty.sampler, Penalty)
-    counting = replace(setup.penalty, sampler=_Shifted(setup.penalty.sampler))
+    own = penalty_sampler(weight_function(problem.penalty), output_basis(problem))
+    counting = replace(setup.penalty, sampler=_Shifted(own, is_exchangeable="R" in setup.penalty.data))
     here, levels = found.taken(points), range(2, min(setup.loss.finest_level, counting.finest_level) + 1)
     finest = max((level for level in levels if setup.loss.cost(level) + counting.cost(level) < _MOST_COST), default=1)
     alpha = here.alpha[:, None, None, None]
@@ -84,18 +84,21 @@ def shift_modules(problem: Problem) -> dict[str, Any]:
     return {f"shift_{job}": found[job] for job in ("penalty", "graph")}
 
 
-def _is_lasso(function: Separable) -> bool:
+def _is_lasso(penalty: Formula) -> bool:
     """Whether it is linear on each side of 0, so that the shift is a quantile of the weights whatever their law."""
-    return all(0 in (arc.lower, arc.upper) and arc.straight and not arc.slopes(0.0)[1] for arc in function.segments)
+    sides = (
+        0 in (arc.lower, arc.upper) and arc.straight and not arc.slopes(0.0)[1] for arc in pieces(penalty).segments
+    )
+    return penalty.form == "number" and all(sides)
 
 
 class _Shifted(Sampler):
     """A penalty's sampler, under its constraint alone. It counts the zeros after the best shift."""
 
-    def __init__(self, penalty: Penalty) -> None:
+    def __init__(self, penalty: Penalty, *, is_exchangeable: bool) -> None:
         self.function, self.dimension, segments = penalty.function, penalty.dimension, penalty.function.segments
-        flat = Segment(segments[0].lower, segments[-1].upper, 0, 0, np.zeros_like, lambda _: (0.0, 0.0), True)
-        self.free = type(penalty)(Separable((flat,)), penalty.basis)
+        kind = ExchangeablePenalty if is_exchangeable else Penalty
+        self.free = kind(Separable(flat(segments[0].lower, segments[-1].upper)), penalty.basis)
 
     def rule(self, level: int) -> cubature.Rule:
         return self.free.rule(level)

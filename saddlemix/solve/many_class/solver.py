@@ -49,8 +49,9 @@ def _in_one_pass(problem: Problem, setup: Setup, alpha: Array, lam: Array) -> Re
     answer = setup.penalty.equations(given | at | new_values(setup.loss.equations(given | at, 0)), 0)
     at |= new_values(answer)
     if layout.bias:  # its condition is linear too
-        here, there = (setup.loss.equations(given | at | {"b": at["b"] + b}, 0)["new_b_condition"] for b in (0, 1))
-        at["b"] = here / (here - there)
+        moves = np.eye(layout.outputs + 1, layout.outputs, -1)[:, None, None, :, None]
+        here, *there = setup.loss.equations(given | at | {"b": at["b"] + moves}, 0)["new_b_condition"]
+        at["b"] = np.linalg.pinv(np.concatenate(here - there, axis=-1), 1e-9) @ here
     found = {**setup.loss.equations(given | at, 0), **answer}
     values = {name: np.ravel(found[name]) + 0 * alpha for name in OBSERVABLES[1:]} | {
         "accuracy": setup.least_error + 0 * alpha
