@@ -13,6 +13,7 @@ from saddlemix.derive.limits import confined, domain
 from saddlemix.derive.pieces import Graph
 from saddlemix.derive.stationarity import Half
 from saddlemix.describe import vanishing
+from saddlemix.describe.functions import shown_functions
 from saddlemix.describe.samples import TEST_SHARE_NOTE, shown, tested_shares
 from saddlemix.describe.settings import has_mirror, plain_arrays, setting_of, with_one_kind
 from saddlemix.describe.simplest import Setting
@@ -41,7 +42,6 @@ from saddlemix.specialise.matrix_modules import solved_in_closed_form
 from saddlemix.specialise.reading import read
 from saddlemix.specialise.statements import joined
 from saddlemix.specialise.structures import k, y
-from saddlemix.theories.matrices import shown_functions
 
 _FITTED_NOTES = (
     "Here $V$ is $lam$ times the true one, $m_hat$ and $V_hat$ are over $lam$,",

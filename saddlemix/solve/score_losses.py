@@ -144,7 +144,7 @@ class ScoreLoss:
         identity, along = np.eye(self.basis.shape[1]), partial(self.function.along, self.basis, self._label)
         with np.errstate(all="ignore"):
             found = [proximal(along, 0 * identity[None, :, :1], identity[None] / step) for step in (1.0, 1e8, 1e11)]
-        return self.basis @ np.concatenate(found, axis=2)
+        return np.asarray(self.basis @ np.concatenate(found, axis=2))
 
     @property
     def _label(self) -> Array:

@@ -14,6 +14,7 @@ from saddlemix.derive.free_energy import POPULATION
 from saddlemix.derive.indices import indices_of, name_of
 from saddlemix.derive.matrices import Matrix, SymmetricMatrix, split
 from saddlemix.derive.stationarity import Half
+from saddlemix.describe.functions import shown_functions
 from saddlemix.errors import InputError
 from saddlemix.halves import Given
 from saddlemix.numerics.cubature import sum_zero_basis
@@ -33,7 +34,6 @@ from saddlemix.specialise.display import Written
 from saddlemix.specialise.matrix_display import IDENTITY_NOTE, SUM_ZERO_NOTE, WRONG_NOTE, numbered, written_matrices
 from saddlemix.specialise.matrix_modules import half_source, matrix_half
 from saddlemix.specialise.objectives import input_names, symbols_of
-from saddlemix.specialise.shown_optima import Functions
 from saddlemix.theories.case import Case
 
 REST = "loss_at_rest"  # an input where W vanishes: each site's loss at the best constant
@@ -63,11 +63,6 @@ def modules(case: Case) -> dict[str, Any]:
 
     graph = {} if _derived_for(case, "penalty") else {"graph": graph_module(_function(case, "penalty").split()[0])}
     return {name: module(name) for name in case.energy.named} | graph
-
-
-def shown_functions(loss: Formula, penalty: Formula) -> Functions:
-    margin = score_loss(loss).margin if (loss.form, loss.variant) == ("scores", "fitted") else 1.0
-    return Functions(loss, simplest_penalty(penalty), ignores_shift(loss), margin)
 
 
 def shown(case: Case) -> tuple[Written, list[str]]:
