@@ -61,3 +61,21 @@ def mean_response(given: Given) -> Given:
     return {
         "dm": dm,
     }
+
+
+def changes(given: Given) -> Given:
+    Sigma, across, acting, between, bridge, combined, contracted, d, dQ_hat, dV_hat, dm_hat, mu, penalty_optimum, penalty_response, penalty_spread = itemgetter("Sigma", "across", "acting", "between", "bridge", "combined", "contracted", "d", "dQ_hat", "dV_hat", "dm_hat", "mu", "penalty_optimum", "penalty_response", "penalty_spread")(given)
+
+    du = combined(dm_hat, mu)*sqrt(d)
+    dpenalty_optimum = penalty_response @ du - (penalty_response @ acting(dV_hat, Sigma, penalty_optimum))
+    dm = contracted(dpenalty_optimum, mu)/sqrt(d)
+    factor_1 = bridge(penalty_response, penalty_response, Sigma)
+    factor_2 = bridge(penalty_response, penalty_spread, Sigma)
+    dQ = across(factor_1, dQ_hat)/d + between(dpenalty_optimum, penalty_optimum, Sigma)/d + between(penalty_optimum, dpenalty_optimum, Sigma)/d - across(factor_2, dV_hat).mT/d - across(factor_2, dV_hat)/d
+    dV = -across(factor_1, dV_hat)/d
+
+    return {
+        "dm": dm,
+        "dQ": dQ,
+        "dV": dV,
+    }

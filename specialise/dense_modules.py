@@ -1,5 +1,7 @@
 """Write the penalty halves for dense covariances, as calls to `saddlemix.solve.dense.operations`."""
 
+from dataclasses import replace
+
 import sympy as sp
 
 from saddlemix.derive import resolvent
@@ -13,12 +15,15 @@ from saddlemix.derive.matrices import (
     SymmetricMatrix,
     Tr,
     Transposed,
+    expanded,
     is_symbol,
     mentions,
+    replaced,
     split,
     transposed,
 )
 from saddlemix.derive.means import Average, Expect, Steps, changed, derivative_symbol
+from saddlemix.derive.stationarity import Half
 from saddlemix.derive.terms import FreeEnergy
 from saddlemix.specialise.dense_structures import dense, matrix_dense
 from saddlemix.specialise.matrix_modules import matrix_half, module_text
@@ -30,6 +35,7 @@ _MOMENTS = ("Sigma", "mu")
 combined, contracted, congruent, resolvent_of, probed = sp.symbols(
     "combined contracted congruent resolvent probed", cls=sp.Function
 )
+acting, between, bridge, across = sp.symbols("acting between bridge across", cls=sp.Function, commutative=False)
 inner, dots, pair_traces = (sp.Function(name, commutative=True) for name in ("inner", "dots", "pair_traces"))
 
 
@@ -56,6 +62,9 @@ def penalty_source(energy: FreeEnergy, function: str | None) -> str:
     for name, wanted in stages.items():
         functions.append(function_source(name, _Lowering(steps).steps, wanted, half.means.setting))
         steps = {symbol: value for symbol, value in steps.items() if symbol not in wanted}
+    if function:
+        moved = _Differentials(_ridge_changes(half)).steps
+        functions.append(function_source("changes", moved, map(changed, half.equations)))
     what = f"the {function} penalty" if function else "any convex penalty"
     return module_text(f"The equations of {what} on dense covariances, for any number of outputs.", functions)
 
@@ -64,6 +73,17 @@ def jacobian_source(energy: FreeEnergy) -> str:
     blocks = resolvent.jacobian(matrix_half(dense(fewest_unknowns(energy)), "penalty", "ridge"))
     body = function_source("jacobian", _Lowering(blocks).steps, blocks)
     return module_text("The Jacobian of the ridge penalty's equations on dense covariances, for one output.", [body])
+
+
+def _ridge_changes(half: Half) -> Steps:
+    """The results' differentials, written out down to those of the arguments and of the mean optimiser."""
+    _, optimum, _ = resolvent.moments(half)
+    kept, moved, written_out = {*map(changed, (*half.term.arguments, optimum, *half.equations))}, Steps(), Steps()
+    for symbol, value in half.linearised().items():
+        if symbol not in half.steps:
+            (moved if symbol in kept else written_out)[symbol] = expanded(replaced(value, written_out))
+    steps = resolvent.resolved_steps(replace(half, observables=moved))
+    return {symbol: steps[symbol] for symbol in moved}
 
 
 class _Lowering:
@@ -117,6 +137,28 @@ class _Lowering:
 
     def _named(self, value: sp.Expr) -> sp.Expr:
         return self.factors.setdefault(value, Matrix(f"factor_{len(self.factors) + 1}"))
+
+
+class _Differentials(_Lowering):
+    """The same, where no large matrix is formed for each of the many directions."""
+
+    def __init__(self, steps: Steps) -> None:
+        sums = {s: v.body for s, v in steps.items() if isinstance(s, SymmetricMatrix) and isinstance(v, MatrixTotal)}
+        self.sums = {symbol: body.args for symbol, body in sums.items() if isinstance(body, KroneckerProduct)}
+        super().__init__(steps)
+
+    def _lowered(self, node: sp.Expr) -> sp.Expr:
+        number, chain = split(node.args[0] if isinstance(node, Contracted) else node)
+        if len(chain) == 3 and chain[1] in self.sums:
+            left, (small, large), right = chain[0], self.sums[chain[1]], chain[2]
+            if not isinstance(node, Contracted):
+                return number * left * acting(small, large, right)
+            if str(left) > str(right):  # its transpose shares a bridge
+                return number * Transposed(self._lowered(Contracted(right * chain[1] * left, node.args[1])))
+            return number * across(self._named(bridge(left, right, _unindexed(large))), small)
+        if isinstance(node, Contracted) and len(chain) == 2:
+            return number * between(chain[0], transposed(chain[1]), node.args[1])
+        return super()._lowered(node)
 
 
 def _unindexed(factor: sp.Expr) -> sp.Expr:

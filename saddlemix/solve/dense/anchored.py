@@ -28,8 +28,7 @@ class Anchored(Penalty):
         edges = np.delete(edges, np.s_[-_LEADING:-1])  # the axes rise in variance
         for axes in map(slice, edges[:-1], edges[1:]):
             moments = {"mu": self.data["mu"][:, axes], "Sigma": self.data["Sigma"][:, axes, axes].copy()}
-            self.blocks.append(Ridge(replace(reduction, coordinates=moments), strength))
-            self.blocks[-1].data = {**self.blocks[-1].data, "d": self.data["d"]}
+            self.blocks.append(Ridge(replace(reduction, coordinates=moments), strength, self.data["d"]))
         self.offsets: Given = {}
         self.factors: Given = {}
 

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,9 +16,11 @@ from saddlemix.results.results import OBSERVABLES, Results
 from saddlemix.solve.dense import many_outputs, one_output
 from saddlemix.solve.dense.bases import dense_reduction, principal, used_share, whitened
 from saddlemix.solve.dense.penalties import Ridge, Sampled, ridge_strength
+from saddlemix.solve.dense.setups import RidgeSetups
 from saddlemix.solve.dense.sparse import can_be_sparse, solve_sparse
 from saddlemix.solve.limits import Backend
 from saddlemix.solve.lookup import graph_module, shape
+from saddlemix.solve.many_class.backend import ManyClassBackend
 from saddlemix.solve.many_class.modules import simplest_penalty
 from saddlemix.solve.many_class.setups import output_basis
 from saddlemix.solve.scalar import two_class
@@ -48,6 +50,11 @@ class DenseBackend:
                 return self.diagonal.solve(problem.on(plain), alpha, lam, near)
             with np.errstate(all="ignore"):  # trial steps may overflow, and are then rejected
                 return self._sampled(problem, alpha, lam, near)
+        if self._has_branches(problem):
+            found = self._branches.solve(problem, alpha, lam)
+            return replace(
+                found, nonzero_fraction=found.nonzero_fraction * used_share(_moments(problem), problem.fit_bias)
+            )
         moments, ratio = self._principal(problem, whiten=not strength)
         inner, points = problem.on(moments), (alpha * ratio, lam * ratio)
         if isinstance(moments, DiagonalMoments):
@@ -56,7 +63,6 @@ class DenseBackend:
                 inner = replace(inner, unscaled=own.on(self._principal(own, whiten=False)[0]).mixture)
             found = self.diagonal.solve(inner, *points, near)
         else:
-            _refuse_limits(problem)
             reduction = dense_reduction(moments)
             with np.errstate(all="ignore"):
                 if problem.outputs > 1:
@@ -73,7 +79,6 @@ class DenseBackend:
         moments = as_diagonal(_moments(problem)) if strength is None else self._principal(problem, not strength)[0]
         if isinstance(moments, DiagonalMoments):
             return self.diagonal.modules(problem.on(moments))
-        _refuse_limits(problem)
         found: dict[str, Any] = {"ridge": dense_penalty_ridge, "penalty": dense_penalty_convex}
         if strength is None:
             found["graph"] = graph_module(simplest_penalty(problem.penalty).split()[0])
@@ -86,16 +91,28 @@ class DenseBackend:
             if isinstance(plain := as_diagonal(_moments(problem)), DiagonalMoments):
                 return self.diagonal.threshold(problem.on(plain))
             raise InputError("lam=0 with dense covariances needs a penalty without constraints. Use a small lam.")
+        if self._has_branches(problem):
+            return self._branches.threshold(problem)
         moments, ratio = self._principal(problem, whiten=True)
         if problem.outputs == 1 and _fitted_without_noise(problem, moments):
             return np.inf
         moments = replace(moments, means=moments.means - problem.fit_bias * moments.means.mean(axis=0))
         if isinstance(moments, DiagonalMoments):
             return self.diagonal.threshold(problem.on(moments)) / ratio
-        _refuse_limits(problem)
         reduction = dense_reduction(moments)
         with np.errstate(all="ignore"):
             return one_output.threshold(problem.on(moments), reduction, Ridge(reduction, 1.0)) / ratio
+
+    @cached_property
+    def _branches(self) -> ManyClassBackend:
+        return ManyClassBackend(self.accuracy, RidgeSetups(self._principal))
+
+    def _has_branches(self, problem: Problem) -> bool:
+        """Whether it is λ = 0 or α = ∞ with many outputs, on covariances that do not commute in the user's units."""
+        if problem.outputs == 1 or not (problem.is_fitted or problem.penalty.variant == "free"):
+            return False
+        own = replace(problem, mixture=problem.unscaled or problem.mixture)
+        return isinstance(self._principal(own, whiten=False)[0], DenseMoments)
 
     def _principal(self, problem: Problem, whiten: bool) -> tuple[DenseMoments | DiagonalMoments, float]:
         """Moments in fewer dimensions, and the ratio by which α, λ and the free energy grow in them."""
@@ -111,7 +128,6 @@ class DenseBackend:
         return moments, given.means.shape[1] / moments.means.shape[1]
 
     def _sampled(self, problem: Problem, alpha: Array, lam: Array, near: Results | None) -> Results:
-        _refuse_limits(problem)
         _check_memory(problem, _moments(problem))
         solution, points, entries = Results.blank(problem, alpha, lam), np.arange(len(alpha)), _ENTRIES
         while points.size and entries <= _MOST_ENTRIES:  # larger samples, wherever they miss the accuracy asked for
@@ -151,11 +167,6 @@ class DenseBackend:
         accuracy = np.maximum(scatter / np.sqrt(_REPLICATES), np.mean([each.accuracy for each in replicates], axis=0))
         solution.fill(points, {name: value.mean(axis=0) for name, value in values.items()} | {"accuracy": accuracy})
         return solution
-
-
-def _refuse_limits(problem: Problem) -> None:
-    if problem.outputs > 1 and (problem.is_fitted or problem.penalty.variant not in (None, "near")):
-        raise InputError("With dense covariances, this limit needs one output. Use a positive, finite alpha and lam.")
 
 
 def _fitted_without_noise(problem: Problem, moments: DenseMoments | DiagonalMoments) -> bool:

@@ -19,8 +19,10 @@ from saddlemix.problem.problem import Problem
 from saddlemix.results.results import OBSERVABLES, Adjacent, Results
 from saddlemix.solve.dense.anchored import Anchored
 from saddlemix.solve.dense.bias import with_sharp_bias
+from saddlemix.solve.dense.matrix_half import as_sites
 from saddlemix.solve.dense.penalties import Penalty, Ridge, free_energy
 from saddlemix.solve.dense.walk import Walk
+from saddlemix.solve.many_class.averages import Sampler
 from saddlemix.solve.many_class.modules import NO_PENALTY
 from saddlemix.solve.many_class.refinement import DEFAULT_ACCURACY
 from saddlemix.solve.many_class.setups import Setup, general_setup, output_basis, outweighs_rounding
@@ -42,10 +44,14 @@ def ridge(problem: Problem, reduction: Reduction, strength: float, accuracy: flo
     return Ridge(reduction, strength)
 
 
-def setup_of(problem: Problem, reduction: Reduction) -> Setup:
+def setup_of(
+    problem: Problem, reduction: Reduction, outputs: Array | None = None, sampler: Sampler | None = None
+) -> Setup:
     """Its penalty half is not used."""
     plain = replace(problem, penalty=NO_PENALTY)
-    return general_setup(plain, replace(reduction, structure="diagonal", coordinates={"p": np.ones(1)}))
+    return general_setup(
+        plain, replace(reduction, structure="diagonal", coordinates={"p": np.ones(1)}), outputs, sampler
+    )
 
 
 def solve(
@@ -168,9 +174,9 @@ class _Point:
             given = problem | chart.at
             forces = loss.equations(given, level)
             conjugates = {name: forces[f"new_{name}"] for name in ("Q_hat", "V_hat")}
-            conjugates |= {"m_hat": _as_sites(forces["new_m_hat"]), "lam": problem["lam"]}
+            conjugates |= {"m_hat": as_sites(forces["new_m_hat"]), "lam": problem["lam"]}
             answer = self.penalty.equations(conjugates)
-            energy = free_energy(self.penalty, {**answer, **conjugates, **chart.at, "m": _as_sites(chart.at["m"])})
+            energy = free_energy(self.penalty, {**answer, **conjugates, **chart.at, "m": as_sites(chart.at["m"])})
             found = {**forces, **answer, "free_energy": forces["free_energy"] + energy}
             self.observables = {name: np.ravel(found[name]) for name in OBSERVABLES if name != "test_error"}
 
@@ -190,10 +196,10 @@ class _Point:
         directions[np.arange(len(places)), 0, places] = 1
         changes = chart.changes(directions)
         moved = self.setup.loss.linearised({**given, **changes}, level)
-        pushes = _as_sites(moved["dm_hat"][:, 0])
+        pushes = as_sites(moved["dm_hat"][:, 0])
         responses = self.penalty.mean_response(answer, pushes)
-        rows = [(changes["dm"][:, 0] - _as_sites(responses)) / chart.units["m"]]
-        residuals = [(_as_sites(answer["m"]) - chart.at["m"]) / chart.units["m"]]
+        rows = [(changes["dm"][:, 0] - as_sites(responses)) / chart.units["m"]]
+        residuals = [(as_sites(answer["m"]) - chart.at["m"]) / chart.units["m"]]
         if layout.bias:
             # Its own force in the stiffness keeps the bias's step within one unit.
             force = forces["new_b_condition"]
@@ -206,8 +212,3 @@ class _Point:
 
 def _changes(values: Given, before: Given) -> Array:
     return np.array([abs(values[name].item() - before[name].item()) for name in OBSERVABLES])
-
-
-def _as_sites(means: Array) -> Array:
-    """A matrix with a column for each mean as a stack of those columns, or back."""
-    return means.swapaxes(-3, -1)

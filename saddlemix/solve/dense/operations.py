@@ -8,23 +8,64 @@ import numpy as np
 from scipy.linalg import lapack
 
 from saddlemix.arrays import Array
+from saddlemix.numerics.stacks import total
 
 _BLOCK = 128  # rows of a symmetric product that are formed together
+_BRIDGE_VALUES = 2**22  # in one batch of rows
 
 
 def combined(small: Array, large: Array) -> Array:
     """Σ_g small[g] ⊗ large[g]."""
-    (points, sites, rows, columns), (_, height, width) = small.shape, large.shape
-    blocks = small.reshape(points, sites, -1).mT @ large.reshape(sites, -1)
-    return blocks.reshape(points, rows, columns, height, width).swapaxes(2, 3).reshape(points, 1, rows * height, -1)
+    (*lead, sites, rows, columns), (_, height, width) = small.shape, large.shape
+    blocks = small.reshape(*lead, sites, -1).mT @ large.reshape(sites, -1)
+    return blocks.reshape(-1, rows, columns, height, width).swapaxes(2, 3).reshape(*lead, 1, rows * height, -1)
 
 
 def contracted(matrix: Array, large: Array) -> Array:
     """The inner product of each block of `matrix` with large[g]."""
-    points, (sites, height, width) = len(matrix), large.shape
+    lead, (sites, height, width) = matrix.shape[:-3], large.shape
     rows, columns = matrix.shape[-2] // height, matrix.shape[-1] // width
-    blocks = matrix.reshape(points, rows, height, columns, width).swapaxes(2, 3).reshape(points, rows * columns, -1)
-    return (large.reshape(sites, -1) @ blocks.mT).reshape(points, sites, rows, columns)
+    blocks = matrix.reshape(-1, rows, height, columns, width).swapaxes(2, 3).reshape(*lead, rows * columns, -1)
+    return (large.reshape(sites, -1) @ blocks.mT).reshape(*lead, sites, rows, columns)
+
+
+def acting(small: Array, large: Array, vector: Array) -> Array:
+    """combined(small, large) @ vector."""
+    return total(small @ (_rows(vector, large) @ large)).reshape(*small.shape[:-3], 1, -1, 1)
+
+
+def between(left: Array, right: Array, large: Array) -> Array:
+    """contracted(left @ right.mT, large), for vectors of which one has no directions."""
+    if left.ndim < right.ndim:
+        return between(right, left, large).mT
+    product: Array = _rows(left, large) @ (large @ _rows(right, large).mT)
+    return product
+
+
+def bridge(left: Array, right: Array, large: Array) -> Array:
+    """The matrix that takes any X to contracted(left @ combined(X, large) @ right, large), for `across`.
+
+    Its entries are tr(large[g]·left[a, c]·large[h]·right[e, b]), so it costs only a few products of large matrices.
+    """
+    points, (sites, d, _) = len(left), large.shape
+    size = left.shape[-1] // d
+    blocks = [side.reshape(points, 1, size, d, size, d).swapaxes(3, 4) for side in (left, right)]
+    count = sites * size**2
+    traces, step = np.zeros((points, count, count)), max(_BRIDGE_VALUES // (points * count * d), 1)
+    for rows in (slice(start, start + step) for start in range(0, d, step)):
+        first, second = large[:, None, None, rows] @ blocks[0], blocks[1][..., rows, :] @ large[:, None, None]
+        traces += first.reshape(points, count, -1) @ second.reshape(points, count, -1).mT
+    by_index = traces.reshape(points, *(sites, size, size) * 2)  # g, a, c, then h, b, e
+    return by_index.transpose(0, 4, 3, 6, 1, 2, 5).reshape(points, count, count)
+
+
+def across(matrix: Array, small: Array) -> Array:
+    """The directions, which come first, become the rows of one product."""
+    return (small.reshape(*small.shape[:2], -1).swapaxes(0, 1) @ matrix).swapaxes(0, 1).reshape(small.shape)
+
+
+def _rows(vector: Array, large: Array) -> Array:
+    return vector.reshape(*vector.shape[:-2], -1, large.shape[-1])
 
 
 def resolvent(matrix: Array, shift: Array) -> Array:
@@ -89,7 +130,5 @@ def _mirrored(stack: Array) -> Array:
     return stack
 
 
-OPERATIONS = {
-    operation.__name__: operation
-    for operation in (combined, contracted, resolvent, congruent, inner, dots, probed, pair_traces)
-}
+_FOR_JACOBIANS = dots, probed, pair_traces, acting, between, bridge, across
+OPERATIONS = {each.__name__: each for each in (combined, contracted, resolvent, congruent, inner, *_FOR_JACOBIANS)}

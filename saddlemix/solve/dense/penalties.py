@@ -41,6 +41,10 @@ class Penalty(Protocol):
         change: Array = dense_penalty_ridge.mean_response({**answer, **self.data, "dm_hat": pushes})["dm"]
         return change
 
+    def changes(self, given: Given) -> Given:
+        """The differentials of m, Q and V, from the last result of `equations` and those of the conjugates."""
+        return dense_penalty_ridge.changes({**given, **self.data})
+
 
 def free_energy(penalty: Penalty, given: Given) -> Array:
     """The penalty term's share, from the order parameters, their conjugates and `Psi_penalty`."""
@@ -65,8 +69,9 @@ def _data(reduction: Reduction) -> Given:
 
 
 class Ridge(Penalty):
-    def __init__(self, reduction: Reduction, strength: float) -> None:
-        self.data, self.strength = _data(reduction), strength
+    def __init__(self, reduction: Reduction, strength: float, d: int | None = None) -> None:
+        """`d` counts the coordinates that the reduction has left out too."""
+        self.data, self.strength = {**_data(reduction), **({"d": d} if d else {})}, strength
 
     def equations(self, given: Given, before: Given | None = None) -> Given:
         inputs = {**given, **self.data, "lam": self.strength * given["lam"]}

@@ -13,22 +13,63 @@ from saddlemix.numerics.newton import find_roots
 from saddlemix.problem.formula import Variant
 from saddlemix.problem.mixture import GaussianMixture
 from saddlemix.problem.module_names import half_name
-from saddlemix.problem.moments import DenseMoments
 from saddlemix.problem.problem import Problem
 from saddlemix.results.results import Results
 from saddlemix.solve.constants import at_mean_loss
 from saddlemix.solve.lookup import generated, has_margins, shape
+from saddlemix.solve.many_class.averages import Sampler
 from saddlemix.solve.many_class.critical import Threshold
 from saddlemix.solve.many_class.groups import partly_separated
 from saddlemix.solve.many_class.modules import NO_PENALTY, simplest_penalty
-from saddlemix.solve.many_class.saddle import MatrixSaddle
-from saddlemix.solve.many_class.setups import Setup, reduction_of, setup_of
+from saddlemix.solve.many_class.saddle import GeneratedHalf, MatrixHalf, MatrixSaddle
+from saddlemix.solve.many_class.setups import Setup, coordinate_data, general_setup, reduction_of, setup_of
 from saddlemix.solve.many_class.shift import without_idle_constraint
 from saddlemix.solve.many_class.solver import modules, solve, solve_setup, values_per_point
 from saddlemix.solve.regimes import margins_diverge
-from saddlemix.solve.units import standardised
+from saddlemix.solve.units import least_variance, standardised
 
 _UNIQUE_FIT, _UNEVEN = 2e-3, 1e-2  # relative distances from the threshold
+
+Aligned = Callable[[Array, int], Array]  # the α that a level of the quadrature is to use
+
+
+class Setups:
+    """All that the branches need to know of the covariances, for blocks and diagonals. Dense ones have a subclass."""
+
+    def solve(
+        self, problem: Problem, alpha: Array, lam: Array, near: Results | None, accuracy: float | None
+    ) -> Results:
+        return solve(problem, alpha, lam, near, accuracy=accuracy)
+
+    def branch(
+        self, problem: Problem, alpha: Array, lam: Array, accuracy: float | None, aligned: Aligned | None
+    ) -> Results:
+        """One side of a threshold."""
+        return solve_setup(problem, self.setup(problem), alpha, lam, accuracy, aligned)
+
+    def setup(self, problem: Problem) -> Setup:
+        return setup_of(problem)
+
+    def on_outputs(self, problem: Problem, outputs: Array, sampler: Sampler) -> Setup:
+        """For a loss that sees these directions of the outputs."""
+        return general_setup(problem, reduction_of(problem), outputs, sampler)
+
+    def ridge_along(self, problem: Problem, strengths: Array) -> MatrixHalf:
+        """With a strength for each of those directions."""
+        data = coordinate_data(reduction_of(problem)) | {"Lambda": np.diag(strengths)}
+        return GeneratedHalf(self.along_module(problem), data, len(data["p"]))
+
+    def along_module(self, problem: Problem) -> Any:
+        structure = reduction_of(replace(problem, penalty=NO_PENALTY)).structure
+        return generated(half_name("penalty", "ridge_along", structure))
+
+    def modules(self, problem: Problem) -> dict[str, Any]:
+        return modules(problem)
+
+    def least_variance(self, problem: Problem) -> float:
+        """The unit of a weak ridge."""
+        profiles = reduction_of(replace(problem, penalty=simplest_penalty(problem.penalty))).coordinates["Delta"]
+        return float(min(least_variance(problem.mixture.moments), profiles.max(axis=0).min()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +77,7 @@ class ManyClassBackend:
     """For `saddlemix.solve.limits.Solver`. It serves one problem and its variants."""
 
     accuracy: float | None = None
+    setups: Setups = field(default_factory=Setups)
     _thresholds: dict[GaussianMixture, Threshold] = field(default_factory=dict)
 
     def solve(self, problem: Problem, alpha: Array, lam: Array, near: Results | None = None) -> Results:
@@ -43,7 +85,7 @@ class ManyClassBackend:
         ridge: Variant = "ridge_on_cone" if margins_diverge(problem) else "ridge_on_domain"
         at_zero = problem.is_fitted or (problem.loss.variant, problem.penalty.variant) == (None, "free")
         if not at_zero or problem.loss.form == "each" or ridge not in shape(problem.penalty).variants:
-            return solve(problem, alpha, lam, near, accuracy=self.accuracy)
+            return self.setups.solve(problem, alpha, lam, near, self.accuracy)
         threshold = self._threshold(critical := problem.varied("fitted", ridge))
         solution, rest = Results.blank(problem, alpha, lam), np.ones(len(alpha), dtype=bool)
 
@@ -67,7 +109,7 @@ class ManyClassBackend:
 
     def _solved(self, problem: Problem, threshold: Threshold, alpha: Array, lam: Array) -> Results:
         aligned = threshold.aligned if threshold.groups is None else None  # groups have nodes of their own
-        return solve_setup(problem, setup_of(problem), alpha, lam, self.accuracy, aligned)
+        return self.setups.branch(problem, alpha, lam, self.accuracy, aligned)
 
     def _extrapolated(self, problem: Problem, threshold: Threshold, alpha: Array, lam: Array) -> Results:
         """Where only some classes near their threshold, nodes lose the others' forces. The errors are smooth in α."""
@@ -88,17 +130,16 @@ class ManyClassBackend:
         far = replace(problem, mixture=problem.unscaled or problem.mixture, unscaled=None).varied("fitted", "far")
         ridge = simplest_penalty(far.penalty) if "far" in shape(problem.penalty).variants else None
         is_known = problem.loss.name == "cross_entropy" and ridge is not None and ridge.name == "ridge"
-        if ridge is None or not is_known or isinstance(far.mixture.moments, DenseMoments):
+        if ridge is None or not is_known:
             raise InputError(
                 f"From alpha={before.value:.4g} to {after.value:.4g}, only some of the classes can be separated. "
-                "lam=0 then needs the cross-entropy, a penalty that grows as w**2, and covariances that commute. "
-                "Use a small positive lam."
+                "lam=0 then needs the cross-entropy, and a penalty that grows as w**2. Use a small positive lam."
             )
         assert after.groups is not None
         found, far, groups = Results.blank(problem, alpha, lam), replace(far, penalty=ridge), after.groups
 
         def setup_at(here: float) -> Setup:
-            return partly_separated(far, groups, float(np.fmin(1 - here / after.value, 1)))
+            return partly_separated(self.setups, far, groups, float(np.fmin(1 - here / after.value, 1)))
 
         # In these units the root hardly moves with α, so that of the middle is a start for all.
         middle = np.array([np.sqrt(before.value * np.fmin(after.value, 4 * before.value))])
@@ -113,12 +154,11 @@ class ManyClassBackend:
         return replace(found, free_energy=at_mean_loss(found)["free_energy"])
 
     def modules(self, problem: Problem) -> dict[str, Any]:
-        found = modules(problem := without_idle_constraint(problem))
+        found = self.setups.modules(problem := without_idle_constraint(problem))
         if problem.is_fitted and problem.loss.form != "each":
             return found | {"chart": generated("threshold")}
         if (problem.loss.name, problem.loss.variant, problem.penalty.variant) == ("cross_entropy", None, "free"):
-            structure = reduction_of(replace(problem, penalty=NO_PENALTY)).structure  # between two thresholds
-            return found | {"mixed_penalty": generated(half_name("penalty", "ridge_along", structure))}
+            return found | {"mixed_penalty": self.setups.along_module(problem)}  # between two thresholds
         return found
 
     def threshold(self, problem: Problem) -> float:
@@ -126,6 +166,6 @@ class ManyClassBackend:
 
     def _threshold(self, problem: Problem) -> Threshold:
         if (mixture := problem.unscaled or problem.mixture) not in self._thresholds:
-            values_per_point(problem := standardised(problem), setup_of(problem))
-            self._thresholds[mixture] = Threshold(problem)
+            values_per_point(problem := standardised(problem), self.setups.setup(problem))
+            self._thresholds[mixture] = Threshold(self.setups, problem)
         return self._thresholds[mixture]

@@ -5,6 +5,7 @@ The size of V is held at 1 while λ vanishes, and α is the unknown in its place
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,8 +18,9 @@ from saddlemix.solve.lookup import has_margins
 from saddlemix.solve.many_class.groups import between_groups
 from saddlemix.solve.many_class.modules import simplest_penalty
 from saddlemix.solve.many_class.saddle import MatrixHalf, MatrixSaddle
-from saddlemix.solve.many_class.setups import reduction_of, setup_of
-from saddlemix.solve.units import least_variance
+
+if TYPE_CHECKING:
+    from saddlemix.solve.many_class.backend import Setups
 
 _WEAK, _EASY = 1e-4, 0.2  # ridges, in units of the least variance. At 1, no samples are needed to bring V down to 1.
 # By level. If only some classes reach the threshold, the others' forces are of order λ, which must beat the noise.
@@ -32,12 +34,12 @@ _REACH = 0.05  # the relative distance from the threshold over which `aligned` f
 class Threshold:
     """Each quadrature has a threshold of its own. They are found as they are needed."""
 
-    def __init__(self, problem: Problem, groups: Indices | None = None) -> None:
+    def __init__(self, setups: "Setups", problem: Problem, groups: Indices | None = None) -> None:
         """With `groups`, a number for each class, it is they that are to be separated."""
-        self.problem, self.groups = replace(problem, penalty=simplest_penalty(problem.penalty)), groups
-        setup = self._setup = setup_of(problem) if groups is None else between_groups(self.problem, groups)
-        profiles = reduction_of(self.problem).coordinates["Delta"]
-        least = min(least_variance(problem.mixture.moments), profiles.max(axis=0).min())
+        self.setups, self.problem, self.groups = setups, problem, groups
+        plain = replace(problem, penalty=simplest_penalty(problem.penalty))
+        setup = self._setup = setups.setup(problem) if groups is None else between_groups(setups, plain, groups)
+        least = setups.least_variance(problem)
         # α is smooth in λ, so a few weak ridges extrapolate to λ = 0.
         sampled = setup.loss.finest_level or setup.penalty.finest_level
         self._weights = np.array([3, -3, 1] if sampled else [4, -6, 4, -1])
@@ -78,7 +80,7 @@ class Threshold:
         # Along the difference of two classes that stay separable, V grows as 1/λ.
         count, groups = connected_components(pairs[0] <= 1.7 * pairs[2] + 1e-9 * pairs.max())
         return (
-            Threshold(self.problem, groups.astype(np.intp))
+            Threshold(self.setups, self.problem, groups.astype(np.intp))
             if 1 < count < len(groups if self.groups is None else set(self.groups))
             else None
         )

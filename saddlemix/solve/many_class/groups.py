@@ -6,42 +6,40 @@ they maximise the likelihood. Each of those directions of the outputs has the sc
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from saddlemix.arrays import Array, Indices
 from saddlemix.numerics import cubature
-from saddlemix.problem.module_names import half_name
 from saddlemix.problem.problem import Problem
-from saddlemix.solve.lookup import generated
 from saddlemix.solve.many_class.averages import Field, Nodes, Sampler
 from saddlemix.solve.many_class.margins import MaxMargin
-from saddlemix.solve.many_class.saddle import GeneratedHalf
 from saddlemix.solve.many_class.samplers import CrossEntropy
-from saddlemix.solve.many_class.setups import Setup, coordinate_data, general_setup, reduction_of
+from saddlemix.solve.many_class.setups import Setup
+
+if TYPE_CHECKING:
+    from saddlemix.solve.many_class.backend import Setups
 
 _FAR = 1e5  # the unit of the scores between groups. It stands for infinity when a class is picked.
 
 
-def between_groups(problem: Problem, groups: Indices) -> Setup:
+def between_groups(setups: "Setups", problem: Problem, groups: Indices) -> Setup:
     """The fitted branch for outputs that are equal within each group. `groups` numbers each class's."""
     basis = _between(groups)
     sampler = MaxMargin(groups[problem.training.class_index], basis)
-    return general_setup(problem, reduction_of(problem), basis[groups], sampler)
+    return setups.on_outputs(problem, basis[groups], sampler)
 
 
-def partly_separated(problem: Problem, groups: Indices, unit: float) -> Setup:
+def partly_separated(setups: "Setups", problem: Problem, groups: Indices, unit: float) -> Setup:
     """Both branches at once, for the fitted loss and a ridge, since a test sample meets both.
 
     The margin and λ between groups are `unit`. They only set a scale, which must be near the other branch's.
     """
     sampler = _Grouped(problem.training.class_index, groups, unit)
     diverging = np.arange(sampler.dimension) < sampler.between.dimension
-    reduction = reduction_of(problem)
-    setup = general_setup(problem, reduction, sampler.basis * np.where(diverging, _FAR, 1), sampler)
-    data = coordinate_data(reduction) | {"Lambda": np.diag(unit * diverging)}
-    ridge = GeneratedHalf(generated(half_name("penalty", "ridge_along", reduction.structure)), data, len(data["p"]))
-    return replace(setup, penalty=ridge, sharp_loss=None)
+    setup = setups.on_outputs(problem, sampler.basis * np.where(diverging, _FAR, 1), sampler)
+    return replace(setup, penalty=setups.ridge_along(problem, unit * diverging), sharp_loss=None)
 
 
 def _between(groups: Indices) -> Array:
