@@ -6,7 +6,7 @@ import numpy as np
 
 from saddlemix.checks.case import Case, tolerance
 from saddlemix.checks.report import Comparison, Finding, Skipped
-from saddlemix.witnesses.general.convex import convex_of
+from saddlemix.witnesses.general.vectors import FeaturePenalty
 
 ROUNDING = 1e-10  # of a free energy, which is stationary and so more exact than the other observables
 
@@ -34,5 +34,5 @@ def growing_lam(case: Case) -> Iterator[Finding]:
         return Comparison(f"{name} at 2*lam", after, before, tolerance(before, case.solution, stronger), ">=")
 
     yield rises("train_loss")
-    least_penalty = convex_of(case.problem.penalty).prox(np.zeros(1), 1e-12, 1).value[0]
+    least_penalty = FeaturePenalty.of(case.problem).prox(np.zeros((1, case.problem.outputs)), 1e-12, 1).value[0]
     yield rises("free_energy") if least_penalty > -1e-12 else Skipped("The penalty can be negative.", "free_energy")

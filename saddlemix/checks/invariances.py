@@ -11,7 +11,7 @@ from saddlemix.checks.case import Case
 from saddlemix.checks.report import Finding, Skipped
 from saddlemix.problem.mixture import GaussianMixture
 from saddlemix.problem.moments import BlockMoments, DiagonalMoments, Moments
-from saddlemix.witnesses.general.convex import convex_of
+from saddlemix.witnesses.general.vectors import FeaturePenalty
 
 COMPARED = ("test_error", "free_energy")
 STRETCH = 1.7
@@ -46,8 +46,9 @@ def swapped_labels(case: Case) -> Iterator[Finding]:
 
 def rescaled_data(case: Case) -> Iterator[Finding]:
     """If r(sw) = g·r(w), then data that are s times as large need g times the λ."""
-    penalty, probes = convex_of(case.problem.penalty), np.outer([-1, 1], np.geomspace(1e-6, 1e6, 99))
-    before, after = penalty.evaluate(probes)[0], penalty.evaluate(STRETCH * probes)[0]
+    directions = np.tri(case.problem.outputs)  # the weights of a feature, of which more and more are used
+    probes = np.kron(np.outer([-1, 1], np.geomspace(1e-6, 1e6, 99)).reshape(-1, 1), directions)
+    before, after = map(FeaturePenalty.of(case.problem).evaluate, (probes, STRETCH * probes))
     telling = np.isfinite(before) & (before != 0)
     gain = np.median(after[telling] / before[telling]) if telling.any() else 1.0
     if not (np.isfinite(gain) and np.allclose(after, gain * before, rtol=1e-10, atol=0)):

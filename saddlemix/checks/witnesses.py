@@ -16,7 +16,7 @@ from saddlemix.witnesses.fits.population import tiled_dimension
 
 # Past these sizes, the general solver takes minutes.
 MAX_OUTPUTS = 5
-MAX_CROSS_ENTROPY_KINDS = 12
+MAX_SAMPLED_KINDS = 12  # where the mean over the scores of each takes thousands of nodes
 
 MAX_UNASKED_DIMENSION = 1000  # to which explicit moments may raise the d of the fits
 FALSE_ALARM = 1e-4  # the chance that the scatter of the fits alone fails a comparison
@@ -28,8 +28,8 @@ def general_solver(case: Case) -> Iterator[Finding]:
     problem = case.problem
     if problem.outputs > MAX_OUTPUTS:
         yield Skipped(f'It is slow beyond {MAX_OUTPUTS} classes. Run it with solver="general".')
-    elif problem.loss.name == "cross_entropy" and len(problem.training.share) > MAX_CROSS_ENTROPY_KINDS:
-        yield Skipped(f'It is slow beyond {MAX_CROSS_ENTROPY_KINDS} kinds of samples. Run it with solver="general".')
+    elif problem.loss.form in ("scores", "each") and len(problem.training.share) > MAX_SAMPLED_KINDS:
+        yield Skipped(f'It is slow beyond {MAX_SAMPLED_KINDS} kinds of samples. Run it with solver="general".')
     elif not case.solution.Q.any():
         yield Skipped("W = 0, where Theorem 1 has no fixed point.")
     elif (general := case.model.solve(case.alpha, case.lam, solver="general", on_failure="nan")).converged:

@@ -9,10 +9,10 @@ from cvxpy.atoms.affine.hstack import hstack
 from scipy.optimize import minimize_scalar
 
 from saddlemix.arrays import Array
-from saddlemix.witnesses.fits.margins import MarginLosses
 from saddlemix.witnesses.fits.parts import anchor, parts
 from saddlemix.witnesses.fits.risk import Fit, Risk
 from saddlemix.witnesses.general.convex import Convex, convex
+from saddlemix.witnesses.general.vectors import Entrywise
 
 MAX_PROGRAMS = 25
 CLARABEL = {
@@ -25,23 +25,23 @@ CLARABEL = {
 }
 
 
-def quadratic_programs(risk: Risk, fit: Fit) -> Iterator[Fit]:
+def quadratic_programs(risk: Risk, penalty: Convex, fit: Fit) -> Iterator[Fit]:
     """Newton's method with a program for each step. One program solves a piecewise linear-quadratic risk."""
     (n, d), zeros = risk.x.shape, np.zeros_like(risk.y)
     # The loss is a function of sign·h − target, for each output separately.
-    loss, signs, targets = risk.margin_loss, risk.y, zeros
+    loss, signs, targets = risk.margin_loss, risk.signs, zeros
     if loss is None:
         square = convex(sympy.Symbol("z", real=True) ** 2 / 2)
-        loss, signs, targets = MarginLosses([(square, np.arange(n))]), zeros + 1, risk.y
-    exact = loss.is_piecewise_quadratic and risk.penalty.is_piecewise_quadratic
+        loss, signs, targets = Entrywise([(square, zeros == 0)]), zeros + 1, risk.y
+    exact = loss.is_piecewise_quadratic and penalty.is_piecewise_quadratic
 
     for attempt in range(MAX_PROGRAMS):
         room = int(1.5 * d * 2**attempt)
         # The solver's tolerances are in part absolute, and no one scale suits every risk at a small λ.
         unit = min(risk.lam, 1) ** (1 if attempt % 2 else 0.5)
         columns = [
-            _step(risk, loss, signs[:, k], targets[:, k], fit.weights[:, k], fit.bias[k], room, unit)
-            for k in range(len(fit.bias))
+            _step(risk, loss.column(k), penalty, signs[:, k], targets[:, k], w, b, room, unit)
+            for k, (w, b) in enumerate(zip(fit.weights.T, fit.bias, strict=True))
         ]
         solved = [column for column in columns if column is not None]
         if len(solved) == len(columns):
@@ -54,7 +54,7 @@ def quadratic_programs(risk: Risk, fit: Fit) -> Iterator[Fit]:
 
 
 def _step(
-    risk: Risk, loss: MarginLosses, sign: Array, target: Array, w: Array, b: float, room: int, unit: float
+    risk: Risk, loss: Entrywise, penalty: Convex, sign: Array, target: Array, w: Array, b: float, room: int, unit: float
 ) -> tuple[Array, Array, Array] | None:
     """The weights, bias and loss slopes that minimise the second-order model of one output around (w, b).
 
@@ -71,10 +71,10 @@ def _step(
     kappa = risk.kappa[:, 0]
     pull = np.where(kept, 0, kappa * sign * slopes)
 
-    groups = [(function, rows[kept[rows]]) for function, rows in loss.groups if kept[rows].any()]
+    groups = [(function, np.flatnonzero(rows & kept)) for function, rows in loss.groups if kept[rows].any()]
     margins, loss_models = zip(*(_model(function, z[rows], kappa[rows]) for function, rows in groups), strict=True)
     near = np.concatenate([rows for _, rows in groups])
-    split, penalty_model = _model(risk.penalty, w, 1.0)
+    split, penalty_model = _model(penalty, w, 1.0)
     weights, bias = cp.Variable(len(w)), cp.Variable()
     link = (sign[near, None] * risk.x[near]) @ weights + sign[near] * bias - target[near] == hstack(margins)
     constraints = [link, weights == split] + ([] if risk.problem.fit_bias else [bias == 0])

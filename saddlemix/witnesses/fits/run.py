@@ -102,14 +102,14 @@ def _measure(problem: Problem, alpha: float, lam: float, d: int, seed: tuple[int
         counts = _counts(problem, round(alpha * d))
         x = population.sample(counts.sum(axis=1), rng, draw_scales(mixture.scales, counts.sum(), rng.spawn(1)[0]))
         labels = np.indices(counts.shape)[1].repeat(counts.ravel())
-        fit = minimise(Risk(problem, x, problem.encoded(labels), lam))
+        fit = minimise(risk := Risk(problem, x, problem.encoded(labels), lam))
         if fit is None:
             raise ConvergenceError(
                 f"Fit {seed[1]} at alpha = {alpha:g}, lam = {lam:g} and d = {d} did not reach a minimum of "
                 "the risk. There may be none; otherwise a larger lam makes it easier to find."
             )
         m, Q = population.overlaps(fit.weights)
-        if problem.loss.name == "cross_entropy":  # only the differences between outputs are determined
+        if risk.ignores_shift:  # only the differences between outputs are determined
             centring = np.eye(problem.outputs) - 1 / problem.outputs
             m, Q = m @ centring, centring @ Q @ centring
         test_error, class_errors = population_errors(problem, m + fit.bias, Q)

@@ -11,12 +11,12 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 from saddlemix.arrays import Array
 from saddlemix.problem.problem import Problem
-from saddlemix.witnesses.fits.margins import MarginLosses
 from saddlemix.witnesses.fits.parts import anchor, parts
 from saddlemix.witnesses.fits.programs import quadratic_programs
 from saddlemix.witnesses.fits.risk import Fit, Minimum, Risk, rms
-from saddlemix.witnesses.general.convex import Convex, convex_of
+from saddlemix.witnesses.general.convex import convex_of
 from saddlemix.witnesses.general.pieces import Piece
+from saddlemix.witnesses.general.vectors import Entrywise, FeaturePenalty
 
 MAX_LAST_RESORT = 5_000_000  # entries of data, past which a smooth risk is not worth a program
 _SMALL_PROGRAM = 150_000  # and up to which a program on all samples is quicker than picking some
@@ -35,7 +35,9 @@ class Term:
 
 def bytes_per_entry(problem: Problem) -> int:
     """Memory for each entry of the data. A kinked loss needs the sparse copies and factors of a program."""
-    return 40 if problem.outputs > 1 or all(convex_of(loss).is_smooth for loss in problem.losses) else 200
+    has_margins = problem.outputs == 1 or problem.loss.form == "each"
+    parts = (part for loss in problem.losses for part in loss.split())
+    return 200 if has_margins and not all(convex_of(part).is_smooth for part in parts) else 40
 
 
 def minimise(risk: Risk) -> Minimum | None:
@@ -47,19 +49,25 @@ def minimise(risk: Risk) -> Minimum | None:
 
 def _fits(risk: Risk) -> Iterator[Fit]:
     loss, outputs = risk.problem.loss.name if len(risk.problem.losses) == 1 else None, risk.y.shape[1]
-    fit = Fit(np.full((risk.x.shape[1], outputs), anchor(risk.penalty)), np.zeros(outputs))
-    if risk.problem.penalty.name == "ridge" and loss in ("square", "logistic", "cross_entropy"):
+    fit, single = Fit(np.full((risk.x.shape[1], outputs), _base(risk)), np.zeros(outputs)), risk.penalty.separable
+    if risk.problem.penalty.name == "ridge" and loss in ("square", "logistic" if outputs == 1 else "cross_entropy"):
         yield _scikit_learn(risk)
-    if not risk.penalty.is_piecewise_quadratic:
+    if (terms := _split(risk.penalty)) is None:
         for candidate in _multipliers(risk, fit, rounds=60, steps=300):
             yield (fit := candidate)
     elif risk.kinked_loss is None:
-        for _ in range(20 if loss == "cross_entropy" else 2):
-            yield (fit := _quasi_newton(risk, risk.loss, _split(risk.penalty), fit, 1500))
+        for _ in range(20 if risk.score_loss else 2):
+            yield (fit := _quasi_newton(risk, risk.loss, terms, fit, 1500))
     elif risk.x.size > _SMALL_PROGRAM:  # just enough to show the programs which samples are near a kink
         fit = list(_multipliers(risk, fit, rounds=5, steps=100))[-1]
-    if loss != "cross_entropy" and (risk.kinked_loss or risk.x.size <= MAX_LAST_RESORT):
-        yield from quadratic_programs(risk, fit)
+    # The programs take each output alone.
+    if single and not risk.score_loss and (risk.kinked_loss or risk.x.size <= MAX_LAST_RESORT):
+        yield from quadratic_programs(risk, single, fit)
+
+
+def _base(risk: Risk) -> float:
+    """The weight from which shares are measured."""
+    return anchor(risk.penalty.separable) if risk.penalty.separable else 0.0
 
 
 def _scikit_learn(risk: Risk) -> Fit:
@@ -77,7 +85,7 @@ def _scikit_learn(risk: Risk) -> Fit:
 
 def _quasi_newton(risk: Risk, loss: Smooth, terms: list[Term], start: Fit, steps: int) -> Fit:
     """L-BFGS-B on a differentiable loss, with weights that are the anchor plus one share for each term."""
-    (d, outputs), base = start.weights.shape, anchor(risk.penalty)
+    (d, outputs), base = start.weights.shape, _base(risk)
     unit = risk.problem.fit_bias / np.sqrt(d)  # gives the bias the same curvature as a weight
 
     def unpack(v: Array) -> tuple[Array, Fit]:
@@ -105,36 +113,42 @@ def _quasi_newton(risk: Risk, loss: Smooth, terms: list[Term], start: Fit, steps
     return unpack(result.x)[1] if np.isfinite(result.x).all() else start
 
 
-def _split(function: Convex) -> list[Term]:
+def _split(penalty: FeaturePenalty) -> list[Term] | None:
+    """None unless it is a piecewise quadratic function of single weights."""
+
     def smooth(piece: Piece, x: Array) -> tuple[float, Array]:
         return piece.value(x).sum(), piece.slope(x)
 
+    if (function := penalty.separable) is None or not function.is_piecewise_quadratic:
+        return None
     return [Term(partial(smooth, part.piece), part.origin, part.low, part.high) for part in parts(function)]
 
 
 def _envelope(
-    function: Convex | MarginLosses, sign: Array | float, weight: Array | float, slopes: Array, width: float, x: Array
+    function: Entrywise, sign: Array, weight: Array, slopes: Array, width: float, x: Array
 ) -> tuple[float, Array]:
     """Σ weight·function(sign·x), smoothed over `width` in such a way that a minimum with these slopes stays put."""
     nearest = function.prox(sign * x + width * slopes, 1, width)
     return (weight * (nearest.value + width * nearest.slope**2 / 2)).sum(), weight * sign * nearest.slope
 
 
+def _penalty_envelope(penalty: FeaturePenalty, slopes: Array, width: float, w: Array) -> tuple[float, Array]:
+    nearest = penalty.prox(w + width * slopes, 1, width)
+    return nearest.value.sum() + width * (nearest.slope**2).sum() / 2, nearest.slope
+
+
 def _multipliers(risk: Risk, fit: Fit, rounds: int, steps: int) -> Iterator[Fit]:
     """The method of multipliers, which smooths a kinked loss and a penalty of unbounded curvature."""
-    kinked = risk.kinked_loss
+    kinked, terms = risk.kinked_loss, _split(risk.penalty)
     slopes, weight_slopes, width = np.zeros_like(risk.y), np.zeros_like(fit.weights), 0.5
     for _ in range(rounds):
-        loss: Smooth = partial(_envelope, kinked, risk.y, risk.kappa, slopes, width) if kinked else risk.loss
+        loss: Smooth = partial(_envelope, kinked, risk.signs, risk.kappa, slopes, width) if kinked else risk.loss
         weight_width = width * risk.lam / (risk.x**2).sum(0).mean()
-        penalty = partial(_envelope, risk.penalty, 1.0, 1.0, weight_slopes, weight_width)
-        whole = [Term(penalty, anchor(risk.penalty), -np.inf, np.inf)]
-        fit = _quasi_newton(
-            risk, loss, _split(risk.penalty) if risk.penalty.is_piecewise_quadratic else whole, fit, steps
-        )
+        penalty = partial(_penalty_envelope, risk.penalty, weight_slopes, weight_width)
+        fit = _quasi_newton(risk, loss, terms or [Term(penalty, _base(risk), -np.inf, np.inf)], fit, steps)
 
-        slopes, weights = risk.y * (gradient := loss(risk.outputs(fit))[1] / risk.kappa), fit.weights
-        if not risk.penalty.is_piecewise_quadratic:
+        slopes, weights = risk.signs * (gradient := loss(risk.outputs(fit))[1] / risk.kappa), fit.weights
+        if terms is None:
             nearest = risk.penalty.prox(weights + weight_width * weight_slopes, 1, weight_width)
             weights, weight_slopes = nearest.x, nearest.slope
         yield Fit(weights, fit.bias, slopes if kinked else None)

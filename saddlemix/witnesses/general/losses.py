@@ -3,18 +3,30 @@
 A loss sees only a list of `Cases`, so a variable that differs between samples just lengthens that list.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 from scipy.linalg import helmert
-from scipy.special import log_softmax
 
 from saddlemix.arrays import Array, Indices
 from saddlemix.numerics.orthant import pick_probability
 from saddlemix.problem.problem import Problem
-from saddlemix.witnesses.general.convex import Convex, convex_of
-from saddlemix.witnesses.general.numerics import SOBOL_ACCURACY, minimise_rows, smooth_rule, sobol_rule, square_root
+from saddlemix.witnesses.general.numerics import (
+    SOBOL_ACCURACY,
+    inverse_root,
+    minimise_rows,
+    smooth_rule,
+    sobol_rule,
+    square_root,
+)
+from saddlemix.witnesses.general.scores import ScoreFunction, label_first, score_function_of
+from saddlemix.witnesses.general.vectors import Entrywise, RowProximal, coupled_prox, margin_losses
+
+SAMPLES = 2**13
+ERROR_SAMPLES = 2**16  # a step function needs many more nodes
 
 
 @dataclass(frozen=True)
@@ -49,14 +61,18 @@ class Loss(Protocol):
 
 def loss_of(problem: Problem, targets: Array) -> Loss:
     if problem.outputs == 1:
-        return MarginLoss(margin_losses(problem, targets))
-    return CrossEntropy(problem.outputs) if problem.loss.name == "cross_entropy" else Square(problem.outputs)
+        return MarginLoss(margin_losses(problem, targets[:, 0]))
+    if problem.loss.form == "scores":
+        return SmoothScores(score_function_of(problem.loss))
+    if problem.loss.form == "each":
+        return OneAgainstRest([margin_losses(problem, 2 * target - 1) for target in targets], problem.outputs)
+    return Square(problem.outputs)
 
 
-def margin_losses(problem: Problem, y: Array) -> list[tuple[Convex, Indices]]:
-    """Each loss, with the rows of the labels y = ±1 that it applies to."""
-    owner = (y[:, 0] > 0) * (len(problem.losses) - 1)
-    return [(convex_of(loss), np.flatnonzero(owner == n)) for n, loss in enumerate(problem.losses)]
+def wrong_shares(scores: Array, targets: Array) -> Array:
+    """For each row, the chance that the highest score is not the target's. Tied classes share a sample."""
+    best = scores == scores.max(1, keepdims=True)
+    return np.asarray(1 - (targets * best).sum(1) / best.sum(1))
 
 
 class MarginLoss:
@@ -64,8 +80,8 @@ class MarginLoss:
 
     accuracy = 0.0
 
-    def __init__(self, groups: list[tuple[Convex, Indices]]) -> None:
-        self.groups, self.basis = groups, np.eye(1)
+    def __init__(self, losses: Entrywise) -> None:
+        self.groups, self.basis = [(function, np.flatnonzero(own)) for function, own in losses.groups], np.eye(1)
 
     def nodes(self, cases: Cases) -> Nodes:
         case, weight, _, value, slope, stiffness = self._proximals(cases)
@@ -113,48 +129,91 @@ class Square:
         return 1 - pick_probability(mean, shrink @ cases.Q @ shrink, cases.target.argmax(1))
 
 
-class CrossEntropy:
-    """log Σ e^h − y·h, on the subspace where h sums to zero."""
+class OneAgainstRest:
+    """Σ ℓ((2y_l − 1)·h_l), with the functions of each case. V couples the outputs unless it is diagonal."""
 
     accuracy = SOBOL_ACCURACY
 
-    def __init__(self, outputs: int) -> None:
-        self.basis: Array = helmert(outputs).T
+    def __init__(self, losses: list[Entrywise], outputs: int) -> None:
+        self.losses, self.basis = losses, np.eye(outputs)
+        self.last_h: Array = np.zeros((len(losses), 1, 1))  # the next call is usually close by, and starts here
+
+    def nodes(self, cases: Cases) -> Nodes:
+        xi, weights = sobol_rule(len(self.basis), SAMPLES)
+        case, weight, omega = _gaussian_nodes(cases, xi, weights)
+        found = self._proximals(cases, omega, self.last_h)
+        self.last_h = np.nan_to_num([each.x for each in found])
+        f = -np.concatenate([each.slope for each in found])
+        return Nodes(case, weight, np.concatenate([each.value for each in found]), f, _by_stein(cases, xi, f)[case])
+
+    def train_errors(self, cases: Cases) -> Array:
+        _, _, omega = _gaussian_nodes(cases, *sobol_rule(len(self.basis), ERROR_SAMPLES))
+        found = self._proximals(cases, omega, 0 * cases.centre)
+        return np.array([wrong_shares(h.x, y).mean() for h, y in zip(found, cases.target, strict=True)])
+
+    def _proximals(self, cases: Cases, omega: Array, starts: Array) -> list[RowProximal]:
+        def prox(loss: Entrywise, signs: Array, field: Array, a: Array) -> RowProximal:
+            return RowProximal.of_entries(loss.prox(signs * field, a, 1.0), signs)
+
+        by_case = zip(self.losses, cases.target, starts, np.split(omega, len(starts)), cases.V, strict=True)
+        return [
+            coupled_prox(partial(prox, loss, 2 * y - 1), start, at @ (A := np.linalg.inv(V)), A, A.diagonal() ** 0.5, 1)
+            for loss, y, start, at, V in by_case
+        ]
+
+
+class SmoothScores:
+    """Any differentiable loss of the scores. One that ignores a shift lives where h sums to zero."""
+
+    accuracy = SOBOL_ACCURACY
+
+    def __init__(self, function: ScoreFunction) -> None:
+        outputs = len(function.scores)
+        self.function = function
+        self.basis: Array = helmert(outputs).T if function.ignores_shift else np.eye(outputs)
         self.last_f: Array | float = 0.0  # the next call is usually close by, and starts here
 
     def nodes(self, cases: Cases) -> Nodes:
-        case, weight, omega = _gaussian_nodes(cases, *smooth_rule(self.basis.shape[1]))
-        y, V = cases.target[case], cases.V[case]
-        loss, gradient, hessian = self._derivatives(y, self._prox(y, omega, V, self.last_f))
+        size = self.basis.shape[1]
+        xi, weights = sobol_rule(size, SAMPLES) if self.function.has_joints else smooth_rule(size)
+        case, weight, omega = _gaussian_nodes(cases, xi, weights)
+        loss, gradient, hessian = map(np.concatenate, zip(*self._minima(cases, omega, self.last_f), strict=True))
         self.last_f = np.nan_to_num(-gradient)
-        stiffness = np.asarray(np.linalg.solve(np.eye(V.shape[1]) + hessian @ V, hessian), dtype=float)
+        if self.function.has_joints:
+            return Nodes(case, weight, loss, -gradient, _by_stein(cases, xi, -gradient)[case])
+        stiffness = np.asarray(np.linalg.solve(np.eye(size) + hessian @ cases.V[case], hessian), dtype=float)
         return Nodes(case, weight, loss, -gradient, stiffness)
 
     def train_errors(self, cases: Cases) -> Array:
-        xi, _ = sobol_rule(self.basis.shape[1], 2**16)  # a step function needs many more nodes
-        errors = []
-        for y, centre, root, V in zip(cases.target, cases.centre, square_root(cases.Q), cases.V, strict=True):
-            h = self._prox(np.tile(y, (len(xi), 1)), centre + xi @ root, np.broadcast_to(V, (len(xi), *V.shape)))
-            errors.append(np.mean((h @ self.basis.T).argmax(1) != y.argmax()) + 0 * h.sum())  # keeps NaN
-        return np.array(errors)
+        _, _, omega = _gaussian_nodes(cases, *sobol_rule(self.basis.shape[1], ERROR_SAMPLES))
+        by_case = zip(self._minima(cases, omega), np.split(omega, len(cases.V)), cases.V, cases.target, strict=True)
+        return np.array([wrong_shares((at - found[1] @ V) @ self.basis.T, y).mean() for found, at, V, y in by_case])
 
-    def _derivatives(self, y: Array, h: Array) -> tuple[Array, Array, Array]:
-        log_p = log_softmax(h @ self.basis.T, axis=1)
-        p = np.exp(log_p)
-        mean = p @ self.basis
-        second = np.tensordot(p, self.basis[:, :, None] * self.basis[:, None, :], 1)
-        return -(y * log_p).sum(1), (p - y) @ self.basis, second - mean[:, :, None] * mean[:, None, :]
+    def _minima(self, cases: Cases, omega: Array, start: Array | float = 0.0) -> Iterator[tuple[Array, Array, Array]]:
+        """For each case, the loss and its derivatives at the proximal."""
+        fields, starts = (np.split(rows, len(cases.V)) for rows in (omega, start + np.zeros_like(omega)))
+        for y, V, field, f in zip(cases.target, cases.V, fields, starts, strict=True):
+            basis = label_first(np.full(len(V), y.argmax()), self.basis.T).T
+            yield self._derivatives(basis, field + minimise_rows(partial(self._newton, basis, field, V), f) @ V)
 
-    def _prox(self, y: Array, omega: Array, V: Array, start: Array | float = 0.0) -> Array:
+    def _derivatives(self, basis: Array, h: Array) -> tuple[Array, Array, Array]:
+        loss, gradient, hessian = self.function.second_order(h @ basis.T)
+        within = hessian.reshape(len(h), -1) @ np.kron(basis, basis)
+        return loss, gradient @ basis, within.reshape(*h.shape, -1)
+
+    def _newton(self, basis: Array, omega: Array, V: Array, f: Array, rows: Indices) -> tuple[Array, Array, Array]:
         """Newton's method in f, with h = ω + V f, which needs no inverse of V."""
+        shift = f @ V
+        loss, gradient, hessian = self._derivatives(basis, omega[rows] + shift)
+        step = np.linalg.solve(np.eye(len(V)) + hessian @ V, -(f + gradient)[..., None])
+        residual = np.abs(f + gradient).max(1) / np.abs(f).max(1).clip(1)
+        return loss + (f * shift).sum(1) / 2, np.asarray(step)[..., 0], residual
 
-        def newton(f: Array, rows: Indices) -> tuple[Array, Array, Array]:
-            shift = np.einsum("nab,nb->na", V[rows], f)
-            loss, gradient, hessian = self._derivatives(y[rows], omega[rows] + shift)
-            step = np.linalg.solve(np.eye(f.shape[1]) + hessian @ V[rows], -(f + gradient)[..., None])
-            return loss + (f * shift).sum(1) / 2, np.asarray(step)[..., 0], np.abs(f + gradient).max(1)
 
-        return np.asarray(omega + np.einsum("nab,nb->na", V, minimise_rows(newton, start + np.zeros_like(omega))))
+def _by_stein(cases: Cases, xi: Array, f: Array) -> Array:
+    """−E ∂f/∂ω for each case, on nodes of equal weight. Its value at a node jumps whenever that crosses a joint."""
+    response = f.reshape(len(cases.Q), *xi.shape).mT @ xi @ inverse_root(cases.Q) / len(xi)
+    return np.asarray(-(response + response.mT) / 2)
 
 
 def _gaussian_nodes(cases: Cases, xi: Array, weights: Array) -> tuple[Indices, Array, Array]:

@@ -12,6 +12,7 @@ from saddlemix.arrays import Array, Indices
 TOLERANCE = 1e-9
 SOBOL_ACCURACY = 1e-4  # the typical error of an observable that rests on `sobol_rule`
 MAX_STEPS = 120
+SOLVED = 1e-13  # the relative residual of a minimum
 
 
 def matrix_function(function: Callable[[Array], Array], matrices: Array) -> Array:
@@ -21,6 +22,11 @@ def matrix_function(function: Callable[[Array], Array], matrices: Array) -> Arra
 
 def square_root(matrices: Array) -> Array:
     return matrix_function(lambda values: np.sqrt(values.clip(0)), matrices)
+
+
+def inverse_root(matrices: Array) -> Array:
+    """On the directions that they do not take to 0."""
+    return matrix_function(lambda values: np.where(values > 1e-12 * values[..., -1:], values**-0.5, 0), matrices)
 
 
 @cache
@@ -51,7 +57,7 @@ def minimise_rows(newton: Callable[[Array, Indices], tuple[Array, Array, Array]]
     x, rows = start.copy(), np.arange(len(start))
     value, step, residual = newton(x, rows)
     for _ in range(400):
-        rows = rows[residual[rows] > 1e-13]
+        rows = rows[residual[rows] > SOLVED]
         if not len(rows):
             break
         trial = x[rows] + step[rows]

@@ -1,16 +1,20 @@
 """The penalty side: moments of W = argmin ½ WᵀAW − BᵀW + λ r(W), for a Gaussian field B.
 
 There are J independent groups of n weights each. A is (J, n, n), and so is the covariance of B.
+The weights of a group are in the order of their outputs, and then of their features.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from saddlemix.arrays import Array, Indices
+from saddlemix.arrays import Array
 from saddlemix.errors import InputError
-from saddlemix.witnesses.general.convex import Convex, Proximal
-from saddlemix.witnesses.general.numerics import SOBOL_ACCURACY, matrix_function, minimise_rows, sobol_rule, square_root
+from saddlemix.witnesses.general.convex import Convex
+from saddlemix.witnesses.general.numerics import SOBOL_ACCURACY, inverse_root, sobol_rule, square_root
+from saddlemix.witnesses.general.vectors import FeaturePenalty, RowProximal, coupled_prox
 
 SAMPLES = 2**13
 MAX_SAMPLED_ENTRIES = 2500  # J·n²: each sample holds a matrix for each group
@@ -29,16 +33,14 @@ class WeightMoments:
 class Penalty:
     """Picks the way to average: linear algebra, quadrature for single weights, or else Sobol points."""
 
-    def __init__(self, function: Convex, groups: int, size: int) -> None:
-        self.function = function
+    def __init__(self, function: FeaturePenalty, groups: int, outputs: int, features: int) -> None:
+        self.function, self.outputs, size = function, outputs, outputs * features
         self.last_w: Array = np.zeros((groups, 1, 1))  # the next call is usually close by, and starts here
-        left, right = function.pieces[0], function.pieces[-1]
-        quadratic = (
-            all(piece.is_quadratic and piece.expression == left.expression for piece in function.pieces)
-            and (left.low, right.high) == (-np.inf, np.inf)
-            and left.curvature(np.zeros(1))[0] > 0
-        )
-        self.moments = self._linear if quadratic else self._quadrature if size == 1 else self._sampled
+        single = function.separable
+        quadratic = single is not None and _is_quadratic(single)
+        self.moments: Callable[[Array, Array, Array, float], WeightMoments] = self._sampled
+        if single and (quadratic or size == 1):
+            self.moments = partial(self._linear if quadratic else self._quadrature, single)
         self.accuracy = 0.0 if quadratic or size == 1 else SOBOL_ACCURACY
         entries = groups * size**2
         limit = MAX_ENTRIES if quadratic else MAX_ENTRIES // 1000 if size == 1 else MAX_SAMPLED_ENTRIES
@@ -49,8 +51,9 @@ class Penalty:
                 "Use fewer coordinates or classes."
             )
 
-    def _linear(self, mean: Array, covariance: Array, A: Array, lam: float) -> WeightMoments:
-        piece, size = self.function.pieces[0], mean.shape[1]
+    @staticmethod
+    def _linear(function: Convex, mean: Array, covariance: Array, A: Array, lam: float) -> WeightMoments:
+        piece, size = function.pieces[0], mean.shape[1]
         value, slope, curvature = (f(np.zeros(1))[0] for f in (piece.value, piece.slope, piece.curvature))
         response = np.linalg.inv(A + lam * curvature * np.eye(size))
         w = np.einsum("jab,jb->ja", response, mean - lam * slope)
@@ -59,10 +62,9 @@ class Penalty:
         penalty = (value + slope * w + curvature * diagonal / 2).mean(1)
         return WeightMoments(w, square, response, penalty, (diagonal > 0).mean(1))
 
-    def _quadrature(self, mean: Array, covariance: Array, A: Array, lam: float) -> WeightMoments:
-        group, weight, w = self.function.gaussian_prox(
-            mean.ravel(), covariance.ravel(), A.ravel(), np.full(len(A), lam)
-        )
+    @staticmethod
+    def _quadrature(function: Convex, mean: Array, covariance: Array, A: Array, lam: float) -> WeightMoments:
+        group, weight, w = function.gaussian_prox(mean.ravel(), covariance.ravel(), A.ravel(), np.full(len(A), lam))
         first, square, response, penalty, nonzero = (
             np.asarray(np.bincount(group, weight * values), dtype=float)
             for values in (w.x, w.x**2, w.x_response, w.value, w.x != 0)
@@ -71,38 +73,41 @@ class Penalty:
 
     def _sampled(self, mean: Array, covariance: Array, A: Array, lam: float) -> WeightMoments:
         xi, _ = sobol_rule(mean.shape[1], SAMPLES)
-        # Square roots and step sizes need weights of one scale, so each is held times the root of its curvature.
-        units = np.sqrt(np.where((curvatures := A.diagonal(0, 1, 2)) > 0, curvatures, 1))[:, None]
-        covariance, A = covariance / (units * units.mT), A / (units * units.mT)
-        fields = mean[:, None] / units + xi @ square_root(covariance)
-        found = [self._coupled_prox(*group, lam) for group in zip(self.last_w * units, fields, A, units, strict=True)]
+        curvatures = A.diagonal(0, 1, 2)
+        if self.function.radial:  # a norm needs one unit for the weights of a feature
+            curvatures = np.tile(curvatures.reshape(len(A), self.outputs, -1).mean(1), self.outputs)
+        # Square roots need weights of one scale, so each is held times the root of its curvature.
+        units = np.sqrt(np.where(curvatures > 0, curvatures, 1))[:, None]
+        covariance = covariance / (units * units.mT)
+        fields = mean[:, None] + xi @ square_root(covariance) * units
+        groups = zip(self.last_w, fields, A, units[:, 0], strict=True)
+        found = [coupled_prox(partial(self._prox, lam), *group, lam) for group in groups]
         w = np.array([each.x for each in found])
         self.last_w = np.nan_to_num(w)
         # Stein's lemma, since the sampled ∂W/∂B jumps whenever a weight leaves a kink.
-        whiten = matrix_function(lambda v: np.where(v > 1e-12 * v[:, -1:], v**-0.5, 0), covariance)
-        penalty = np.array([each.value.mean() for each in found])
-        return WeightMoments(
-            w.mean(1), w.mT @ w / SAMPLES, w.mT @ xi @ whiten / (units * SAMPLES), penalty, (w != 0).mean((1, 2))
-        )
+        response = w.mT @ xi @ inverse_root(covariance) / (units * SAMPLES)
+        penalty = np.array([each.value.mean() for each in found]) / mean.shape[1]
+        return WeightMoments(w.mean(1), w.mT @ w / SAMPLES, response, penalty, (w != 0).mean((1, 2)))
 
-    def _coupled_prox(self, start: Array, fields: Array, A: Array, units: Array, lam: float) -> Proximal:
-        """Semismooth Newton steps on the forward-backward envelope, which has the same minimum."""
-        identity = np.eye(len(A))
-        a = 1.5 * np.linalg.eigvalsh(A)[-1] or 1.0
-        scale = np.abs(fields).max() / a + 1e-300
+    def _prox(self, lam: float, field: Array, a: Array) -> RowProximal:
+        if self.function.separable:
+            return self.function.prox(field, a, lam)
+        rows, features = len(field), len(a) // self.outputs
+        by_feature = field.reshape(rows, self.outputs, features).mT.reshape(-1, self.outputs)
+        found = self.function.prox(by_feature, np.tile(a[:features], rows)[:, None], lam)
 
-        def prox(field: Array) -> Proximal:
-            return self.function.prox(field * units, a * units**2, lam)
+        def response() -> Array:
+            blocks = found.response().reshape(rows, features, self.outputs, self.outputs)
+            return np.asarray(np.einsum("npab,pq->napbq", blocks, np.eye(features))).reshape(rows, len(a), len(a))
 
-        def newton(w: Array, rows: Indices) -> tuple[Array, Array, Array]:
-            gradient = w @ A - fields[rows]
-            forward = prox(a * w - gradient)
-            move = forward.x * units - w
-            envelope = w * (gradient - fields[rows]) / 2 + move * (gradient + a * move / 2) + lam * forward.value
-            residual = np.abs(move).max(1) / (scale + np.abs(w).max(1))
-            damping = (1e-9 + 0.1 * residual)[:, None, None]  # A may be singular
-            jacobian = identity - (forward.x_response * units**2)[:, :, None] * (a * (1 - damping) * identity - A)
-            return envelope.sum(1), np.linalg.solve(jacobian, move[..., None])[..., 0], residual
+        w, slope = (part.reshape(rows, features, -1).mT.reshape(field.shape) for part in (found.x, found.slope))
+        return RowProximal(w, found.value.reshape(rows, -1).sum(1), slope, response)
 
-        w = minimise_rows(newton, start + np.zeros_like(fields))
-        return prox(a * w - w @ A + fields)
+
+def _is_quadratic(function: Convex) -> bool:
+    left, right = function.pieces[0], function.pieces[-1]
+    return bool(
+        all(piece.is_quadratic and piece.expression == left.expression for piece in function.pieces)
+        and (left.low, right.high) == (-np.inf, np.inf)
+        and left.curvature(np.zeros(1))[0] > 0
+    )

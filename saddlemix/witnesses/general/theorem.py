@@ -11,10 +11,10 @@ import numpy as np
 from saddlemix.arrays import Array
 from saddlemix.problem.moments import BlockMoments, DiagonalMoments, Moments
 from saddlemix.problem.problem import Problem
-from saddlemix.witnesses.general.convex import convex_of
 from saddlemix.witnesses.general.kinds import population_errors, training_kinds
 from saddlemix.witnesses.general.losses import Cases, loss_of
 from saddlemix.witnesses.general.penalties import Penalty
+from saddlemix.witnesses.general.vectors import FeaturePenalty
 
 LEAST_SCALE = 1e-20  # stands for 0, by which the proximal would divide
 
@@ -72,7 +72,7 @@ class Theorem:
         self.members = np.arange(len(problem.mixture.weights))[:, None] == self.kinds.cluster
         self.loss, self.groups = loss_of(problem, self.kinds.target), _groups(problem.mixture.moments)
         count, _, size = self.groups.means.shape
-        self.penalty = Penalty(convex_of(problem.penalty), count, problem.outputs * size)
+        self.penalty = Penalty(FeaturePenalty.of(problem), count, problem.outputs, size)
 
     def loss_side(self, at: Overlaps, bias: Array, alpha: float) -> LossSide:
         """m̂_k = αρ_k E f_k,   Q̂_k = αρ_k E f_k f_kᵀ,   V̂_k = −αρ_k E ∂f_k/∂ω."""
