@@ -6,7 +6,7 @@ from operator import itemgetter
 from numpy import sqrt
 
 from saddlemix.halves import Given
-from saddlemix.numerics.stacks import square_root, total
+from saddlemix.numerics.stacks import root_change, square_root, symmetric, total
 
 
 def equations(given: Given) -> Given:
@@ -45,4 +45,33 @@ def energy(given: Given) -> Given:
 
     return {
         "free_energy": free_energy,
+    }
+
+
+def changes(given: Given) -> Given:
+    Q_hat, Sigma, combined, contracted, d, dQ_hat, dV_hat, dm_hat, mu, responded, sample_mean, x, xi = itemgetter("Q_hat", "Sigma", "combined", "contracted", "d", "dQ_hat", "dV_hat", "dm_hat", "mu", "responded", "sample_mean", "x", "xi")(given)
+
+    da = combined(dV_hat, Sigma)
+    factor_1 = responded(da @ x)
+    du = combined(dm_hat, mu)*sqrt(d)
+    factor_2 = responded(du)
+    c = combined(Q_hat, Sigma)
+    root = square_root(c)
+    dc = combined(dQ_hat, Sigma)
+    droot = root_change(root, dc)
+    factor_3 = responded(droot @ xi)
+    dPsi_penalty_u = sample_mean(factor_2) + sample_mean(factor_3) - sample_mean(factor_1)
+    dm = contracted(dPsi_penalty_u, mu)/sqrt(d)
+    dPsi_penalty_a = symmetric(sample_mean(factor_1, x).mT/2 + sample_mean(factor_1, x)/2 - sample_mean(factor_2, x).mT/2 - sample_mean(factor_2, x)/2 - sample_mean(factor_3, x).mT/2 - sample_mean(factor_3, x)/2)
+    dQ = -2*contracted(dPsi_penalty_a, Sigma)/d
+    Psi_penalty_root = symmetric(sample_mean(x, xi))
+    Psi_penalty_c = root_change(root, Psi_penalty_root)
+    dPsi_penalty_root = symmetric(sample_mean(factor_2, xi) + sample_mean(factor_3, xi) - sample_mean(factor_1, xi))
+    dPsi_penalty_c = root_change(root, dPsi_penalty_root - (Psi_penalty_c @ droot + droot @ Psi_penalty_c))
+    dV = 2*contracted(dPsi_penalty_c, Sigma)/d
+
+    return {
+        "dm": dm,
+        "dQ": dQ,
+        "dV": dV,
     }

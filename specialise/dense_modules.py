@@ -35,7 +35,9 @@ _MOMENTS = ("Sigma", "mu")
 combined, contracted, congruent, resolvent_of, probed = sp.symbols(
     "combined contracted congruent resolvent probed", cls=sp.Function
 )
-acting, between, bridge, across = sp.symbols("acting between bridge across", cls=sp.Function, commutative=False)
+acting, between, bridge, across, responded, sample_mean, symmetric = sp.symbols(
+    "acting between bridge across responded sample_mean symmetric", cls=sp.Function, commutative=False
+)
 inner, dots, pair_traces = (sp.Function(name, commutative=True) for name in ("inner", "dots", "pair_traces"))
 
 
@@ -62,9 +64,8 @@ def penalty_source(energy: FreeEnergy, function: str | None) -> str:
     for name, wanted in stages.items():
         functions.append(function_source(name, _Lowering(steps).steps, wanted, half.means.setting))
         steps = {symbol: value for symbol, value in steps.items() if symbol not in wanted}
-    if function:
-        moved = _Differentials(_ridge_changes(half)).steps
-        functions.append(function_source("changes", moved, map(changed, half.equations)))
+    moved = _Differentials(_ridge_changes(half)) if function else _OnSample(half.linearised())
+    functions.append(function_source("changes", moved.steps, map(changed, half.equations)))
     what = f"the {function} penalty" if function else "any convex penalty"
     return module_text(f"The equations of {what} on dense covariances, for any number of outputs.", functions)
 
@@ -159,6 +160,26 @@ class _Differentials(_Lowering):
         if isinstance(node, Contracted) and len(chain) == 2:
             return number * between(chain[0], transposed(chain[1]), node.args[1])
         return super()._lowered(node)
+
+
+class _OnSample(_Lowering):
+    """The same, where x and xi have a column for each sample, and `responded` applies each one's response."""
+
+    def __init__(self, steps: Steps) -> None:
+        sampled = {s for s, value in steps.items() if isinstance(s, SymmetricMatrix) and value.has(Expect)}
+        super().__init__({s: symmetric(value) if s in sampled else value for s, value in steps.items()})
+
+    def _lowered(self, node: sp.Expr) -> sp.Expr:
+        number, chain = split(node)
+        if len(chain) == 2 and isinstance(chain[0], Expect):  # a mean response, and what it acts on
+            return number * self._lowered(Expect(chain[0].args[0] * chain[1]))
+        if not isinstance(node, Expect):
+            return super()._lowered(node)
+        chain = split(node.args[0])[1]
+        if mentions(chain[-1], ["x_response"]):
+            return Transposed(self._lowered(transposed(node)))
+        right = [transposed(chain.pop())] if isinstance(chain[-1], Transposed) else []
+        return sample_mean(self._named(responded(sp.Mul(*chain[1:]))) if chain[1:] else chain[0], *right)
 
 
 def _unindexed(factor: sp.Expr) -> sp.Expr:

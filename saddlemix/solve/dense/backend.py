@@ -15,19 +15,20 @@ from saddlemix.problem.problem import Problem
 from saddlemix.results.results import OBSERVABLES, Results
 from saddlemix.solve.dense import many_outputs, one_output
 from saddlemix.solve.dense.bases import dense_reduction, principal, used_share, whitened
-from saddlemix.solve.dense.penalties import Ridge, Sampled, ridge_strength
-from saddlemix.solve.dense.setups import RidgeSetups
+from saddlemix.solve.dense.penalties import ENTRIES, Ridge, Sampled, ridge_strength
+from saddlemix.solve.dense.setups import DenseSetups, constrained
 from saddlemix.solve.dense.sparse import can_be_sparse, solve_sparse
 from saddlemix.solve.limits import Backend
 from saddlemix.solve.lookup import graph_module, shape
 from saddlemix.solve.many_class.backend import ManyClassBackend
-from saddlemix.solve.many_class.modules import simplest_penalty
+from saddlemix.solve.many_class.modules import NO_PENALTY, simplest_penalty
 from saddlemix.solve.many_class.setups import output_basis
+from saddlemix.solve.many_class.shift import without_idle_constraint
 from saddlemix.solve.scalar import two_class
+from saddlemix.solve.units import least_variance
 from saddlemix.system.memory import keep_freed_memory, require_memory
 
 _REPLICATES = 4
-_ENTRIES = 2**14  # of the field, over the samples of one replicate
 _MOST_ENTRIES = 2**22
 _ROUGHEST = 2e-2  # the accuracy of a poor sample, which a stand-in for one must reach
 _STUDENT = 3.2  # standard errors in a 95% interval, from so few replicates
@@ -44,7 +45,7 @@ class DenseBackend:
 
     def solve(self, problem: Problem, alpha: Array, lam: Array, near: Results | None = None) -> Results:
         keep_freed_memory()
-        strength = ridge_strength(problem.penalty)
+        strength = ridge_strength(without_idle_constraint(problem).penalty)
         if strength is None:
             if isinstance(plain := as_diagonal(_moments(problem)), DiagonalMoments):
                 return self.diagonal.solve(problem.on(plain), alpha, lam, near)
@@ -75,7 +76,7 @@ class DenseBackend:
         return replace(found, problem=problem, alpha=alpha, lam=lam, free_energy=energy, nonzero_fraction=nonzero)
 
     def modules(self, problem: Problem) -> dict[str, Any]:
-        strength = ridge_strength(problem.penalty)
+        strength = ridge_strength(without_idle_constraint(problem).penalty)
         moments = as_diagonal(_moments(problem)) if strength is None else self._principal(problem, not strength)[0]
         if isinstance(moments, DiagonalMoments):
             return self.diagonal.modules(problem.on(moments))
@@ -87,10 +88,14 @@ class DenseBackend:
         return {"loss": many_outputs.setup_of(problem, dense_reduction(moments)).modules["loss"]} | found
 
     def threshold(self, problem: Problem) -> float:
+        if (free := problem.varied(None, "free")) is not without_idle_constraint(free):
+            problem = replace(problem, penalty=replace(NO_PENALTY, variant=problem.penalty.variant))
         if ridge_strength(problem.penalty) is None:
             if isinstance(plain := as_diagonal(_moments(problem)), DiagonalMoments):
                 return self.diagonal.threshold(problem.on(plain))
-            raise InputError("lam=0 with dense covariances needs a penalty without constraints. Use a small lam.")
+            if problem.outputs > 1:
+                return self._branches.threshold(problem)
+            return one_output.threshold(problem, *constrained(problem, np.eye(1)), least_variance(_moments(problem)))
         if self._has_branches(problem):
             return self._branches.threshold(problem)
         moments, ratio = self._principal(problem, whiten=True)
@@ -100,12 +105,11 @@ class DenseBackend:
         if isinstance(moments, DiagonalMoments):
             return self.diagonal.threshold(problem.on(moments)) / ratio
         reduction = dense_reduction(moments)
-        with np.errstate(all="ignore"):
-            return one_output.threshold(problem.on(moments), reduction, Ridge(reduction, 1.0)) / ratio
+        return one_output.threshold(problem.on(moments), reduction, Ridge(reduction, 1.0), 1.0) / ratio
 
     @cached_property
     def _branches(self) -> ManyClassBackend:
-        return ManyClassBackend(self.accuracy, RidgeSetups(self._principal))
+        return ManyClassBackend(self.accuracy, DenseSetups(self._principal))
 
     def _has_branches(self, problem: Problem) -> bool:
         """Whether it is λ = 0 or α = ∞ with many outputs, on covariances that do not commute in the user's units."""
@@ -129,10 +133,10 @@ class DenseBackend:
 
     def _sampled(self, problem: Problem, alpha: Array, lam: Array, near: Results | None) -> Results:
         _check_memory(problem, _moments(problem))
-        solution, points, entries = Results.blank(problem, alpha, lam), np.arange(len(alpha)), _ENTRIES
+        solution, points, entries = Results.blank(problem, alpha, lam), np.arange(len(alpha)), ENTRIES
         while points.size and entries <= _MOST_ENTRIES:  # larger samples, wherever they miss the accuracy asked for
             found = self._replicated(problem, alpha[points], lam[points], near, entries)
-            if entries == _ENTRIES and (failed := np.flatnonzero(~found.converged)).size and can_be_sparse(problem):
+            if entries == ENTRIES and (failed := np.flatnonzero(~found.converged)).size and can_be_sparse(problem):
                 with suppress(InputError):  # many classes may be too many for the diagonal solver
                     found.absorb(failed, self._sparse(problem, alpha[failed], lam[failed]))
             solution.absorb(points, found)
@@ -146,7 +150,7 @@ class DenseBackend:
         plain = problem.on(diagonal_part(_moments(problem)))
         found = solve_sparse(_moments(problem), partial(self.diagonal.solve, plain, alpha), lam)
         if (rough := np.flatnonzero(found.accuracy > _ROUGHEST)).size:
-            found.absorb(rough, self._replicated(problem, alpha[rough], lam[rough], found.taken(rough), 4 * _ENTRIES))
+            found.absorb(rough, self._replicated(problem, alpha[rough], lam[rough], found.taken(rough), 4 * ENTRIES))
         return found
 
     def _replicated(self, problem: Problem, alpha: Array, lam: Array, near: Results | None, entries: int) -> Results:
@@ -163,7 +167,8 @@ class DenseBackend:
             replicates = [each.taken(kept) for each in (*replicates, found)]
             points, alpha, lam, near = points[kept], alpha[kept], lam[kept], replicates[-1]
         values = {name: np.array([getattr(each, name) for each in replicates]) for name in _AVERAGED}
-        scatter = _STUDENT * np.max([values[name].std(axis=0, ddof=1) for name in OBSERVABLES], axis=0)
+        observed = np.array([values[name] for name in OBSERVABLES])
+        scatter = _STUDENT * (observed.std(axis=1, ddof=1) / np.maximum(np.abs(observed).mean(axis=1), 1)).max(axis=0)
         accuracy = np.maximum(scatter / np.sqrt(_REPLICATES), np.mean([each.accuracy for each in replicates], axis=0))
         solution.fill(points, {name: value.mean(axis=0) for name, value in values.items()} | {"accuracy": accuracy})
         return solution

@@ -8,7 +8,7 @@ import numpy as np
 
 from saddlemix.arrays import Array
 from saddlemix.generated.dense_jacobian import jacobian
-from saddlemix.halves import Given, Linearised
+from saddlemix.halves import Given, Linearised, at_points
 from saddlemix.solve.dense.operations import probed
 from saddlemix.solve.dense.penalties import Penalty, free_energy
 
@@ -78,7 +78,7 @@ class DenseHalf:
         if last is not None and self.probes and distance < _STALE and self.evaluations <= _PATIENCE:
             matrix = last.jacobian
         else:
-            matrix = self._jacobian(found, conjugates.shape)
+            matrix = self._jacobian({**stacks, **found}, conjugates.shape)
         values = np.vstack([found[name][..., 0, 0].T for name in self.RESULTS])
         observables = {name: found[name] for name in ("Psi_penalty", "nonzero_fraction")}
         self.last = _Evaluation(stacks, conjugates, values, matrix, observables)
@@ -101,6 +101,22 @@ class DenseHalf:
             for variable, columns in zip(self.VARIABLES, self.rows, strict=True):
                 matrix[..., rows, columns] = blocks[f"d{result}_d{variable}"]
         return matrix[:, 0].transpose(1, 2, 0)
+
+
+class SampledHalf(DenseHalf):
+    """For a `Differentiable` sample, which takes one point at a time."""
+
+    def equations(self, given: Given, params: Given, level: int) -> Linearised:
+        inputs = {name: given[name] for name in ("lam", *self.VARIABLES)}
+        order = np.argsort(given["lam"], kind="stable")  # points that all but coincide then share an evaluation
+        parts = [DenseHalf.equations(self, at_points(inputs, point), params, level) for point in order[:, None]]
+        return Linearised(*(np.concatenate(part, axis=-1)[..., order.argsort()] for part in zip(*parts, strict=True)))
+
+    def _jacobian(self, found: Given, shape: tuple[int, ...]) -> Array:
+        directions = np.eye(shape[0])[:, None, :, None, None]
+        moves = {f"d{name}": directions[:, :, rows] for name, rows in zip(self.VARIABLES, self.rows, strict=True)}
+        changes = self.penalty.changes({**found, **moves})
+        return np.vstack([changes[f"d{name}"][:, 0, :, 0, 0].T for name in self.RESULTS])[..., None]
 
 
 def _stack(values: Array) -> Array:

@@ -20,7 +20,7 @@ from saddlemix.results.results import OBSERVABLES, Adjacent, Results
 from saddlemix.solve.dense.anchored import Anchored
 from saddlemix.solve.dense.bias import with_sharp_bias
 from saddlemix.solve.dense.matrix_half import as_sites
-from saddlemix.solve.dense.penalties import Penalty, Ridge, free_energy
+from saddlemix.solve.dense.penalties import Penalty, Ridge, Sampled, free_energy
 from saddlemix.solve.dense.walk import Walk
 from saddlemix.solve.many_class.averages import Sampler
 from saddlemix.solve.many_class.modules import NO_PENALTY
@@ -95,6 +95,10 @@ class _Point:
     level: int = 0  # likewise
     anderson: Anderson = field(default_factory=Anderson)
 
+    @property
+    def _sharpest(self) -> float:
+        return _SAMPLED if isinstance(self.penalty, Sampled) else _EXACT
+
     def solved(self, start: Array, cold: Array, accuracy: float) -> tuple[Array, Given] | None:
         if not isinstance(penalty := self.penalty, Anchored):
             return self._refined(start, cold, accuracy)
@@ -105,7 +109,7 @@ class _Point:
         """On the quadrature of a root that is very near, and to so many digits that their difference has some."""
         if isinstance(self.penalty, Anchored):
             self.penalty = self.penalty.exact
-        root = self._root(level, start, _EXACT if isinstance(self.penalty, Ridge) else _SAMPLED)
+        root = self._root(level, start, self._sharpest)
         return None if root is None else (root, {**self._values(root), "accuracy": accuracy})
 
     def _anchored(self, penalty: Anchored, start: Array, cold: Array, accuracy: float) -> tuple[Array, Given] | None:
@@ -133,7 +137,7 @@ class _Point:
         """Follow the root through finer quadratures until the observables stay put."""
         finest, before = self.setup.loss.finest_level, None
         for level in range(finest + 1):
-            tolerance = (accuracy if level else _ROUGH) if finest else _EXACT
+            tolerance = (accuracy if level else _ROUGH) if finest else self._sharpest
             root = self._root(level, start, tolerance, cold if before is None else None)
             if root is None:
                 if level >= 2:
@@ -211,4 +215,6 @@ class _Point:
 
 
 def _changes(values: Given, before: Given) -> Array:
-    return np.array([abs(values[name].item() - before[name].item()) for name in OBSERVABLES])
+    """Relative for values above 1, as the free energy grows with α."""
+    new, old = (np.array([found[name].item() for name in OBSERVABLES]) for found in (values, before))
+    return np.asarray(np.abs(new - old) / np.maximum(np.abs(new), 1))

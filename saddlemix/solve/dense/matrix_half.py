@@ -7,7 +7,7 @@ import numpy as np
 
 from saddlemix.arrays import Array
 from saddlemix.halves import Given
-from saddlemix.solve.dense.penalties import Penalty, free_energy
+from saddlemix.solve.dense.penalties import Penalty, Ridge, free_energy
 from saddlemix.solve.many_class.saddle import measurable
 
 _CONJUGATES = ("m_hat", "Q_hat", "V_hat")
@@ -53,7 +53,7 @@ class DenseMatrixHalf:
         (points, _, outputs, _), d = given["V_hat"].shape, self.penalty.data["Sigma"].shape[-1]
         if self.strengths is not None:
             inputs["lam"] = np.tile(self.strengths.repeat(d)[:, None], (points, 1, 1, 1))
-        step = max(_BATCH_VALUES // (outputs * d) ** 2, 1)
+        step = max(_BATCH_VALUES // (outputs * d) ** 2, 1) if isinstance(self.penalty, Ridge) else 1
         parts = [
             method({name: value[..., start : start + step, :, :, :] for name, value in inputs.items()})
             for start in range(0, points, step)

@@ -13,8 +13,8 @@ from saddlemix.numerics.stacks import inverse, shifted
 from saddlemix.problem.problem import Problem
 from saddlemix.results.results import Results
 from saddlemix.solve.dense.bias import with_sharp_bias
-from saddlemix.solve.dense.half import DenseHalf
-from saddlemix.solve.dense.penalties import Penalty
+from saddlemix.solve.dense.half import DenseHalf, SampledHalf
+from saddlemix.solve.dense.penalties import Penalty, Ridge
 from saddlemix.solve.dense.walk import Walk
 from saddlemix.solve.reduction import Reduction
 from saddlemix.solve.scalar import two_class
@@ -74,9 +74,10 @@ def solve_sampled(
     return solution
 
 
-def threshold(problem: Problem, reduction: Reduction, penalty: Penalty) -> float:
-    """For whitened moments."""
-    return critical_alpha(partial(_saddle, problem, reduction, DenseHalf(penalty)), 1.0)
+def threshold(problem: Problem, reduction: Reduction, penalty: Penalty, least_variance: float) -> float:
+    half = DenseHalf(penalty) if isinstance(penalty, Ridge) else SampledHalf(penalty)
+    with np.errstate(all="ignore"):
+        return critical_alpha(partial(_saddle, problem, reduction, half), least_variance)
 
 
 def _saddle(problem: Problem, reduction: Reduction, half: DenseHalf, alpha: Array, lam: Array) -> Saddle:

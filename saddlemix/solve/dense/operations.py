@@ -64,6 +64,12 @@ def across(matrix: Array, small: Array) -> Array:
     return (small.reshape(*small.shape[:2], -1).swapaxes(0, 1) @ matrix).swapaxes(0, 1).reshape(small.shape)
 
 
+def sample_mean(left: Array, right: Array | None = None) -> Array:
+    """Of the columns, or of their outer products."""
+    mean: Array = left.mean(axis=-1, keepdims=True) if right is None else left @ right.mT / left.shape[-1]
+    return mean
+
+
 def _rows(vector: Array, large: Array) -> Array:
     return vector.reshape(*vector.shape[:-2], -1, large.shape[-1])
 
@@ -130,5 +136,5 @@ def _mirrored(stack: Array) -> Array:
     return stack
 
 
-_FOR_JACOBIANS = dots, probed, pair_traces, acting, between, bridge, across
+_FOR_JACOBIANS = dots, probed, pair_traces, acting, between, bridge, across, sample_mean
 OPERATIONS = {each.__name__: each for each in (combined, contracted, resolvent, congruent, inner, *_FOR_JACOBIANS)}

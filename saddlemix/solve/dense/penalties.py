@@ -7,20 +7,23 @@ from typing import Protocol
 import numpy as np
 
 from saddlemix.arrays import Array
-from saddlemix.errors import InputError
 from saddlemix.generated import dense_penalty_convex, dense_penalty_ridge
 from saddlemix.halves import Given
 from saddlemix.numerics.norms import Grouped
-from saddlemix.numerics.stacks import inverse, spectral, symmetric
+from saddlemix.numerics.proximal import Separable, flat
+from saddlemix.numerics.stacks import inverse, root_change, shifted, spectral, symmetric
 from saddlemix.problem.formula import Formula
 from saddlemix.problem.moments import DenseMoments
 from saddlemix.solve.dense.operations import OPERATIONS, resolvent
 from saddlemix.solve.lookup import pieces, weight_function
 from saddlemix.solve.many_class import samplers
+from saddlemix.solve.many_class.averages import Field
 from saddlemix.solve.many_class.modules import simplest_penalty
 from saddlemix.solve.many_class.saddle import measurable
 from saddlemix.solve.reduction import Reduction
+from saddlemix.system.memory import require_memory
 
+ENTRIES = 2**14  # of the field, over the samples of one replicate
 _LEAST_PAIRS = 16
 _MOST_SWEEPS = 5000
 _SWEEP_TOLERANCE = 1e-7
@@ -64,6 +67,10 @@ def ridge_strength(formula: Formula) -> float | None:
     return None if slope or first.value(0.0) else float(curvature)
 
 
+def _function(penalty: Formula) -> Separable:
+    return Separable(flat()) if (penalty.name, penalty.variant) == ("ridge", "free") else weight_function(penalty)
+
+
 def _data(reduction: Reduction) -> Given:
     return {**OPERATIONS, **reduction.coordinates, "d": reduction.coordinates["Sigma"].shape[-1]}
 
@@ -89,7 +96,7 @@ class Sampled(Penalty):
         mu, Sigma = (reduction.coordinates[name] for name in ("mu", "Sigma"))
         units = DenseMoments(mu[..., 0], Sigma).features.deviations[:, None]
         self.data = _data(replace(reduction, coordinates={"mu": mu / units, "Sigma": Sigma / (units * units.T)}))
-        self.penalty = samplers.penalty_sampler(weight_function(simplest_penalty(formula)), basis)
+        self.penalty = samplers.penalty_sampler(_function(simplest_penalty(formula)), basis)
         self.units = np.tile(units, (len(basis), 1))
         self.basis, d = basis, self.data["d"]
         size = basis.shape[1] * d
@@ -117,7 +124,7 @@ class Sampled(Penalty):
         means = {
             "x": x.mean(axis=1, keepdims=True),
             # By Stein's lemma, since a sample's own response jumps whenever a weight leaves a kink.
-            "x_response": symmetric(x @ (inverse(root[0, 0]) @ self.xi).T) / count,
+            "x_response": 2 * root_change(root[0, 0], symmetric(x @ self.xi.T)) / count,
             "x x'": x @ x.T / count,
             "tr x' g": np.vdot(x, field - a[0, 0] @ x) / (lam.item() * count),
             "height": observed["height"].sum() / count,
@@ -129,9 +136,7 @@ class Sampled(Penalty):
         """The weights that minimise xᵀax/2 − field·x + λ·r, by ADMM: all samples then share one inverse."""
         function, d, units = self.penalty.function, self.data["d"], self.units
         field, matrix = self._spread(field), self._spread(self._spread(a).T)
-        scale = np.maximum(matrix.diagonal(), 1e-12 * matrix.diagonal().max())[:, None]
-        if isinstance(function, Grouped):  # its proximal takes one step size for a feature
-            scale = np.tile(scale.reshape(-1, d, 1).mean(axis=0), (len(self.basis), 1))
+        scale = self._scale(matrix)
         weights, force, step_size = self.weights, lam * self.slopes, 0.0
         for sweep in range(_MOST_SWEEPS):
             if step_size != self.step_size:
@@ -157,9 +162,18 @@ class Sampled(Penalty):
                 self.step_size = float(np.clip(step_size * (2 if gap > drift else 0.5), 1e-6, 1e3))
         return np.full_like(field, np.nan)
 
+    def _scale(self, matrix: Array) -> Array:
+        scale: Array = np.maximum(matrix.diagonal(), 1e-12 * matrix.diagonal().max())[:, None]
+        if isinstance(self.penalty.function, Grouped):  # its proximal takes one step size for a feature
+            return np.tile(self._rows(scale).mean(axis=1), (len(self.basis), 1))
+        return scale
+
+    def _rows(self, columns: Array) -> Array:
+        """As an array (feature, output, sample)."""
+        return columns.reshape(len(self.basis), self.data["d"], -1).swapaxes(0, 1)
+
     def _by_feature(self, method: Callable[[Array, Array, Array], Array], x: Array, a: Array, lam: float) -> Array:
-        """On arrays (feature, output, sample)."""
-        rows, steps = (part.reshape(len(self.basis), self.data["d"], -1).swapaxes(0, 1) for part in (x, a))
+        rows, steps = self._rows(x), self._rows(a)
         steps = steps[:, :1] if isinstance(self.penalty.function, Grouped) else steps
         return method(rows, steps, np.full((1, 1, 1), lam)).swapaxes(0, 1).reshape(x.shape)
 
@@ -171,25 +185,62 @@ class Sampled(Penalty):
         return (self.basis.T @ columns.reshape(len(self.basis), -1)).reshape(-1, columns.shape[1])
 
 
+class Differentiable(Sampled):
+    """With the weights' last digits and each sample's own response, which Newton's method needs at a threshold."""
+
+    def changes(self, given: Given) -> Given:
+        def responded(pushes: Array) -> Array:
+            by_sample = self.responses @ pushes[:, 0, 0].T
+            return by_sample.T[:, None, None]
+
+        sample = {"x": self.x, "xi": self.xi, "responded": responded}
+        return dense_penalty_convex.changes({**given, **self.data, **sample})
+
+    def _minimisers(self, field: Array, a: Array, lam: float) -> Array:
+        """One Newton step on x = prox(field − (a − D)·x), where D is the diagonal of a."""
+        weights, outputs, d = super()._minimisers(field, a, lam), len(self.basis), self.data["d"]
+        (size, count), matrix, identity = weights.shape, self._spread(self._spread(a).T), np.eye(outputs)
+        require_memory(32 * count * size**2, f"A constraint on {size:,} weights at lam=0", "Use a small positive lam.")
+        units, diagonal = self.units[:d, :, None], self._scale(matrix)
+        others = matrix - np.diagflat(diagonal)
+        pull, steps = (self._rows(part) for part in (self._spread(field) - others @ weights, diagonal))
+        setting = Field(0 * pull, pull, steps * units**2 * identity, np.full((1, 1, 1), lam))
+        nodes = samplers.penalty_sampler(self.penalty.function, identity).optimum(
+            pull * units, setting, np.arange(d), 0
+        )
+        alone = np.zeros((count, outputs, d, outputs, d))
+        np.einsum("naibi->iabn", alone)[...] = nodes["x_response"]() * units[..., None] ** 2
+        alone, gap = alone.reshape(count, size, size), (nodes["w"] * units).swapaxes(0, 1).reshape(size, -1) - weights
+        feedback, seen = inverse(shifted(alone @ others, 1.0)), self._seen(np.eye(size))
+        self.responses = seen @ feedback @ alone @ seen.T
+        self.x = self._seen(weights := weights + (feedback @ gap.T[..., None])[..., 0].T)
+        return np.asarray(weights)
+
+
+class _Apart(Sampled):
+    """Outputs that V̂ does not couple, each with a penalty of its own. Only their weights are of use."""
+
+    def __init__(self, reduction: Reduction, penalties: Sequence[Formula]) -> None:
+        super().__init__(reduction, penalties[0], np.eye(len(penalties)), 2 * ENTRIES, 0)
+        entries = self.xi.size // len(penalties)
+        self.parts = [Sampled(reduction, penalty, np.eye(1), entries, 0) for penalty in penalties]
+
+    def _minimisers(self, field: Array, a: Array, lam: float) -> Array:
+        blocks = zip(self.parts, np.split(np.arange(len(a)), len(self.parts)), strict=True)
+        return np.vstack([part._minimisers(field[rows], a[np.ix_(rows, rows)], lam) for part, rows in blocks])
+
+
 def of_outputs(reduction: Reduction, penalties: Sequence[Formula], strengths: Array) -> Callable[[Given], Given]:
     """The half at one point, for outputs that each have their own variant of a penalty, and their own λ."""
-    if all(penalty.name == "ridge" for penalty in penalties):
-        half: Penalty = Ridge(reduction, 1.0)
-    elif len({(penalty.name, penalty.variant) for penalty in penalties}) == 1:
-        half = Sampled(reduction, penalties[0], np.eye(len(penalties)), 2**15, 0)
-    else:
-        raise InputError("Where only some outputs can fit their data, dense covariances need a ridge. Use a small lam.")
+    is_ridge = all(penalty.name == "ridge" for penalty in penalties)
+    half = Ridge(reduction, 1.0) if is_ridge else _Apart(reduction, penalties)
     variances = np.einsum("gaa->ga", reduction.coordinates["Sigma"]).max(axis=0)
     variances = np.where(variances > 0, variances, variances.max())
 
     def equations(given: Given) -> Given:
         # Without a penalty, a direction in which nothing varies must still have an inverse.
         least = 1e-12 * np.multiply.outer(np.einsum("ngaa->a", given["V_hat"]), variances)
-        lam = (
-            np.maximum(strengths.reshape(-1, 1), least).reshape(-1, 1)
-            if isinstance(half, Ridge)
-            else strengths[..., :1]
-        )
+        lam = np.maximum(strengths.reshape(-1, 1), least).reshape(-1, 1) if is_ridge else np.array(strengths.max() or 1)
         conjugates = {name: given[name] for name in ("Q_hat", "V_hat")} | {"m_hat": given["m_hat"].swapaxes(-3, -1)}
         return {"new_Q": half.equations(conjugates | {"lam": lam})["Q"]}
 

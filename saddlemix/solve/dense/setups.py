@@ -14,16 +14,17 @@ from saddlemix.results.results import Results
 from saddlemix.solve.dense import many_outputs
 from saddlemix.solve.dense.bases import dense_reduction
 from saddlemix.solve.dense.matrix_half import DenseMatrixHalf
-from saddlemix.solve.dense.penalties import Ridge, ridge_strength
+from saddlemix.solve.dense.penalties import ENTRIES, Differentiable, Penalty, Ridge, ridge_strength
 from saddlemix.solve.many_class.averages import Sampler
 from saddlemix.solve.many_class.backend import Setups
 from saddlemix.solve.many_class.saddle import MatrixHalf
-from saddlemix.solve.many_class.setups import Setup
+from saddlemix.solve.many_class.setups import Setup, output_basis
 from saddlemix.solve.reduction import Reduction, positive_variances
+from saddlemix.solve.units import least_variance
 
 
 @dataclass(frozen=True)
-class RidgeSetups(Setups):
+class DenseSetups(Setups):
     principal: Callable[[Problem, bool], tuple[DenseMoments | DiagonalMoments, float]]  # as the backend's
 
     def solve(
@@ -35,23 +36,31 @@ class RidgeSetups(Setups):
         return self.on_outputs(problem, None, None)
 
     def on_outputs(self, problem: Problem, outputs: Array | None, sampler: Sampler | None) -> Setup:
-        reduction, ridge = self._reduced(problem)
-        return replace(many_outputs.setup_of(problem, reduction, outputs, sampler), penalty=DenseMatrixHalf(ridge))
+        reduction, penalty = self._reduced(problem, output_basis(problem) if outputs is None else outputs)
+        return replace(many_outputs.setup_of(problem, reduction, outputs, sampler), penalty=DenseMatrixHalf(penalty))
 
     def ridge_along(self, problem: Problem, strengths: Array) -> MatrixHalf:
-        return DenseMatrixHalf(self._reduced(problem)[1], strengths)
+        return DenseMatrixHalf(self._reduced(problem, output_basis(problem))[1], strengths)
 
     def along_module(self, problem: Problem) -> Any:
         return dense_penalty_ridge
 
     def least_variance(self, problem: Problem) -> float:
-        return 1.0  # a threshold's moments are whitened
+        """A threshold's moments are whitened, unless there is a constraint."""
+        return 1.0 if ridge_strength(problem.penalty) else least_variance(problem.mixture.moments)
 
-    def _reduced(self, problem: Problem) -> tuple[Reduction, Ridge]:
-        strength = ridge_strength(problem.penalty)
-        assert strength is not None
+    def _reduced(self, problem: Problem, outputs: Array) -> tuple[Reduction, Penalty]:
+        if (strength := ridge_strength(problem.penalty)) is None:
+            return constrained(problem, outputs)
         moments, ratio = self.principal(problem, problem.unscaled is not None)
         d = moments.means.shape[1]
         if isinstance(moments, DiagonalMoments):
             moments = DenseMoments(moments.means, positive_variances(moments)[:, None] * np.eye(d))
         return (reduction := dense_reduction(moments)), Ridge(reduction, strength, round(ratio * d))
+
+
+def constrained(problem: Problem, outputs: Array) -> tuple[Reduction, Penalty]:
+    """The ridge under a constraint that has the threshold, on the sample of the first replicate."""
+    assert isinstance(problem.mixture.moments, DenseMoments)
+    reduction = dense_reduction(problem.mixture.moments)
+    return reduction, Differentiable(reduction, problem.penalty, outputs, ENTRIES, 0)

@@ -81,7 +81,7 @@ class ManyClassBackend:
     _thresholds: dict[GaussianMixture, Threshold] = field(default_factory=dict)
 
     def solve(self, problem: Problem, alpha: Array, lam: Array, near: Results | None = None) -> Results:
-        problem = without_idle_constraint(problem)
+        given, problem = problem, without_idle_constraint(problem)
         ridge: Variant = "ridge_on_cone" if margins_diverge(problem) else "ridge_on_domain"
         at_zero = problem.is_fitted or (problem.loss.variant, problem.penalty.variant) == (None, "free")
         if not at_zero or problem.loss.form == "each" or ridge not in shape(problem.penalty).variants:
@@ -102,7 +102,7 @@ class ManyClassBackend:
         if problem.is_fitted and (close := alpha > (1 - _UNEVEN) * threshold.value).any() and threshold.next:
             take(close, partial(self._extrapolated, problem, threshold))
         while not problem.is_fitted and rest.any() and (after := threshold.next) is not None:
-            take(~(alpha >= after.value), partial(self._partly_separated, problem, threshold, after))
+            take(~(alpha >= after.value), partial(self._partly_separated, given, threshold, after))
             threshold = after
         take(rest, partial(self._solved, problem, threshold))
         return solution
