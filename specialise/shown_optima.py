@@ -10,7 +10,7 @@ from saddlemix.derive.calculus import solved
 from saddlemix.derive.envelope import Optimum
 from saddlemix.derive.functions import textbook
 from saddlemix.derive.indices import Index, entry
-from saddlemix.derive.matrices import Matrix, SymmetricMatrix, expanded, inner, replaced
+from saddlemix.derive.matrices import KroneckerProduct, Matrix, SymmetricMatrix, expanded, inner, replaced
 from saddlemix.derive.means import Average, Steps, wrong
 from saddlemix.derive.pieces import Graph, x
 from saddlemix.derive.stationarity import Half
@@ -22,6 +22,8 @@ from saddlemix.specialise.reading import read, vector_expression
 
 _VARIABLE = Matrix("variable")  # it is shown as x, once the optimiser has its own letter
 _ENTRIES_NOTE = "Sum and mean run over a vector's entries. Inside them, arithmetic and functions act on each entry."
+_NORMS_NOTE = "The function norms lists, for each feature, the norm of its weights."
+_norms = sp.Function("norms", commutative=True)
 
 
 class _Entry(Matrix):
@@ -49,7 +51,8 @@ def shown_optimum(half: Half, functions: Functions) -> ShownOptimum:
     best = Optimum(half.term.envelope)
     mean, root, _, _ = half.means.setting
     field, is_loss = best.envelope.field, half.term.name != "penalty"
-    own = _of_loss(best, functions) if is_loss else _of_penalty(best, functions)
+    is_joined = any(argument.has(KroneckerProduct) for argument in half.term.arguments.values())
+    own = _of_loss(best, functions) if is_loss else _of_penalty(best, functions, is_joined)
     noise = Matrix("xi" if is_loss else "eta")
     responses = {symbol: diff(node, field) for node, symbol in best.responses.items()}
     steps = {field: mean + root * noise, **own.steps}
@@ -92,11 +95,13 @@ def loss_lines(loss: Formula, scores: Matrix, sites: Sequence[Index]) -> Steps:
     return {operators.loss(scores, *sites): entry_sum(terms), **pieces}
 
 
-def penalty_lines(penalty: Formula, weights: sp.Expr) -> tuple[sp.Expr, Steps]:
-    """The penalty of a feature's weights, and the functions of one number that it is made of."""
+def penalty_lines(penalty: Formula, weights: sp.Expr, is_joined: bool = False) -> tuple[sp.Expr, Steps]:
+    """The penalty of a feature's weights, or of all features' if joined, and the functions that it is made of."""
     names = [operators.radial, operators.penalty] if penalty.form == "norm" else [operators.penalty]
     values = {
-        operators.radial: operators.radial(Root(inner(weights, weights))),
+        operators.radial: entry_sum(operators.radial(_norms(weights)))
+        if is_joined
+        else operators.radial(Root(inner(weights, weights))),
         operators.penalty: entry_sum(operators.penalty(weights)),
     }
     parts = dict(zip(names, penalty.split(), strict=False))
@@ -128,16 +133,17 @@ def _of_loss(best: Optimum, functions: Functions) -> ShownOptimum:
     return ShownOptimum(steps, meanings | {best.height: height}, (_ENTRIES_NOTE,))
 
 
-def _of_penalty(best: Optimum, functions: Functions) -> ShownOptimum:
-    anywhere, steps = penalty_lines(functions.penalty, _VARIABLE)
+def _of_penalty(best: Optimum, functions: Functions, is_joined: bool) -> ShownOptimum:
+    anywhere, steps = penalty_lines(functions.penalty, _VARIABLE, is_joined)
     weights, seen, notes = best.x, sp.S.One, [_ENTRIES_NOTE]
+    notes += [_NORMS_NOTE] * (is_joined and functions.penalty.form == "norm")
     if functions.ignores_shift:  # the penalty sees a shift of all outputs, and the loss does not
         weights, seen = Matrix("all_weights", *best.sites), SymmetricMatrix("projector")
         notes.append("The matrix ${projector}$ projects the weights ${all_weights}$ on the outputs that sum to zero.")
     steps[weights] = argmax(_objective(best, seen * _VARIABLE, anywhere), _VARIABLE)
     steps.setdefault(best.x, seen * weights)
     meanings = {
-        best.height: penalty_lines(functions.penalty, weights)[0],
+        best.height: penalty_lines(functions.penalty, weights, is_joined)[0],
         entry("nonzero", *best.sites): entry_mean(Differs(weights, sp.S.Zero)),
     }
     return ShownOptimum(steps, meanings, tuple(notes))

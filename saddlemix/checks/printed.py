@@ -132,7 +132,8 @@ class _System:
         exact = SAMPLED if is_sampled else AGREEMENT
         allowed = size * tolerance(1, self.root.solution, exact=exact) + SCATTER * scatter + error
         if allowed > HOPELESS * size or (self.overflowed and not np.isfinite(allowed)):
-            return Skipped("As it is written, it loses too many digits at this root to be evaluated.", name)
+            fault = "its sampled means scatter too much" if is_sampled else "it loses too many digits"
+            return Skipped(f"As it is written, {fault} at this root to be evaluated.", name)
         worst = np.abs(value - reference).argmax()
         return Comparison(name, float(value.flat[worst]), float(reference.flat[worst]), float(allowed))
 

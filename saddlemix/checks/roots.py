@@ -44,7 +44,7 @@ class Root:
         m, b = found.m, found.bias
         Q, V = (matrices * (np.abs(matrices).max() > _FLOOR**power) for matrices, power in ((found.Q, 2), (found.V, 1)))
         if unit:
-            m, Q, V, b = m / unit, Q / unit**2, V / unit, (b - b.mean() * (outputs > 1)) / unit
+            m, Q, V, b = m / unit, Q / unit**2, V / unit, (b - b.mean() * (outputs > 1 and "H" not in values)) / unit
         if "e" in values:  # exchangeable classes
             centring = np.eye(outputs) - 1 / outputs
             matrices = {"m": problem.targets.T @ m, "Q": Q[0], "V": V[0]}

@@ -11,6 +11,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 from saddlemix.arrays import Array
 from saddlemix.problem.problem import Problem
+from saddlemix.witnesses.fits.newton import newton_multipliers
 from saddlemix.witnesses.fits.parts import anchor, parts
 from saddlemix.witnesses.fits.programs import quadratic_programs
 from saddlemix.witnesses.fits.risk import Fit, Minimum, Risk, rms
@@ -52,6 +53,8 @@ def _fits(risk: Risk) -> Iterator[Fit]:
     fit, single = Fit(np.full((risk.x.shape[1], outputs), _base(risk)), np.zeros(outputs)), risk.penalty.separable
     if risk.problem.penalty.name == "ridge" and loss in ("square", "logistic" if outputs == 1 else "cross_entropy"):
         yield _scikit_learn(risk)
+    if risk.kinked_loss and not single:
+        yield from newton_multipliers(risk, risk.kinked_loss, fit)
     if (terms := _split(risk.penalty)) is None:
         for candidate in _multipliers(risk, fit, rounds=60, steps=300):
             yield (fit := candidate)

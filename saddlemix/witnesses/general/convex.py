@@ -94,7 +94,12 @@ class Convex:
         return Proximal(x, self.evaluate(x)[0], slope, 1 / (a + c * curvature), slope_response)
 
     def gaussian_prox(self, mean: Array, variance: Array, a: Array, c: Array) -> tuple[Indices, Array, Proximal]:
-        """The proximal at quadrature nodes of field ~ N(mean, variance), with each node's row and weight.
+        """The proximal at quadrature nodes of field ~ N(mean, variance), with each node's row and weight."""
+        row, weight, xi = self.gaussian_nodes(mean, variance, a, c)
+        return row, weight, self.prox(mean[row] + np.sqrt(np.maximum(variance, 1e-300))[row] * xi, a[row], c[row])
+
+    def gaussian_nodes(self, mean: Array, variance: Array, a: Array, c: Array) -> tuple[Indices, Array, Array]:
+        """Each node's row, weight and standard score.
 
         The Gauss–Legendre panels end wherever the proximal has a kink or bends, so each is smooth.
         """
@@ -112,8 +117,7 @@ class Convex:
         start, half = edges[row, panel, None], np.diff(edges)[row, panel, None] / 2
         xi = start + half * (1 + LEGENDRE[0])
         weight = (half * LEGENDRE[1] * np.exp(-(xi**2) / 2)).ravel() / np.sqrt(2 * np.pi)
-        row = row.repeat(xi.shape[1])
-        return row, weight, self.prox(mean[row] + spread[row] * xi.ravel(), a[row], c[row])
+        return row.repeat(xi.shape[1]), weight, xi.ravel()
 
     def kink_response(self, mean: Array, variance: Array, a: Array, c: Array) -> Array:
         """The kinks' share of E ∂slope/∂field: their probability over c. No panel resolves it as c → 0."""

@@ -9,11 +9,13 @@ from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.polynomial.hermite_e import hermevander
 from scipy.linalg import helmert
 
 from saddlemix.arrays import Array, Indices
 from saddlemix.numerics.orthant import pick_probability
 from saddlemix.problem.problem import Problem
+from saddlemix.witnesses.general.convex import Convex
 from saddlemix.witnesses.general.numerics import (
     SOBOL_ACCURACY,
     inverse_root,
@@ -23,9 +25,10 @@ from saddlemix.witnesses.general.numerics import (
     square_root,
 )
 from saddlemix.witnesses.general.scores import ScoreFunction, label_first, score_function_of
-from saddlemix.witnesses.general.vectors import Entrywise, RowProximal, coupled_prox, margin_losses
+from saddlemix.witnesses.general.vectors import Entrywise, FeaturePenalty, RowProximal, coupled_prox, margin_losses
 
 SAMPLES = 2**13
+HERMITE_TERMS = 48
 ERROR_SAMPLES = 2**16  # a step function needs many more nodes
 
 
@@ -48,6 +51,7 @@ class Nodes:
     loss: Array  # (N,)
     f: Array  # (N, R), V⁻¹(h − ω)
     stiffness: Array  # (N, R, R), −∂f/∂ω
+    scatter: Array | float = 0.0  # (N, R, R), the covariance of f where a node is the mean of many
 
 
 class Loss(Protocol):
@@ -65,7 +69,8 @@ def loss_of(problem: Problem, targets: Array) -> Loss:
     if problem.loss.form == "scores":
         return SmoothScores(score_function_of(problem.loss))
     if problem.loss.form == "each":
-        return OneAgainstRest([margin_losses(problem, 2 * target - 1) for target in targets], problem.outputs)
+        kind = SeparateOutputs if FeaturePenalty.of(problem).separable else OneAgainstRest
+        return kind([margin_losses(problem, 2 * target - 1) for target in targets], problem.outputs)
     return Square(problem.outputs)
 
 
@@ -130,7 +135,7 @@ class Square:
 
 
 class OneAgainstRest:
-    """Σ ℓ((2y_l − 1)·h_l), with the functions of each case. V couples the outputs unless it is diagonal."""
+    """Σ ℓ((2y_l − 1)·h_l), with the functions of each case. V couples the outputs."""
 
     accuracy = SOBOL_ACCURACY
 
@@ -160,6 +165,49 @@ class OneAgainstRest:
             coupled_prox(partial(prox, loss, 2 * y - 1), start, at @ (A := np.linalg.inv(V)), A, A.diagonal() ** 0.5, 1)
             for loss, y, start, at, V in by_case
         ]
+
+
+class SeparateOutputs(OneAgainstRest):
+    """A penalty on single weights keeps V diagonal, so each force depends on one field, and has its own quadrature.
+
+    Mehler's formula gives the covariance of two: Σ rⁿ·a_n·b_n, for fields of correlation r and the forces' Hermite
+    coefficients.
+    """
+
+    def nodes(self, cases: Cases) -> Nodes:
+        signs, variance, V = 2 * cases.target - 1, cases.Q.diagonal(0, 1, 2), cases.V.diagonal(0, 1, 2)
+        found = np.empty((*signs.shape, 4 + HERMITE_TERMS))
+        for number, (function, _) in enumerate(self.losses[0].groups):
+            at = np.array([loss.groups[number][1] for loss in self.losses])
+            found[at] = _force_moments(function, (signs * cases.centre)[at], variance[at], V[at])
+        loss, stiffness, mean, scatter = np.moveaxis(found[..., :4], -1, 0)
+        directions = signs / np.sqrt(variance + 1e-300)
+        correlation = (cases.Q * directions[:, :, None] * directions[:, None, :]).clip(-1, 1)
+        powers = correlation[..., None] ** np.arange(1, HERMITE_TERMS + 1)
+        hermite, identity = found[..., 4:] * signs[..., None], self.basis
+        covariance = np.einsum("cabn,can,cbn->cab", powers, hermite, hermite) * (1 - identity)
+        left_out = (1 - (hermite**2).sum(-1) / (scatter + 1e-300)) * scatter / (scatter + mean**2 + 1e-300)
+        self.accuracy = max(SOBOL_ACCURACY, np.abs(powers[..., -1] * (1 - identity) * left_out[..., None]).max())
+        covariance += scatter[..., None] * identity
+        case = np.arange(len(signs))
+        return Nodes(case, np.ones(len(case)), loss.sum(1), signs * mean, stiffness[..., None] * identity, covariance)
+
+    def _proximals(self, cases: Cases, omega: Array, starts: Array) -> list[RowProximal]:
+        by_case = zip(self.losses, 2 * cases.target - 1, np.split(omega, len(starts)), cases.V, strict=True)
+        return [RowProximal.of_entries(loss.prox(sign * at, 1, V.diagonal()), sign) for loss, sign, at, V in by_case]
+
+
+def _force_moments(function: Convex, mean: Array, variance: Array, V: Array) -> Array:
+    """A row for each margin: the mean loss and stiffness, and the mean, variance and Hermite coefficients of −ℓ′."""
+    margins = mean, variance, np.ones(len(V)), V
+    row, weight, xi = function.gaussian_nodes(*margins)
+    z = function.prox(mean[row] + np.sqrt(variance)[row] * xi, 1, V[row])
+    average = (row == np.arange(len(V))[:, None]) * weight
+    force = -average @ z.slope
+    deviation = -z.slope - force[row]
+    hermite = hermevander(xi, HERMITE_TERMS)[:, 1:] / np.sqrt(np.arange(1.0, HERMITE_TERMS + 1).cumprod())
+    stiffness = average @ z.slope_response + function.kink_response(*margins)
+    return np.column_stack([average @ z.value, stiffness, force, average @ deviation**2, average * deviation @ hermite])
 
 
 class SmoothScores:

@@ -84,7 +84,7 @@ class Theorem:
             by_kind = alpha * rho * factor * np.add.reduceat(nodes.weight * values.T, starts, axis=-1)
             return np.asarray(by_kind @ self.members.T).T
 
-        squares = f[:, :, None] * f[:, None, :]
+        squares = f[:, :, None] * f[:, None, :] + kappa[nodes.case, None, None] ** 2 * nodes.scatter
         hats = Overlaps(average(f), average(squares, scale), average(nodes.stiffness, scale * kappa))
         # Typical values apart: on a straight stretch of the loss they cancel, and faint tails set the bias.
         heaviest = np.array([weights.argmax() for weights in np.split(nodes.weight, starts[1:])], dtype=np.intp)

@@ -11,4 +11,5 @@ It sees only the characters of the text or the LaTeX. It imports no SymPy and no
 | `algebra`    | numbers, vectors and matrices, under one set of operations |
 | `integrals`  | integrals with a Gaussian factor                           |
 | `minima`     | the argmin of a convex function plus a quadratic           |
+| `tables`     | functions with kinks, as tables of their slopes            |
 """

@@ -1,6 +1,7 @@
 """Operations on arrays whose last two axes are a row and a column. A number is 1 × 1, and a vector is a column."""
 
 from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,10 @@ def _divide(left: Array, right: Array) -> Array:
     return left / right
 
 
+def _on_entries(of_vectors: Callable[..., Array], otherwise: Callable[..., Array], left: Array, right: Array) -> Array:
+    return (of_vectors if left.shape[-1] == right.shape[-1] == 1 else otherwise)(left, right)
+
+
 def _power(base: Array, exponent: Array) -> Array:
     if not _is_square(base):
         return base**exponent
@@ -70,6 +75,13 @@ def partial_trace(matrix: Array, d: int) -> Array:
     """Over the second factor of a Kronecker product, which has `d` rows."""
     blocks = matrix.reshape(*matrix.shape[:-2], matrix.shape[-2] // d, d, -1, d)
     return np.asarray(np.einsum("...apbp->...ab", blocks))
+
+
+def feature_norms(vector: Array, d: int) -> Array:
+    """Of a vector that joins rows of `d` entries: the norm of each column. A number stands for a norm."""
+    if is_number(vector):
+        return np.abs(vector)
+    return np.asarray(np.linalg.norm(vector.reshape(*vector.shape[:-2], -1, d), axis=-2))[..., None]
 
 
 def _kron(left: Array, right: Array) -> Array:
@@ -103,17 +115,24 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "tr": _trace,
     "kron": _kron,
     "wrong": _wrong,
-    "sum": lambda vector: vector.sum(axis=-2, keepdims=True),
-    "mean": lambda vector: vector.mean(axis=-2, keepdims=True),
+    "Max": lambda *values: reduce(np.maximum, values),
+    "Min": lambda *values: reduce(np.minimum, values),
     "<": np.less,
     "<=": np.less_equal,
     ">": np.greater,
     ">=": np.greater_equal,
     "!=": np.not_equal,
     "and": np.logical_and,
+    "or": np.logical_or,
+    "not": np.logical_not,
     "where": np.where,
     "Abs": np.abs,
     "Heaviside": lambda value: np.heaviside(value, 0.5),
     "erfc": erfc,
     **{name: getattr(np, name) for name in ("exp", "log", "cosh", "sinh", "tanh")},
+}
+# Inside a sum over a vector's entries.
+ON_ENTRIES = OPERATIONS | {
+    "*": partial(_on_entries, np.multiply, multiply),
+    "/": partial(_on_entries, np.divide, _divide),
 }

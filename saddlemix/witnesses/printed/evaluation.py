@@ -16,7 +16,8 @@ from scipy.stats import qmc
 from saddlemix.arrays import Array
 from saddlemix.errors import InputError
 from saddlemix.witnesses.printed import integrals, minima
-from saddlemix.witnesses.printed.algebra import OPERATIONS, add, is_number, partial_trace
+from saddlemix.witnesses.printed.algebra import ON_ENTRIES, OPERATIONS, add, feature_norms, is_number, partial_trace
+from saddlemix.witnesses.printed.tables import Tables
 from saddlemix.witnesses.printed.tree import Call, Line, Name, Node, Unreadable, added, call, terms, walk
 
 COPIES = 8
@@ -57,6 +58,8 @@ class Scope:
         self.bound: dict[Name, Array] = {}
         self.pending: set[str] = set()
         self.minimisers: dict[Node, Array] = {}  # the last of each, as a start for the next
+        self.operations = OPERATIONS
+        self.keeps_entries = False  # whether a sum over a vector's entries gives its terms instead
 
     def _file(self, line: Line) -> None:
         match line.left:
@@ -105,7 +108,7 @@ class Scope:
             return _FORMS[node.function](self, *node.arguments)
         if node.function not in OPERATIONS:
             raise Unreadable(f"the function {node.function} is not defined")
-        return np.asarray(OPERATIONS[node.function](*map(self.value, node.arguments)), dtype=float)
+        return np.asarray(self.operations[node.function](*map(self.value, node.arguments)), dtype=float)
 
     def size(self, node: Node) -> Array:
         """The value that a formula would have if no terms cancelled."""
@@ -147,6 +150,7 @@ class Scope:
             raise Unreadable(f"{node.name} is defined by itself")
         outer = copy(self)
         outer.bound, outer.pending = {}, self.pending | {node.name}
+        outer.operations, outer.keeps_entries = OPERATIONS, False
         value = outer.value(line.right)
         if free := [index for index, axis in self.axes.items() if value.shape[axis] > 1 and index not in node.indices]:
             raise Unreadable(f"{node.name} depends on the index {free[0]}, which it does not have")
@@ -184,11 +188,50 @@ class Scope:
         assert isinstance(index, Name)
         return self._reduced(reduction, self.value(body), index.name)
 
+    def _over_entries(self, body: Node, *, reduction: Callable[..., Array]) -> Array:
+        inside = copy(self)
+        inside.operations = ON_ENTRIES
+        entries = inside.value(body)
+        return entries if self.keeps_entries else reduction(entries, axis=-2, keepdims=True)
+
     def _mean(self, random: Node) -> Array:
-        values = self.value(random)
         lengths = [length for name, length in self.normal.items() if self._is_drawn_with(random, name)]
         weights = self._at_nodes(_normal_rule(lengths[0])[1]) if lengths else 1
-        return self.confined((weights * values).sum(axis=self.node_axis, keepdims=True))
+
+        def mean(values: Array) -> Array:
+            return np.asarray((weights * values).sum(axis=self.node_axis, keepdims=True))
+
+        by_parts = self._mean_jacobian(random, mean) if lengths and lengths[0] > 1 else None
+        return self.confined(mean(self.value(random)) if by_parts is None else by_parts)
+
+    def _mean_jacobian(self, random: Node, mean: Callable[[Array], Array]) -> Array | None:
+        """By Stein's lemma, which also sees the jumps between nodes. It needs a Gaussian variable of full rank."""
+        match random:
+            case Name(name) if name in self.definitions and self.definitions[name].left == random:
+                return self._mean_jacobian(self.definitions[name].right, mean)
+            case Call("tr", (matrix,)) if (found := self._mean_jacobian(matrix, mean)) is not None:
+                return np.asarray(OPERATIONS["tr"](found))
+            case Call("diff", (changed, variable)) if self._is_gaussian(variable):
+                at, here = self.value(variable), self.value(changed)
+                spread = at - mean(at)
+                covariance = self.confined(mean(spread * spread.mT))
+                if here.shape[-2:] == at.shape[-2:] and np.isfinite(covariance).all():
+                    inverse = np.linalg.pinv(covariance, 1e-6, hermitian=True)
+                    if np.allclose(inverse @ covariance, self.confined(np.eye(at.shape[-2])), atol=1e-6):
+                        return np.asarray(mean((here - mean(here)) * spread.mT) @ inverse)
+        return None
+
+    def _is_gaussian(self, node: Node) -> bool:
+        """Whether it is defined as a constant plus a multiple of a normal vector."""
+        if not isinstance(node, Name) or node.name not in self.definitions:
+            return False
+        match [term for term in terms(self.definitions[node.name].right) if self._is_drawn(term)]:
+            case [Call("*", (factor, Name(name)))]:
+                return name in self.normal and not self._is_drawn(factor)
+        return False
+
+    def _is_drawn(self, node: Node) -> bool:
+        return any(self._is_drawn_with(node, name) for name in self.normal)
 
     def _is_drawn_with(self, node: Node, name: str) -> bool:
         """Whether a formula holds this normal vector outside any mean."""
@@ -200,6 +243,9 @@ class Scope:
 
     def _partial_trace(self, matrix: Node) -> Array:
         return partial_trace(self.value(matrix), int(self.given["d"]))
+
+    def _norms(self, vector: Node) -> Array:
+        return feature_norms(self.value(vector), int(self.given["d"]))
 
     def _function(self, body: Node, variable: Node) -> Callable[[Array], Array]:
         return lambda at: self.with_value(variable, at).value(body)
@@ -261,11 +307,8 @@ class Scope:
 
     def _argmin(self, objective: Node, variable: Node, constraint: Node | None = None) -> Array:
         """The terms that call a function are convex, and the others quadratic. The random field gives the length."""
-        calls = {term: [node for node in walk(term) if self._is_defined(node)] for term in terms(objective)}
-        convex, plain = (
-            self._function(added([term for term in calls if bool(calls[term]) == wanted]), variable)
-            for wanted in (True, False)
-        )
+        convex = [term for term in terms(objective) if self._calls(term)]
+        plain = self._function(added([term for term in terms(objective) if term not in convex]), variable)
         names = {node for node in walk(objective) if isinstance(node, Name) and node.name not in self.axes} - {variable}
         size = max(map(self.value, names), key=lambda value: value.shape[self.node_axis]).shape[-2]
         origin = self._shaped(np.zeros(size), ())
@@ -275,18 +318,57 @@ class Scope:
         start = self.minimisers.get(objective, origin)
         if constraint is not None:
             found = minima.constrained_minimum(*self._inequalities(constraint, variable, origin), quadratic)
-        elif all(is_number(self._function(node, variable)(origin)) for nodes in calls.values() for node in nodes):
-            found = minima.smooth_minimum(convex, quadratic, start)
+        elif any(tables := self._tables(convex, variable, origin)):
+            found = minima.split_minimum(*tables, quadratic, start)
         else:
-            found = minima.separable_minimum(partial(self._of_one_entry, convex), quadratic, start)
+            found = minima.smooth_minimum(self._function(added(convex), variable), quadratic, start)
         self.minimisers.setdefault(objective, found)
         return found
 
-    def _is_defined(self, node: Node) -> bool:
-        return isinstance(node, Call) and node.function in self.functions
+    def _calls(self, node: Node) -> list[Call]:
+        return [part for part in walk(node) if isinstance(part, Call) and part.function in self.functions]
 
-    def _of_one_entry(self, function: Callable[[Array], Array], places: Array) -> Array:
-        return np.ravel(function(self._along(self.node_axis, places))[0])
+    def _tables(self, convex: list[Node], variable: Node, origin: Array) -> tuple[Tables | None, Tables | None]:
+        """Of the terms that are functions of single entries, and of those that are functions of norms."""
+        probe = self.with_value(variable, origin - 1 - np.arange(origin.shape[-2])[:, None])
+        is_joined = any(isinstance(node, Call) and node.function == "norms" for node in walk(added(convex)))
+        features = int(self.given["d"]) if is_joined else 1
+        norms = feature_norms(probe.value(variable), features)
+
+        def is_of_norms(applied: Call) -> bool:
+            argument = probe.value(applied.arguments[0])
+            return argument.shape[-2:] == norms.shape[-2:] and np.allclose(argument, norms)
+
+        def is_of_entries(applied: Call) -> bool:
+            return not is_number(probe.value(applied)) or bool(self._calls(self.functions[applied.function].right))
+
+        def tabulated(group: list[Node], features: int | None = None) -> Tables | None:
+            terms_apart = copy(self)
+            terms_apart.keeps_entries = True
+            heights = terms_apart._function(added(group), variable)
+            return (
+                Tables(lambda at: heights(self._along(self.node_axis, at))[0], self._joints(), features)
+                if group
+                else None
+            )
+
+        of_norms = [term for term in convex if any(map(is_of_norms, self._calls(term)))]
+        others = [term for term in convex if term not in of_norms]
+        if others and not any(is_of_entries(applied) for term in others for applied in self._calls(term)):
+            return None, None
+        return tabulated(others), tabulated(of_norms, features)
+
+    def _joints(self) -> Array:
+        """The constants with which functions compare their variable."""
+        found = [np.empty(0)]
+        for line in self.functions.values():
+            assert isinstance(line.left, Call)
+            for node in walk(line.right):
+                if isinstance(node, Call) and node.function in ("<", "<=", ">", ">="):
+                    sides = set(node.arguments) - {variable := line.left.arguments[0]}
+                    if len(sides) == 1 and variable not in walk(*sides):
+                        found.append(self.value(*sides)[0].ravel())
+        return np.concatenate(found)
 
     def _inequalities(self, constraint: Node, variable: Node, origin: Array) -> tuple[Array, Array]:
         if not isinstance(constraint, Call) or constraint.function != "<=":
@@ -317,6 +399,9 @@ def _refuse_large(sites: tuple[int, ...], cost: int) -> None:
 _FORMS: dict[str, Callable[..., Array]] = {
     "sum over": partial(Scope._over, reduction=np.sum),
     "min over": partial(Scope._over, reduction=np.min),
+    "sum": partial(Scope._over_entries, reduction=np.sum),
+    "mean": partial(Scope._over_entries, reduction=np.mean),
+    "norms": Scope._norms,
     "E": Scope._mean,
     "tr_d": Scope._partial_trace,
     "integral": Scope._integral,

@@ -10,6 +10,7 @@ from saddlemix.witnesses.printed.tree import Line, Name, Node, Unreadable, call,
 
 _TOKEN = re.compile(
     r"\\mathopen\{\}|(?:\\,)?\\mathrm\{[^{}]*\}(?:\\,)?|\\operatorname\{\w+\}(?:_d)?"
+    r"|\\(?:begin|end)\{cases\}|\\text\{\w+\}(?:\\:)?|\\\\"
     r"|\\(?:left|right|Big)[()|\[\]]|\\[a-zA-Z]+|\\,|[\d.]+|\S"
 )
 _RELATIONS = {"<": "<", ">": ">", r"\leq": "<=", r"\geq": ">=", r"\neq": "!="}
@@ -23,8 +24,10 @@ _BRACKETS = {
     r"\left|": r"\right|",
 }
 _BRACKETS |= {r"\langle": r"\rangle", r"\lVert": r"\rVert"}
-_ENDS = {*_BRACKETS.values(), *_RELATIONS, "", "+", "-", ",", ":", r"\,", r"\otimes", r"\wedge"}
+_ENDS = {*_BRACKETS.values(), *_RELATIONS, "", "+", "-", ",", ":", r"\,", r"\otimes", r"\wedge", r"\vee"}
+_ENDS |= {"&", r"\cr", r"\\", r"\end{cases}"}
 _FUNCTIONS = {rf"\{name}": name for name in ("exp", "log", "cosh", "sinh", "tanh")} | {r"\theta": "Heaviside"}
+_FUNCTIONS |= {r"\max": "Max", r"\min": "Min"}
 _LETTERS = {r"\lambda": "lam", r"\infty": "oo", "e": "E"}
 _OBSERVABLES = {"{test}": "test_error", "{train}": "train_error", r"\ell": "train_loss", r"\neq0": "nonzero_fraction"}
 
@@ -40,12 +43,7 @@ def _system(body: str) -> list[Line]:
     for row in re.split(r" \\\\(?:\[.*\])?\n", body.replace("\\\\\n&\\quad", "")):
         if not (sides := re.fullmatch(r"(.*?) &(=|\\simeq)(.*?)(?:, \\qquad (.*))?", row)):
             raise Unreadable(f"{row!r} is no equation")
-        left = _formula(sides[1])
-        if listed := re.fullmatch(r" \\begin\{cases\} (.*) \\end\{cases\}", sides[3]):
-            pairs = (case.partition(", & ") for case in listed[1].split(r" \cr "))
-            right = cases([(_formula(value), _formula(condition)) for value, _, condition in pairs])
-        else:
-            right = _formula(sides[3])
+        left, right = _formula(sides[1]), _formula(sides[3])
         if sides[4]:
             continued = bool(branches) and lines[-1].left == left
             branches = [*branches * continued, (right, _formula(sides[4]))]
@@ -86,12 +84,16 @@ class _Reader:
         return Unreadable(f"{self.latex.strip()!r} cannot be read at {self.next!r}")
 
     def relation(self) -> Node:
-        node = self.sum()
+        node = self.conjunction()
+        return call("or", node, self.relation()) if self.skip(r"\vee") else node
+
+    def conjunction(self) -> Node:
+        node = call("not", self.sum()) if self.skip(r"\neg") else self.sum()
         if self.next in _RELATIONS:
             node = call(_RELATIONS[self.take()], node, middle := self.sum())
             if self.next in _RELATIONS:
                 node = call("and", node, call(_RELATIONS[self.take()], middle, self.sum()))
-        return call("and", node, self.relation()) if self.skip(r"\wedge") else node
+        return call("and", node, self.conjunction()) if self.skip(r"\wedge") else node
 
     def sum(self) -> Node:
         node = call("negative", self.term()) if self.skip("-") else self.term()
@@ -110,7 +112,7 @@ class _Reader:
         return call("kron", node, self.term()) if self.skip(r"\otimes") else node
 
     def factor(self) -> Node:
-        if self.next in (r"\sum", r"\min"):
+        if self.next == r"\sum" or self.tokens[-2:] == ["_", r"\min"]:
             reduction = self.take()[1:]
             self.expect("_")
             indices, node = _indices(self.verbatim()), self.term()
@@ -152,6 +154,8 @@ class _Reader:
             return float(token)
         if token in _FUNCTIONS or token.startswith(r"\operatorname"):
             return self.function(_FUNCTIONS.get(token) or re.sub(r"\\operatorname|[{}]", "", token))
+        if token == r"\begin{cases}":
+            return cases(self.branches())
         if token == r"\frac":
             return self.fraction()
         if token == r"\sqrt":
@@ -191,6 +195,17 @@ class _Reader:
         node = call(name, *bound, *self.arguments()) if name == "prox" else call(name, *self.arguments(), *bound)
         self.expect(*"}" * braced)
         return node if power is None else call("**", node, power)
+
+    def branches(self) -> list[tuple[Node, Node]]:
+        value = self.sum()
+        self.skip(",")
+        self.expect("&")
+        self.skip(r"\text{for}\:")
+        branch = value, 1.0 if self.skip(r"\text{otherwise}") else self.relation()
+        if self.skip(r"\cr") or self.skip(r"\\"):
+            return [branch, *self.branches()]
+        self.expect(r"\end{cases}")
+        return [branch]
 
     def fraction(self) -> Node:
         if self.tokens[-2] != r"\partial" or self.tokens[-3] == "_":

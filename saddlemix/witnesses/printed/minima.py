@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from saddlemix.arrays import Array
+from saddlemix.witnesses.printed.tables import Tables
 
 Function = Callable[[Array], Array]
 _MOST_STEPS = 3000
 _NUDGE = 1e-4
-_ZERO = 1e-10  # a distance from a kink at 0
+_SETTLED = 1e-7
 
 
 @dataclass(frozen=True)
@@ -89,36 +90,32 @@ def constrained_minimum(rows: Array, bounds: Array, quadratic: Quadratic) -> Arr
     return free * np.nan
 
 
-def separable_minimum(function: Function, quadratic: Quadratic, start: Array) -> Array:
-    """For the same `function` of each entry, which may have kinks and walls: ADMM, with a table as its proximal."""
-    places, slopes = _slope_table(function)
-    size = quadratic.slope.shape[-2]
+def split_minimum(on_entries: Tables | None, on_norms: Tables | None, quadratic: Quadratic, start: Array) -> Array:
+    """For functions of each entry and of each feature's norm, which may have kinks and walls.
+
+    ADMM gives each of the two a copy of x, and makes the copies agree.
+    """
+    size, parts = quadratic.slope.shape[-2], [part for part in (on_entries, on_norms) if part]
     step_size = float(np.einsum("...aa->...", quadratic.hessian).mean()) / size / 2 or 1.0
-    solver, fields = np.linalg.inv(quadratic.hessian + step_size * np.eye(size)), step_size * places + slopes
+    solver = np.linalg.inv(quadratic.hessian + len(parts) * step_size * np.eye(size))
     x = start + np.zeros_like(quadratic.slope)
-    force = -(quadratic.hessian @ x + quadratic.slope) * start.any()
+    copies = [x] * len(parts)
+    forces = [-(quadratic.hessian @ x + quadratic.slope) * start.any() / len(parts)] * len(parts)
     for _ in range(_MOST_STEPS):
-        free, before = solver @ (step_size * x - force - quadratic.slope), x
-        field = step_size * (1.6 * free - 0.6 * x) + force
-        x = np.interp(field, fields, places)
-        force = field - step_size * x
-        if not max(np.abs(x - before).mean(), np.abs(x - free).mean()) > 1e-7 * np.abs(x).mean() + _ZERO**2:
-            return np.where(np.abs(x) < _ZERO, 0, x)
+        free, moved = solver @ (step_size * sum(copies) - sum(forces) - quadratic.slope), 0.0
+        for number, part in enumerate(parts):
+            field = step_size * (1.6 * free - 0.6 * copies[number]) + forces[number]
+            x = part.proximal(field, step_size)
+            moved = np.max([moved, np.abs(x - copies[number]).mean(), np.abs(x - free).mean()])
+            copies[number], forces[number] = x, field - step_size * x
+        if not moved > _SETTLED * np.abs(x).mean() + 1e-20:
+            # No longer than the second copy, the first has the zeros of both, and is inside the walls of both.
+            return (
+                on_norms.with_norms(copies[0], np.minimum(*map(on_norms.norms, copies)))
+                if on_norms and on_entries
+                else x
+            )
     return x * np.nan
-
-
-def _slope_table(function: Function) -> tuple[Array, Array]:
-    """Places on every scale where the function is finite, and its slope at each."""
-    half = np.geomspace(_ZERO / 100, 1e6, 12_000)
-    grid = np.concatenate([-half[::-1], [0], half])
-    heights = function(grid)
-    grid, heights = grid[np.isfinite(heights)], heights[np.isfinite(heights)]
-    # Beside 0, the rise over one cell can be lost in the rounding of the height. The rise since 0 is not.
-    noisy = np.abs(np.diff(heights)) < 1e-9 * np.abs(heights[1:])
-    kept = np.append(True, ~noisy) | (np.arange(len(grid)) % 3000 == 0) | (np.abs(grid) > 1e-3)
-    grid, heights = grid[kept], heights[kept]
-    middles, slopes = (grid[1:] + grid[:-1]) / 2, np.maximum.accumulate(np.diff(heights) / np.diff(grid))
-    return middles, slopes
 
 
 def _damped(hessian: Array) -> Array:

@@ -13,6 +13,7 @@ _OPERATORS: dict[type, str] = {
     ast.Div: "/",
     ast.Pow: "**",
     ast.BitAnd: "and",
+    ast.BitOr: "or",
     ast.Lt: "<",
     ast.LtE: "<=",
     ast.Gt: ">",
@@ -50,6 +51,8 @@ def _node(tree: ast.expr) -> Node:
             return float(number)
         case ast.UnaryOp(ast.USub(), operand):
             return call("negative", _node(operand))
+        case ast.UnaryOp(ast.Invert(), operand):
+            return call("not", _node(operand))
         case ast.BinOp(left, operator, right) | ast.Compare(left, [operator], [right]) if type(operator) in _OPERATORS:
             return call(_OPERATORS[type(operator)], _node(left), _node(right))
         case ast.Attribute(matrix, "T"):
