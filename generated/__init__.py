@@ -29,6 +29,7 @@ SHAPES: dict[str, dict[str, Shape]] = {
         'hinge': Shape(minimisers=(1.0, inf), least=0.0, degree_at_zero=1.0, variants=('fitted', 'population'), strength_at_zero=1.0, is_smooth_at_zero=False),
         'squared_hinge': Shape(minimisers=(1.0, inf), least=0.0, degree_at_zero=1.0, variants=('fitted', 'population'), strength_at_zero=1.0, is_smooth_at_zero=False),
         'exponential': Shape(minimisers=None, least=0.0, degree_at_zero=1.0, variants=('fitted', 'population'), strength_at_zero=1.0, is_smooth_at_zero=False),
+        'rival_square': Shape(minimisers=(0.0, 0.0), least=0.0, degree_at_zero=1.0, variants=('fitted', 'population'), strength_at_zero=1.0, is_smooth_at_zero=False),
     },
     'penalty': {
         'ridge': Shape(minimisers=(0.0, 0.0), least=0.0, degree_at_zero=2.0, variants=('free', 'far', 'near', 'stiff', 'ridge_on_domain', 'ridge_on_cone'), strength_at_zero=1.0, is_smooth_at_zero=True),

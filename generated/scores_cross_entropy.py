@@ -8,8 +8,6 @@ from numpy import exp, log
 from saddlemix.halves import Given
 from saddlemix.numerics.scores import Derivatives, largest, summed
 
-IS_ANALYTIC = True
-
 
 def derivatives(h: Any, y: Any, size: int, params: Given) -> Derivatives:
     total_1 = summed(h*y)
@@ -18,3 +16,6 @@ def derivatives(h: Any, y: Any, size: int, params: Given) -> Derivatives:
     multiplier_4 = 1/total_3
     gradient_5 = exp(h - top_2)
     return Derivatives(top_2 - total_1 + log(total_3), multiplier_4*exp(h - top_2) - y, multiplier_4*exp(h - top_2), ((gradient_5, -gradient_5/total_3**2),))
+
+
+IS_ANALYTIC = True

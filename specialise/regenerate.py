@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from saddlemix.derive.pieces import Graph
-from saddlemix.problem.formula import BEND, TANGENT, Entry, Formula, Role, Shape
+from saddlemix.problem.formula import BEND, RIVAL, TANGENT, Entry, Formula, Role, Shape
 from saddlemix.problem.module_names import graph_name, module_name, scores_name
 from saddlemix.specialise.catalogue import LOSSES, PENALTIES
 from saddlemix.specialise.dense_modules import dense_files
@@ -29,7 +29,7 @@ def scalar_files() -> dict[str, str]:
     """The modules for one output, and the index."""
     files, shared = {}, {}
     owners: dict[tuple[Role, Graph, str, bool], str] = {}
-    plain, vectors = _listed(of_vector=False), _listed(of_vector=True)
+    plain, vectors = [*_listed(of_vector=False), RIVAL], _listed(of_vector=True)
     shapes = {formula: shape(read(formula), formula.role) for formula in plain}
     varied = [replace(formula, variant=variant) for formula in plain for variant in shapes[formula].variants]
     for formula in [*plain, *varied, TANGENT, BEND]:
@@ -97,7 +97,9 @@ def _index(shapes: Mapping[Formula, Shape], shared: Mapping[str, str], norms: Ma
             "from math import inf\n",
             "from saddlemix.problem.formula import Entry, Setting, Shape\n",
             *by_role(
-                "CATALOGUE", "Entry", {f: CATALOGUE[f.role][str(f.name)] for f in (*shapes, *_listed(of_vector=True))}
+                "CATALOGUE",
+                "Entry",
+                {f: CATALOGUE[f.role][str(f.name)] for f in (*_listed(of_vector=False), *_listed(of_vector=True))},
             ),
             *by_role("SHAPES", "Shape", shapes),
             "# The function of one weight that each of these applies to the norm of a feature's weights.",

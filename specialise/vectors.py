@@ -163,7 +163,7 @@ def scores_source(function: sp.Expr, title: str = "a loss") -> str:
     )
     is_analytic = not function.has(sp.Max, sp.Min, sp.Abs, sp.Piecewise)
     return module_text(
-        f"The gradient and the Hessian of {title} of the scores.", [f"IS_ANALYTIC = {is_analytic}", body]
+        f"The gradient and the Hessian of {title} of the scores.", [body, f"IS_ANALYTIC = {is_analytic}"]
     )
 
 

@@ -235,7 +235,7 @@ def test_the_whole_free_energy_prints_and_solves():
 @pytest.mark.parametrize(
     ("call", "cause"),
     [
-        (lambda energy, inputs: Theory(energy, "hinge", "ridge"), '"square" or "cross_entropy"'),
+        (lambda energy, inputs: Theory(energy, "Sum(-(h**2))", "ridge"), "not convex"),
         (lambda energy, inputs: Theory(energy, "square", "lasso").solve(alpha=2, lam=np.inf, **inputs), "weights free"),
         (
             lambda energy, inputs: Theory(energy, "square", "ridge").solve(

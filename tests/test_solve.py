@@ -194,7 +194,7 @@ def test_plots_draw_a_line_for_each_row():
         (lambda: sm.Mixture.blocks([sm.Block(0.5, 1, np.eye(2))]), "fractions must sum to 1"),
         (lambda: sm.Mixture.blocks([sm.Block(0.5, 1, np.eye(2)), sm.Block(0.5, 1, np.eye(3))]), "same size"),
         (lambda: sm.Mixture.diagonal([[1, 2], [3, 4]], [[1, 2, 3]] * 2), "shape of means"),
-        (lambda: sm.Model(sm.Mixture.orthogonal(3, 1), "hinge"), "needs two classes"),
+        (lambda: sm.Model(sm.Mixture.orthogonal(3, 1), {0: "hinge", 1: "square"}), "needs two classes"),
         (lambda: sm.Model(MODEL.mixture, "square", "laso"), "Did you mean 'lasso'"),
         (lambda: MODEL.solve(1, -0.1), "lam must not be negative"),
         (lambda: MODEL.solve([1, np.nan], 0.1), "alpha holds NaN"),

@@ -5,7 +5,7 @@ Arrays have an axis for the points, one for the sites, and one for the nodes or 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import lru_cache, reduce
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -17,9 +17,10 @@ from saddlemix.numerics.proximal import Separable
 _LEGENDRE = np.polynomial.legendre.leggauss(10)
 _EDGES = np.array([-11, -8, -6, -4.5, -3, -2, -1, 0, 1, 2, 3, 4.5, 6, 8, 11.0])  # of the panels, in deviations
 _BENDS = (-12.0, -6.0, -3.0, -1.2, 0.0, 1.2, 3.0, 6.0, 12.0)  # more, for a curved function, by its argument
+_BESIDE = np.array([-0.2, -0.03, -0.004, 0, 0.004, 0.03, 0.2])  # and more, about a place that is nearly a kink
 _MOST_DEGREE = 150
 _SAMPLES = 2**11
-SAMPLED_ERROR = 2e-4  # of `chance_of_greatest`, with over three outputs
+SAMPLED_ERROR = 5e-4  # of `chance_of_greatest`, unless there are three outputs
 
 
 @dataclass(frozen=True)
@@ -45,22 +46,18 @@ class Proximal:
         """The least and the greatest ξ that give this optimiser."""
         return [(self.x_weight * x + self.g_weight * g - self.mean) / self.deviation for g in self.slopes(x)]
 
-    @cached_property
-    def marks(self) -> Array:
-        """The optimisers at which it has a kink, or turns."""
-        knots = {end for segment in self.function.segments for end in segment[:2] if np.isfinite(end)}
-        return np.array(sorted(knots.union(() if self.function.is_straight else _BENDS)))
+    @property
+    def knots(self) -> Array:
+        return np.unique([end for segment in self.function.segments for end in segment[:2] if np.isfinite(end)])
 
-    def rule(self, marks: Array | None = None) -> tuple[Array, Array]:
-        """Nodes in ξ and their weights, on panels that end at those places and at any further `marks`."""
+    def edges(self, marks: Array | None = None) -> Array:
+        """Of panels in ξ. They end wherever the optimiser has a kink or turns, and where it is at any `marks`."""
         zeros = 0 * (self.mean + self.deviation + self.x_weight + self.g_weight)
-        sides = (self.scores(places + zeros) for places in (self.marks, np.zeros(0) if marks is None else marks))
-        kinks = [end for left, right in sides for end in (left, right[..., (left != right).any(axis=(0, 1))])]
-        edges = np.concatenate([_EDGES + zeros, *kinks], axis=-1)
-        edges = np.sort(np.nan_to_num(edges).clip(_EDGES[0], _EDGES[-1]))
-        half = np.diff(edges)[..., None] / 2
-        xi = (edges[..., :-1, None] + half * (1 + _LEGENDRE[0])).reshape(*half.shape[:-2], -1)
-        return xi, (half * _LEGENDRE[1]).reshape(xi.shape) * np.exp(-(xi**2) / 2) / np.sqrt(2 * np.pi)
+        places = np.unique(
+            [*self.knots, *(() if self.function.is_straight else _BENDS), *(() if marks is None else marks)]
+        )
+        left, right = self.scores(places + zeros)
+        return np.concatenate([_EDGES + zeros, left, right[..., (left != right).any(axis=(0, 1))]], axis=-1)
 
 
 class Hermite:
@@ -93,47 +90,61 @@ class Hermite:
         return np.asarray(products + identity * self.squares[..., None])
 
 
-def chance_of_greatest(outputs: Sequence[Proximal], correlation: Array, gains: Array, offsets: Array) -> Array:
+def chance_of_greatest(
+    outputs: Sequence[Proximal], correlation: Array, gains: Array, offsets: Array, seed: int
+) -> Array:
     """That offset + gain·optimiser is greatest for the first output. Any that tie with it win half the time.
 
     Given its field, each rival's must be below a limit. `correlation` is that of the fields, times the gains' signs.
     """
-    first, *rivals = outputs
-    if len(rivals) > 2:
-        xi = np.broadcast_to(ndtri(_uniform(len(outputs))[0]), (*correlation.shape[:-2], _SAMPLES))
-        weights = np.array(1 / _SAMPLES)
-    else:
-        knots = [
-            offset + gain * one.marks
-            for one, gain, offset in zip(rivals, gains[1:], offsets[1:], strict=True)
-            if one.function.is_straight or len(one.function.segments) > 1
-        ]
-        xi, weights = first.rule((np.concatenate([[0.0], *knots]) - offsets[0]) / gains[0])
-    score = offsets[0] + gains[0] * first.at(xi)[0]
-    reached = (
-        rival.scores((score - offset) / gain)
-        for rival, gain, offset in zip(rivals, gains[1:], offsets[1:], strict=True)
+    first, rivals = outputs[0], [*zip(outputs[1:], gains[1:], offsets[1:], strict=True)]
+    factor = np.linalg.cholesky(_definite(correlation))
+    knots = [(offset - offsets[0] + gain * rival.knots) / gains[0] for rival, gain, offset in rivals]
+    edges = first.edges(np.unique(np.concatenate(knots)))
+
+    def gaps(xi: Array) -> Array:
+        """From each rival's mean to its limit."""
+        score = offsets[0] + gains[0] * first.at(xi)[0]
+        ends = [np.sign(gain) * np.array(rival.scores((score - offset) / gain)) for rival, gain, offset in rivals]
+        return np.asarray(np.clip(ends, -CERTAIN, CERTAIN).mean(axis=1) - np.moveaxis(factor[..., 1:, :1], -2, 0) * xi)
+
+    xi, rest = on_panels(edges)[0], factor[..., 1:, 1:]
+    if len(rivals) != 2:
+        return _sampled(gaps(xi), ndtr(xi), rest, seed)
+    spreads = np.moveaxis(np.linalg.norm(rest, axis=-1, keepdims=True), -2, 0)
+    shared = rest[..., 1, :1] / spreads[1]
+    # The scores nearly sum to a constant, so the integrand nearly has a kink where the two limits meet.
+    low, high = gaps(xi) / spreads
+    apart = low - np.sign(shared) * high
+    place = (np.abs(np.diff(np.sign(apart))) * np.exp(-(xi[..., 1:] ** 2))).argmax(axis=-1, keepdims=True) + np.arange(
+        2
     )
-    limits = [
-        np.sign(gain) * (low.clip(-CERTAIN, CERTAIN) + high.clip(-CERTAIN, CERTAIN)) / 2
-        for gain, (low, high) in zip(gains[1:], reached, strict=True)
-    ]
-    factor = np.linalg.cholesky(_definite(correlation))[..., None]
-    gaps = [limit - factor[..., row, 0, :] * xi for row, limit in enumerate(limits, start=1)]
-    if len(rivals) == 2:
-        spread = np.hypot(factor[..., 2, 1, :], factor[..., 2, 2, :])
-        low, high = (
-            (gap / size).clip(-CERTAIN, CERTAIN) for gap, size in zip(gaps, (factor[..., 1, 1, :], spread), strict=True)
+    (before, after), (left, right) = (np.split(np.take_along_axis(a, place, -1), 2, -1) for a in (apart, xi))
+    meeting = left + (right - left) * before / (before - after)
+    xi, weights = on_panels(np.concatenate([edges, meeting + _BESIDE], axis=-1))
+    low, high = (gaps(xi) / spreads).clip(-CERTAIN, CERTAIN)
+    return np.asarray(np.vecdot(weights, bivariate(low, high, shared + 0 * xi)))
+
+
+def _sampled(gaps: Array, below: Array, factor: Array, seed: int) -> Array:
+    """The rivals are drawn, and for each draw the first field is integrated. `below` is its chance at the nodes."""
+    chances, draws = np.empty(below.shape[:2]), _normal(len(gaps), seed)
+    for case in np.ndindex(chances.shape):
+        pairs = zip(gaps[:, *case, :, None].astype(np.float32), (factor[case] @ draws).astype(np.float32), strict=True)
+        lead = reduce(np.minimum, (gap - draw for gap, draw in pairs))
+        ahead, size = np.maximum(lead, 0), np.abs(lead) + 1e-30
+        chances[case] = np.diff(below[case]) @ ((ahead[1:] + ahead[:-1]) / (size[1:] + size[:-1])).mean(
+            axis=1, dtype=float
         )
-        return np.asarray(np.vecdot(weights, bivariate(low, high, factor[..., 2, 1, :] / spread + 0 * xi)))
-    for row in range(1, len(outputs)):  # Genz's separation of variables
-        weights = weights * (inside := ndtr(gaps[row - 1] / factor[..., row, row, :]))
-        if row < len(rivals):
-            draw = ndtri((inside * _uniform(len(outputs))[row]).clip(1e-300, 1 - 1e-16))
-            gaps[row:] = [
-                gap - factor[..., later, row, :] * draw for later, gap in enumerate(gaps[row:], start=row + 1)
-            ]
-    return np.asarray(weights.sum(axis=-1))
+    return chances
+
+
+def on_panels(edges: Array) -> tuple[Array, Array]:
+    """Nodes for a standard normal, in rising order, and their weights."""
+    edges = np.sort(np.nan_to_num(edges).clip(_EDGES[0], _EDGES[-1]))
+    half = np.diff(edges)[..., None] / 2
+    xi = (edges[..., :-1, None] + half * (1 + _LEGENDRE[0])).reshape(*half.shape[:-2], -1)
+    return xi, (half * _LEGENDRE[1]).reshape(xi.shape) * np.exp(-(xi**2) / 2) / np.sqrt(2 * np.pi)
 
 
 def _definite(correlation: Array) -> Array:
@@ -141,8 +152,9 @@ def _definite(correlation: Array) -> Array:
     return np.asarray(correlation + np.maximum(1e-12 - 2 * least, 0) * np.eye(correlation.shape[-1]))
 
 
-@cache
-def _uniform(dimension: int) -> Array:
+@lru_cache(maxsize=64)
+def _normal(dimension: int, seed: int) -> Array:
     from scipy.stats import qmc  # slow to import
 
-    return np.ascontiguousarray(qmc.Sobol(dimension, rng=0).random(_SAMPLES).T) + 2.0**-31
+    draws = ndtri(qmc.Sobol(dimension, rng=seed).random(_SAMPLES).T + 2.0**-31)
+    return np.asarray(draws)

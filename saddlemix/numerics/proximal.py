@@ -32,7 +32,8 @@ class Segment(NamedTuple):
 @cache
 def flat(lower: float = -np.inf, upper: float = np.inf) -> tuple[Segment, ...]:
     """A constraint alone."""
-    return (Segment(lower, upper, 0, 0, np.zeros_like, lambda _: (0.0, 0.0), True),)
+    wall = np.inf if lower == upper else 0  # from one end of a point, the next thing is the other's wall
+    return (Segment(lower, upper, wall, -wall, np.zeros_like, lambda _: (0.0, 0.0), True),)
 
 
 def kinked(left: float, right: float) -> tuple[Segment, ...]:
@@ -111,6 +112,15 @@ class Separable:
     @property
     def is_straight(self) -> bool:
         return all(segment.straight for segment in self.segments)
+
+    @property
+    def has_kink(self) -> bool:
+        ends = np.array([end for segment in self.segments for end in segment[:2] if np.isfinite(end)])
+        return bool((self.slope(ends, -1) < self.slope(ends, 1)).any())
+
+    @property
+    def is_analytic(self) -> bool:
+        return self.segments[0][:2] == (-np.inf, np.inf)
 
     def coupled(
         self, field: Array, matrix: Array, lam: Array, ridge: Array | None = None, start: Array | None = None

@@ -110,6 +110,8 @@ def subject_of(formula: Formula) -> str:
 # Any loss of the margin beside the best constant, and its bend there. Their parameters may differ from site to site.
 TANGENT = Formula("loss", "tangent", "Max(left*z, right*z)", {"left": -1.0, "right": 0.0})
 BEND = Formula("loss", "bend", "left*Max(0, -z)**2 + right*Max(0, z)**2", {"left": 1.0, "right": 2.0}, "population")
+# The square loss of many outputs is this on the rivals' outputs, and itself on the label's.
+RIVAL = Formula("loss", "rival_square", "z**2/2", {})
 
 
 def has_sum(text: str) -> bool:

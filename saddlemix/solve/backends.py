@@ -34,10 +34,11 @@ def solver_for(problem: Problem, accuracy: float | None = None) -> Solver:
         from saddlemix.solve.dense.backend import DenseBackend
 
         backend, binary = DenseBackend(backend, accuracy), DenseBackend(two_class, accuracy)
-    if problem.loss.form == "each":
+    is_quadratic = problem.penalty.name == "ridge"  # the square loss then has exact means in matrices
+    if problem.loss.form == "each" or (problem.outputs > 1 and problem.loss.name == "square" and not is_quadratic):
         from saddlemix.solve.rest.backend import OneAgainstRest
 
-        backend = OneAgainstRest(binary, backend)
+        backend = OneAgainstRest(binary, backend, accuracy)
     return Solver(problem, centring(problem), backend)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from types import ModuleType
 from typing import Any, Protocol
 
 import numpy as np
@@ -18,12 +19,14 @@ from saddlemix.halves import Given
 from saddlemix.numerics import stacks
 from saddlemix.numerics.cubature import MOST_LATTICE_DIMENSIONS
 from saddlemix.numerics.laurent import Laurent
+from saddlemix.problem.formula import Formula
 from saddlemix.problem.module_names import half_name
 from saddlemix.problem.moments import DenseMoments
 from saddlemix.problem.problem import Problem
 from saddlemix.results.results import OBSERVABLES, Results
 from saddlemix.solve.dense.penalties import ridge_strength
-from saddlemix.solve.lookup import generated
+from saddlemix.solve.lookup import generated, score_loss
+from saddlemix.solve.many_class.losses import SmoothLoss
 from saddlemix.solve.many_class.samplers import CrossEntropy
 from saddlemix.solve.many_class.setups import loss_name, loss_sampler, output_basis
 from saddlemix.solve.many_class.stacking import Stacking
@@ -70,13 +73,18 @@ class MatrixEquations(Protocol):
         """The order parameters at this value of the quantity, as stacks. They are NaN if there is no root."""
 
 
-def _average(jets: Jets, sampler: Any) -> Callable[[int], means.SmoothAverage] | None:
-    return partial(means.SmoothAverage, jets, sampler) if sampler else None
+def _average(jets: Jets, sampler: Any, loss: Formula) -> Callable[[int], means.SmoothAverage] | None:
+    return partial(means.SmoothAverage, jets, sampler, score_loss(loss).function) if sampler else None
 
 
 def _is_smooth(sampler: Any) -> bool:
     """Whether a quadrature reaches many digits."""
-    return sampler is None or (type(sampler) is CrossEntropy and sampler.dimension <= MOST_LATTICE_DIMENSIONS)
+    is_analytic = type(sampler) is CrossEntropy or (
+        isinstance(sampler, SmoothLoss)
+        and isinstance(module := sampler.function.module, ModuleType)
+        and module.IS_ANALYTIC
+    )
+    return sampler is None or (is_analytic and sampler.dimension <= MOST_LATTICE_DIMENSIONS)
 
 
 @dataclass(frozen=True)
@@ -115,7 +123,7 @@ class OfModel:
             penalty = self._ridge.half(jets, values)
         else:
             penalty = on_series(generated(half_name("penalty", "ridge", self._inputs.structure)), jets)
-        terms = [Term(loss, data, _average(jets, self._sampler))], [Term(penalty, data)]
+        terms = [Term(loss, data, _average(jets, self._sampler, self.problem.loss))], [Term(penalty, data)]
         return Halves(*terms, partial(self._observed, arrays))
 
     def unknowns(self, value: float) -> Given:
@@ -184,7 +192,7 @@ class OfTheory:
 
         def on(term: Any) -> Term:
             data = {name: jets.lifted(value) for name, value in term.data.items() if name != "wrong"}
-            return Term(on_series(term.module, jets), data | numbers, _average(jets, term.sampler))
+            return Term(on_series(term.module, jets), data | numbers, _average(jets, term.sampler, system.loss))
 
         loss, penalty = ([*map(on, side.terms)] for side in system.sides)
         return Halves(loss, penalty, self._observed)

@@ -2,24 +2,24 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial, reduce
+from functools import cache, cached_property, partial, reduce
 from itertools import combinations
 from operator import matmul
+from typing import Any
 
 import numpy as np
-import sympy as sp
 
 from saddlemix.analysis.jets import DENSITY, Jets, diverges
-from saddlemix.analysis.matrices.stacks import entry, inverse, joined, shape_of
+from saddlemix.analysis.matrices.stacks import entry, inverse, joined, on_series, shape_of
 from saddlemix.arrays import Array, Indices
-from saddlemix.derive.pieces import x
 from saddlemix.numerics import cubature
 from saddlemix.numerics.laurent import Laurent, NoSeries
 from saddlemix.numerics.orthant import MAX_EXACT_RIVALS, below_all
+from saddlemix.numerics.scores import Smooth, largest, summed
 from saddlemix.solve.many_class.averages import Field
+from saddlemix.solve.many_class.losses import SmoothLoss
 from saddlemix.solve.many_class.samplers import CrossEntropy
 
-_RADIUS = 7.5
 _MOST_NODES = 120_000
 _TIE = 1e-10  # a gap between two scores, relative to them, that rounding has left
 
@@ -28,22 +28,22 @@ class FirstOrderOnly(ArithmeticError):
     """A mean is sampled, or the parts of one matrix go as different powers. The gradient still gives a first term."""
 
 
-def spacing_at(level: int) -> float:
-    return 0.8 / 1.35**level
+def _lattice(level: int) -> tuple[float, float]:
+    """Its spacing and its radius. Both change, so two levels measure both errors."""
+    return 0.8 / 1.3**level, 7 + 0.6 * level
 
 
 def finest_level(dimension: int) -> int:
-    return max(n for n in range(12) if (1.6 * _RADIUS / spacing_at(n)) ** dimension <= _MOST_NODES)
+    return max(n for n in range(12) if (1.6 * _lattice(n)[1] / _lattice(n)[0]) ** dimension <= _MOST_NODES)
 
 
 @cache
 def _grid(dimension: int, level: int) -> cubature.Rule:
     """The trapezoid rule. It is even, so that no half power appears where there is none."""
-    reach = int(_RADIUS / spacing_at(level))
-    nodes = spacing_at(level) * (
-        np.indices([2 * reach + 1] * dimension, dtype=np.float64).reshape(dimension, -1) - reach
-    )
-    nodes = nodes[:, (nodes**2).sum(axis=0) < _RADIUS**2]
+    spacing, radius = _lattice(level)
+    reach = int(radius / spacing)
+    nodes = spacing * (np.indices([2 * reach + 1] * dimension, dtype=np.float64).reshape(dimension, -1) - reach)
+    nodes = nodes[:, (nodes**2).sum(axis=0) < radius**2]
     weights = np.exp(-(nodes**2).sum(axis=0) / 2)
     return cubature.Rule(nodes, weights / weights.sum())
 
@@ -53,7 +53,8 @@ class SmoothAverage:
     """As `saddlemix.solve.many_class.averages.Average`, for a loss. The nodes have an axis before the points'."""
 
     jets: Jets
-    loss: CrossEntropy
+    loss: CrossEntropy | SmoothLoss
+    function: Smooth
     level: int
 
     def __call__(self, mean: Laurent, root: Laurent, _: int, v: Laurent, requests: Sequence[str]) -> list[Laurent]:
@@ -92,12 +93,26 @@ class SmoothAverage:
 
     def _slopes(self, h: Laurent) -> tuple[Laurent, Laurent, Laurent]:
         """The loss, its gradient and its Hessian."""
-        to_leads = h.like(self.loss.to_leads)
-        weights = self.jets.applied(sp.exp(x), to_leads @ h)
-        whole = 1 + weights.mapped(partial(np.sum, axis=-2, keepdims=True))
-        chances = weights / whole
-        g = to_leads.mT @ chances
-        return self.jets.applied(sp.log(x), whole), g, to_leads.mT @ (chances * to_leads) - g @ g.mT
+        basis, targets = h.like(self.loss.basis), h.like(np.eye(len(self.loss.basis))[self.loss.labels, :, None])
+        scores = basis @ h
+        height, slope, diagonal, pairs = self._module.derivatives(
+            scores, targets, len(self.loss.basis), self.function.params
+        )
+        ones = h.like(np.ones(shape_of(scores)))
+
+        def seen(vector: Laurent) -> Laurent:
+            return basis.mT @ (ones * vector)
+
+        hessian = sum((seen(left) @ seen(right).mT for left, right in pairs), basis.mT @ (ones * diagonal * basis))
+        return height, seen(slope), hessian
+
+    @cached_property
+    def _module(self) -> Any:
+        def top(series: Laurent) -> Laurent:
+            """Any number serves."""
+            return series.like(0 if (first := series.at(0)) is None else largest(first))
+
+        return on_series(self.function.module, self.jets, summed=lambda series: series.mapped(summed), largest=top)
 
 
 def _sampled(_: int) -> None:

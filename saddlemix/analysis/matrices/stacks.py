@@ -83,15 +83,25 @@ def _negated(factor: Array, term: Array | None) -> Array | None:
 
 def square_root(stack: Laurent) -> Laurent:
     """Cholesky's, which serves a Gaussian mean as well. Its entries may start at different powers."""
-    rest, least = entries(stack.mapped(stacks.symmetric)), _LEAST_PIVOT * np.abs(stack.at(stack.lead() or 0)).max()
+    lead, rest = stack.lead() or 0, entries(stack.mapped(stacks.symmetric))
+    scale = np.abs(stack.at(lead)).max()
     root = np.full(rest.shape, stack.like(0))
     for site in np.ndindex(rest.shape[:-2]):
         for column in range(rest.shape[-1]):
-            pivot = rest[site][column, column].mapped(lambda term: term if abs(term) > least else None)
+            pivot = _without_rounding(rest[site][column, column], lead, _LEAST_PIVOT * scale)
             if pivot.sign() > 0:
                 root[site][column:, column] = below = rest[site][column:, column] * pivot**-0.5
                 rest[site][column:, column:] -= np.outer(below, below)
     return joined(root)
+
+
+def _without_rounding(pivot: Laurent, lead: int, least: float) -> Laurent:
+    """A pivot is a square. So a term that is only rounding brings with it a next one that is the root of that."""
+    for n in range(lead, lead + pivot.ring.reach):
+        before, here, after = (abs(pivot.at(k) or 0) for k in (n - 1, n, n + 1))
+        if here > least and not (n > lead and here**2 < 8 * before * after):
+            return pivot.from_power(n)
+    return pivot.like(0)
 
 
 def entries(stack: Laurent) -> Any:

@@ -17,6 +17,7 @@
 | `averages`    | takes the Gaussian means that generated modules ask for                     |
 | `samplers`    | the optimum at a node, for the cross-entropy and for penalties              |
 | `losses`      | the same for any other loss, from its derivatives                           |
+| `pairwise`    | exact means, where each output has a proximal of its own                    |
 | `margins`     | the same for the max-margin constraint                                      |
 | `modules`     | names and finds the generated modules                                       |
 """

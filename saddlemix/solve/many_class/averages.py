@@ -11,11 +11,13 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import ndtr
 
 from saddlemix.arrays import Array, Indices
 from saddlemix.numerics import cubature
 
 _CHUNK_VALUES = 20_000  # in the vectors at one batch of nodes, to stay in the cache
+_STEP_WIDTH = 1.5  # in the least that the nodes resolve
 
 Nodes = dict[str, Any]  # a value may be a function that gives it, and is then only worked out on request
 
@@ -73,6 +75,10 @@ class Sampler(ABC):
         """The exact mean of whatever `optimum` subtracts from an observable, to make its samples vary less."""
         return {}
 
+    def corrections(self, field: Field, level: int) -> dict[str, Callable[[], Array]]:
+        """What this level's rule misses of some means, as a like function whose means are known shows it."""
+        return {}
+
 
 @dataclass(frozen=True)
 class Average:
@@ -110,8 +116,14 @@ class Average:
 
         found = zip(*(whole(slice(start, start + height)) for start in range(0, points * sites, height)), strict=True)
         means = [np.concatenate(pieces).reshape(points, sites, *pieces[0].shape[1:]) for pieces in found]
-        known = self.sampler.known_parts(Field(*parts))
+        known = self.sampler.known_parts(Field(*parts)) | self.sampler.corrections(Field(*parts), self.level)
         return [mean + known[name]() if name in known else mean for name, mean in zip(requests, means, strict=True)]
+
+
+def smoothed_step(excess: Array, width: Array) -> Array:
+    """Nodes see where a step lies only if it is smooth. This one's mean is off by the fourth power of its width."""
+    ratio = (excess / (_STEP_WIDTH * width)).clip(-40, 40)
+    return np.asarray(ndtr(ratio) + ratio * np.exp(-(ratio**2) / 2) / np.sqrt(8 * np.pi))
 
 
 def _mean(request: str, nodes: Nodes, weights: Array, cases: int) -> Array:

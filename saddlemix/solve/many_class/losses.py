@@ -2,19 +2,24 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
-from scipy.special import ndtr
 
 from saddlemix.arrays import Array, Indices
+from saddlemix.halves import Given
 from saddlemix.numerics import cubature
-from saddlemix.numerics.proximal import FirstApart, Separable
-from saddlemix.numerics.scores import Smooth, proximal
-from saddlemix.numerics.stacks import inverse, solve_at_nodes
-from saddlemix.solve.many_class.averages import Field, Nodes, Sampler
+from saddlemix.numerics.proximal import FirstApart, Segment, Separable
+from saddlemix.numerics.scores import Derivatives, Smooth, proximal, summed
+from saddlemix.numerics.stacks import inverse, shifted, solve_at_nodes, trace
+from saddlemix.solve.many_class.averages import Average, Field, Nodes, Sampler, smoothed_step
+from saddlemix.solve.many_class.pairwise import Pairwise, margins
 from saddlemix.solve.many_class.samplers import towards_boundary
 
+_PAIRWISE = ("g", "g g'", "g xi'")
+_ONE = np.ones((1, 1, 1))
 _RIGID = 1e9  # a curvature, relative to 1/V, that stands for that of a kink
 
 
@@ -46,16 +51,11 @@ class _Loss(Sampler):
             return known[0]
 
         def wrong() -> Array:
-            """Each lead's step is smoothed over the distance between nodes, with no bias up to its fourth power."""
             to_leads = self.to_leads[sites]
             pushed = (to_leads @ weights.g_weight) @ response().reshape(len(x), self.dimension, -1)
             moves = weights.root.mT[:, None] @ (to_leads[..., None] - pushed.reshape(*to_leads.shape, -1))
-            widths = blur / 2 * np.linalg.norm(moves, axis=2) + 1e-8 * np.abs(weights.root).max(
-                axis=(1, 2), keepdims=True
-            )
-            behind = (-(to_leads @ x) / widths).clip(-40, 40)
-            steps = ndtr(behind) + behind * np.exp(-(behind**2) / 2) / np.sqrt(8 * np.pi)
-            return np.asarray(1 - steps.prod(axis=1, keepdims=True))
+            widths = np.linalg.norm(moves, axis=2) + 1e-8 * np.abs(weights.root).max(axis=(1, 2), keepdims=True)
+            return np.asarray(1 - smoothed_step(-(to_leads @ x), blur * widths).prod(axis=1, keepdims=True))
 
         return {"g": g, "g_response": response, "height": height, "wrong": wrong}
 
@@ -88,14 +88,31 @@ class EachOutput(_Loss):
     def __init__(self, labels: Indices, size: int, functions: list[Separable]) -> None:
         super().__init__(labels, np.eye(size))
         self.function = FirstApart(functions[0].segments, functions[1]) if functions[1:] else functions[0]
-        self.to_margins = self.basis[self.label_first] * (2 * np.eye(size, 1) - 1)
+        self.functions, self.to_margins = functions, self.basis[self.label_first] * (2 * np.eye(size, 1) - 1)
+
+    def corrections(self, field: Field, level: int) -> dict[str, Callable[[], Array]]:
+        """Without the entries of V between outputs, the means are over two fields. Nodes add what those change."""
+        apart, v = _Apart(self.labels, self.dimension, self.functions), field.g_weight * self.basis
+        exact = Pairwise(partial(margins, self.labels, [(self.functions * 2)[:2]] * self.dimension))
+        means = (average(field.mean, field.root, 1, v, _PAIRWISE) for average in (exact, Average(apart, level)))
+        return {name: partial(np.subtract, *pair) for name, *pair in zip(_PAIRWISE, *means, strict=True)}
+
+    def optimum(self, field: Array, weights: Field, sites: Indices, blur: float) -> Nodes:
+        def response() -> Array:
+            """Only a Jacobian needs it. Nodes would miss the narrow band on a kink, so there V is made wider."""
+            deviation = np.sqrt(trace(weights.root @ weights.root) / self.dimension)
+            slope = np.abs(nodes["g"]).mean(axis=(1, 2), keepdims=True) + 1e-300
+            least = np.maximum(blur * deviation / slope - trace(weights.g_weight) / self.dimension, 0)
+            return self._solved(field, shifted(weights.g_weight, least), sites)[3]()
+
+        nodes = super().optimum(field, weights, sites, blur)
+        return nodes | {"g_response": response} if any(one.has_kink for one in self.functions) else nodes
 
     def _solved(self, field: Array, v: Array | None, sites: Indices) -> tuple[Array, Array, Array, Callable[[], Array]]:
         turn = self.to_margins[sites]
         z = centre = turn @ field
         if v is not None:
-            precision = inverse(v := turn @ v @ turn.mT)
-            z = self.function.coupled(precision @ centre, precision, np.ones((1, 1, 1)))
+            z = self._margins(centre, precision := inverse(v := turn @ v @ turn.mT))
         local = self.function.near(z)
         g = local.slope if v is None else np.where(local.free, local.slope, precision @ (centre - z))
 
@@ -110,6 +127,33 @@ class EachOutput(_Loss):
             return (turn.mT @ (root[:, :, None] * moved).reshape(len(z), self.dimension, -1)).reshape(moved.shape)
 
         return turn.mT @ z, self.function.value(z), turn.mT @ g, response
+
+    def _margins(self, centre: Array, precision: Array) -> Array:
+        return self.function.coupled(precision @ centre, precision, _ONE, start=centre)
+
+
+class _Apart(EachOutput):
+    """For a diagonal V."""
+
+    def corrections(self, field: Field, level: int) -> dict[str, Callable[[], Array]]:
+        return {}
+
+    def _margins(self, centre: Array, precision: Array) -> Array:
+        a = np.einsum("caa->ca", precision)[..., None]
+        parts = ((0, slice(1)), (1, slice(1, None)))
+        return np.hstack([self.function.of_entry(n).scalar((a * centre)[:, at], a[:, at], _ONE) for n, at in parts])
+
+
+@dataclass(frozen=True)
+class SmoothMargins:
+    """As a `ScoresModule`, the sum over the outputs of one analytic function of each margin."""
+
+    segment: Segment
+    IS_ANALYTIC = True
+
+    def derivatives(self, h: Any, y: Any, size: int, params: Given) -> Derivatives:
+        slope, curvature = self.segment.slopes(z := (2 * y - 1) * h)
+        return Derivatives(summed(self.segment.value(z)), (2 * y - 1) * slope, curvature, ())
 
 
 class Exchangeable(Sampler):

@@ -13,7 +13,7 @@ from saddlemix.numerics.proximal import Separable
 from saddlemix.numerics.scores import summed
 from saddlemix.numerics.special import sigmoid
 from saddlemix.numerics.stacks import inverse, root_change, shifted, solve_at_nodes, spectral, trace
-from saddlemix.solve.many_class.averages import Deflated, Field, Nodes, Sampler
+from saddlemix.solve.many_class.averages import Deflated, Field, Nodes, Sampler, smoothed_step
 
 # A strong lasso makes Q exponentially small. Below this, W changes no error by more than its square root.
 VANISHING = 1e-14
@@ -266,13 +266,29 @@ class GroupPenalty(Penalty):
             moves = self.grouped.moves(w, ridge, matrix, lam, basis[..., None])
             return (basis.T @ moves.reshape(len(w), len(basis), -1)).reshape(len(w), self.dimension, *x.shape[1:])
 
-        def nonzero() -> Array:
+        def along_rays() -> Array:
             """Along each ray from the mean, the weights are 0 up to a distance whose chance is known."""
             xi = inverse(weights.root) @ field
             return np.asarray(chdtrc(self.dimension, (self.threshold * lam) ** 2 * summed(xi**2) / summed(field**2)))
 
+        def past_kinks() -> Array:
+            """The field must overcome the norm's kink, and what is left of it for each weight that weight's own."""
+            zero, width, whole = np.zeros((1, 1, 1)), blur * _deviation(weights.root) / 3, basis @ field
+            left, right = (lam * self.grouped.singles.slope(zero, side) for side in (-1, 1))
+            own = whole - matrix @ w + np.einsum("caa->ca", matrix)[..., None] * w
+            each = np.where(left < right, smoothed_step(own - right, width) + smoothed_step(left - own, width), 1)
+            reach, least = (
+                np.sqrt(summed((whole - whole.clip(left, right)) ** 2)),
+                lam * self.grouped.norm.slope(zero, 1),
+            )
+            every = np.where(least > 0, smoothed_step(reach - least, np.minimum(width, least / 4)), 1)
+            return np.asarray(every * each.mean(axis=1, keepdims=True))
+
         nodes = self.observed(w) | {"x": x, "g": (field - weights.x_weight @ x) / lam, "x_response": response}
-        return nodes if self.grouped.has_singles or weights.mean.any() else nodes | {"nonzero": nonzero}
+        is_plain = self.grouped.norm.slope(np.zeros(1), 1)[0] > 0 and not (
+            self.grouped.has_singles or weights.mean.any()
+        )
+        return nodes | {"nonzero": along_rays if is_plain else past_kinks}
 
     def observed(self, w: Array) -> Nodes:
         return {"w": w, "height": self.function.value(w), "nonzero": (w != 0).mean(axis=1, keepdims=True)}

@@ -10,6 +10,7 @@ from saddlemix.arrays import Array, Indices, Mask
 from saddlemix.halves import Given
 from saddlemix.numerics.cubature import sum_zero_basis
 from saddlemix.numerics.orthant import MAX_EXACT_RIVALS
+from saddlemix.numerics.scores import Smooth
 from saddlemix.numerics.stacks import mixed
 from saddlemix.problem.formula import Formula
 from saddlemix.problem.module_names import half_name
@@ -112,8 +113,16 @@ def loss_name(loss: Formula) -> str | None:
     """The function for which the loss's module was derived."""
     if name := quadratic_name(loss):
         return name
-    is_kinked = loss.variant == "fitted" or loss.form == "each" or not score_loss(loss).function.module.IS_ANALYTIC
+    is_kinked = (function := smooth_function(loss)) is None or not function.module.IS_ANALYTIC
     return _kinked_name(loss) if is_kinked else "convex_population" if loss.variant == "population" else None
+
+
+def smooth_function(loss: Formula) -> Smooth | None:
+    """None for a constraint, and for a loss of the margin in pieces."""
+    if loss.variant == "fitted" or loss.form == "scores":
+        return None if loss.variant == "fitted" else score_loss(loss).function
+    first, *others = map(margin_function, loss.split())
+    return Smooth(losses.SmoothMargins(first.segments[0]), {}) if first.is_analytic and not others else None
 
 
 def _kinked_name(loss: Formula) -> str:
@@ -124,6 +133,8 @@ def loss_sampler(loss: Formula, labels: Indices, basis: Array) -> Sampler | None
     if quadratic_name(loss):
         return None
     if loss.form == "each":
+        if (function := smooth_function(loss)) is not None:
+            return losses.SmoothLoss(labels, basis, function, has_tail=False)
         return losses.EachOutput(labels, len(basis), [*map(margin_function, loss.split())])
     if loss.variant == "fitted":
         return margins.MaxMargin(labels, basis, score_loss(loss).margin)

@@ -26,7 +26,7 @@ def solve(
     """The solution at flat arrays of points, with NaN at any that failed or missed `accuracy`."""
     if has_closed_form(problem):
         solution = solve_in_closed_form(problem, alpha, lam)
-        _check_reach(accuracy, solution.accuracy.max())
+        check_reach(accuracy, solution.accuracy.max())
         return solution
     setup = setup_of(problem)
     if problem.loss.variant == "tangent" and not setup.penalty.finest_level:
@@ -48,10 +48,7 @@ def _in_one_pass(problem: Problem, setup: Setup, alpha: Array, lam: Array) -> Re
     at = layout.split(layout.cold_start(len(alpha)))
     answer = setup.penalty.equations(given | at | new_values(setup.loss.equations(given | at, 0)), 0)
     at |= new_values(answer)
-    if layout.bias:  # its condition is linear too
-        moves = np.eye(layout.outputs + 1, layout.outputs, -1)[:, None, None, :, None]
-        here, *there = setup.loss.equations(given | at | {"b": at["b"] + moves}, 0)["new_b_condition"]
-        at["b"] = np.linalg.pinv(np.concatenate(here - there, axis=-1), 1e-9) @ here
+    at["b"] = next_order_bias(setup, given | at)
     found = {**setup.loss.equations(given | at, 0), **answer}
     values = {name: np.ravel(found[name]) + 0 * alpha for name in OBSERVABLES[1:]} | {
         "accuracy": setup.least_error + 0 * alpha
@@ -59,6 +56,15 @@ def _in_one_pass(problem: Problem, setup: Setup, alpha: Array, lam: Array) -> Re
     values["test_error"], values["class_errors"] = setup.errors(at)
     solution.fill(np.arange(len(alpha)), {**values, **setup.overlaps(at)})
     return solution
+
+
+def next_order_bias(setup: Setup, given: Given) -> Array:
+    """Under a linear loss, whose condition on the bias is linear too."""
+    if not setup.layout.bias:
+        return np.asarray(given["b"])
+    moves = np.eye(setup.layout.outputs + 1, setup.layout.outputs, -1)[:, None, None, :, None]
+    here, *there = setup.loss.equations({**given, "b": 0 * given["b"] + moves}, 0)["new_b_condition"]
+    return np.asarray(np.linalg.pinv(np.concatenate(here - there, axis=-1), 1e-9) @ here)
 
 
 def values_per_point(problem: Problem, setup: Setup) -> int:
@@ -95,7 +101,7 @@ def solve_setup(
     near: Results | None = None,
 ) -> Results:
     """As `solve`, for any two halves. A `start` gives an easy problem for each point, and a root of it."""
-    _check_reach(accuracy, setup.least_error)
+    check_reach(accuracy, setup.least_error)
     layout, values, solution = setup.layout, values_per_point(problem, setup), Results.blank(problem, alpha, lam)
     easy, origin = start or (easy_start(problem.loss.variant, problem.penalty.variant, alpha, lam), None)
     system = MatrixSaddle(setup.loss, setup.penalty, layout, alpha, lam, easy, aligned, setup.sharp_loss, origin)
@@ -131,6 +137,6 @@ def solve_setup(
     return solution
 
 
-def _check_reach(accuracy: float | None, least: float) -> None:
+def check_reach(accuracy: float | None, least: float) -> None:
     if accuracy is not None and accuracy < least:
-        raise InputError(f"accuracy cannot be below {least:g} for this many unequal classes. Ask for less.")
+        raise InputError(f"accuracy cannot be below {least:g} for this many classes. Ask for less.")

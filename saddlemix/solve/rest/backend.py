@@ -21,6 +21,7 @@ from saddlemix.solve.limits import Backend, Solver
 from saddlemix.solve.many_class.constant import best_scores
 from saddlemix.solve.many_class.modules import simplest_penalty
 from saddlemix.solve.many_class.setups import is_exchangeable, simplest_moments
+from saddlemix.solve.many_class.solver import check_reach
 from saddlemix.solve.rest.binary import binary_problems, least_loss
 from saddlemix.solve.rest.pairs import joined, pair_modules
 from saddlemix.solve.units import Centring
@@ -35,6 +36,7 @@ class OneAgainstRest:
 
     binary: Backend
     coupled: Backend
+    accuracy: float | None = None
     _thresholds: dict[GaussianMixture, Array] = field(default_factory=dict)
 
     def solve(self, problem: Problem, alpha: Array, lam: Array, near: Results | None = None) -> Results:
@@ -54,6 +56,8 @@ class OneAgainstRest:
 
             found = [*_each(problem, solved, _of_clusters)]
             solution.absorb(points, _joined(problem, outputs, found, fitted))
+        if not isinstance(problem.mixture.moments, DenseMoments):
+            check_reach(self.accuracy, np.nanmax(solution.accuracy, initial=0))
         return solution
 
     def threshold(self, problem: Problem) -> float:
@@ -67,13 +71,11 @@ class OneAgainstRest:
 
     def _separates(self, problem: Problem) -> bool:
         is_coupled = simplest_penalty(problem.penalty).form == "norm"
-        if problem.loss.variant != "tangent":
-            return not is_coupled
-        if is_coupled and best_scores(problem).has_kink:
+        if is_coupled and problem.loss.variant == "tangent" and best_scores(problem).has_kink:
             raise InputError(
-                "lam=inf with this penalty needs a loss without a kink at the best constant. Use a large lam."
+                "lam=inf with this penalty needs a loss with no kink at the best constant. Use a large lam."
             )
-        return best_scores(problem).has_kink
+        return not is_coupled
 
     def _branches(self, problem: Problem, alpha: Array) -> Iterator[tuple[Indices, Any]]:
         """Sets of points, each with the outputs that still fit their data where the others no longer do."""
@@ -94,13 +96,14 @@ class OneAgainstRest:
         )
         if not fitted.any():
             return outputs
-        if simplest_penalty(regimes.fitted(problem).penalty).form == "norm":
+        constrained = regimes.fitted(_unscaled(problem).varied(None, None))
+        if simplest_penalty(constrained.penalty).form == "norm":
             limits = self._all_thresholds(problem)
             raise InputError(
                 f"From alpha={limits.min():.4g} to {limits.max():.4g}, only some outputs can fit their data. lam=0 "
                 "then needs a penalty on single weights. Use a small positive lam."
             )
-        others = self._outputs(regimes.fitted(_unscaled(problem)), ~np.ones_like(fitted))
+        others = self._outputs(constrained, ~np.ones_like(fitted))
         return [pair[int(is_fitted)] for *pair, is_fitted in zip(outputs, others, fitted, strict=True)]
 
     def _all_thresholds(self, problem: Problem) -> Array:

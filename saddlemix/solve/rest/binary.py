@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from saddlemix.problem.formula import RIVAL
 from saddlemix.problem.mixture import GaussianMixture
 from saddlemix.problem.problem import Problem
 from saddlemix.problem.samples import Samples
@@ -23,7 +24,8 @@ class _Binary(Problem):
 
 
 def binary_problems(problem: Problem) -> list[Problem]:
-    (loss, *positive), samples = problem.loss.split(), problem.training
+    rivals = [replace(RIVAL, variant=problem.loss.variant)] * (problem.loss.name == "square")
+    (loss, *positive), samples = rivals + problem.loss.split(), problem.training
     penalty = replace(problem.penalty, form="number", parts=None)
 
     def of_class(number: int) -> Problem:

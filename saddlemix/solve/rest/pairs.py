@@ -5,14 +5,15 @@ The generated equations for many outputs give those entries. Each of their means
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from saddlemix.arrays import Array, Indices
+from saddlemix.arrays import Array, Indices, Mask
 from saddlemix.errors import Failure
 from saddlemix.halves import Given
-from saddlemix.numerics.pairs import SAMPLED_ERROR, Hermite, Proximal, chance_of_greatest
+from saddlemix.numerics.pairs import SAMPLED_ERROR, Proximal, chance_of_greatest
 from saddlemix.numerics.proximal import Separable, flat
 from saddlemix.problem.module_names import half_name
 from saddlemix.problem.moments import DenseMoments
@@ -23,14 +24,17 @@ from saddlemix.solve.dense.penalties import of_outputs
 from saddlemix.solve.lookup import generated, margin_function, pieces, shape
 from saddlemix.solve.many_class.constant import best_scores
 from saddlemix.solve.many_class.modules import NO_PENALTY, simplest_penalty
+from saddlemix.solve.many_class.pairwise import Pairwise, correlation_of, diagonal, margins, outer
 from saddlemix.solve.many_class.saddle import GeneratedHalf, new_values
 from saddlemix.solve.many_class.samplers import VANISHING
 from saddlemix.solve.many_class.setups import coordinate_data, general_setup, outweighs_rounding, reduction_of
+from saddlemix.solve.many_class.solver import next_order_bias
 from saddlemix.solve.reduction import LEAST_VARIANCE, Reduction
 
 _MOST_STEPS = 100
 _SETTLED, _SAMPLED = 1e-9, 1e-4  # changes in a correlation
 _CHUNK_VALUES = 4000  # points, times sites, times outputs
+_LEAST_SIZE = 1e-6  # of the weights
 _BEHIND = 1e30  # the scores of an output that cannot be picked
 
 Half = Callable[[Given], Given]
@@ -53,10 +57,18 @@ def joined(problem: Problem, outputs: Sequence[Problem], found: Sequence[Results
     for points in np.array_split(known, min(count, len(known))) if known.size else ():
         with np.errstate(all="ignore"):  # each piece of a function is evaluated everywhere
             values = pairs.values([own.taken(points) for own in found])
-        is_resolved = outweighs_rounding(values) | (not problem.fit_bias)
+        is_resolved = outweighs_rounding(values) & ~_is_too_small(problem, found, points) | (not problem.fit_bias)
         solution.reason[points[~is_resolved]], kept = Failure.PRECISION, is_resolved & np.isfinite(values["test_error"])
         solution.fill(points[kept], {name: value[kept] for name, value in values.items()})
     return solution
+
+
+def _is_too_small(problem: Problem, found: Sequence[Results], points: Indices) -> Mask:
+    """Beside a kink of the loss, a W below the bias's rounding counts as 0. It may still pick the class."""
+    degree = shape(replace(problem.penalty, variant=None)).degree_at_zero
+    is_tiny = found[0].lam[points] / found[0].alpha[points] > _LEAST_SIZE ** (1 - degree)
+    is_zero = np.any([~own.Q[points].any(axis=(1, 2, 3)) for own in found], axis=0)
+    return np.asarray(is_zero & is_tiny & (degree > 1 and problem.penalty.variant is None))
 
 
 def _loss_module(problem: Problem) -> Any:
@@ -79,6 +91,8 @@ class _Pairs:
         self.penalties = [simplest_penalty(output.penalty) for output in outputs]
         self.is_ridge = all(penalty.name == "ridge" for penalty in self.penalties)
         self.is_sparse = shape(replace(problem.penalty, variant=None)).is_sparse and problem.penalty.variant is None
+        # Then the training scores are Gaussian too.
+        self.is_affine = problem.loss.name == "square" and len({o.loss.variant for o in outputs}) == 1
         self.losses = [[*map(margin_function, (output.losses * 2)[:2])] for output in outputs]
         coordinates = (
             _CHUNK_VALUES if self.is_dense else len(self.reduction.coordinates["p"]) / (1 + 99 * self.is_ridge)
@@ -89,34 +103,45 @@ class _Pairs:
         """As `Results` has them."""
         m, bias = (np.concatenate([getattr(own, name) for own in found], axis=-1) for name in ("m", "bias"))
         Q, V = (np.concatenate([getattr(own, name)[..., 0] for own in found], axis=-1) for name in "QV")
-        Q, V = np.maximum(Q, VANISHING * self.is_sparse), V * (self.problem.loss.variant != "population")
-        apart = replace(found[0], m=m, bias=bias, Q=_diagonal(Q), V=_diagonal(V))
-        correlation, spread = self._correlation(apart), np.sqrt(Q) * self.gains
-        whole = replace(apart, m=m * self.gains, bias=bias * self.gains, Q=correlation * _outer(spread))
+        # Outputs whose W is 0 tie. Noise that is too faint to matter otherwise shares their wins out evenly.
+        is_still = VANISHING * self.is_sparse + 1e-300 > Q
+        Q, V = np.where(is_still, VANISHING, Q), V * (self.problem.loss.variant != "population")
+        apart = replace(found[0], m=m, bias=bias, Q=diagonal(Q), V=diagonal(V))
+        if self.problem.loss.variant == "tangent" and not best_scores(self.problem).has_kink:
+            bias = np.nan_to_num(next_order_bias(self.setup, self._given(apart)))[:, 0, :, 0]
+            apart = replace(apart, bias=bias)
+        correlation, spread = self._correlation(apart, outer(~is_still)), np.sqrt(Q) * self.gains
+        whole = replace(apart, m=m * self.gains, bias=bias * self.gains, Q=correlation * outer(spread))
         test_error, class_errors = self.setup.errors(self.setup.unknowns(whole))
-        least = max(self.setup.least_error, SAMPLED_ERROR * (len(found) > 3))
+        least = max(self.setup.least_error, SAMPLED_ERROR * (len(found) != 3 and not self.is_affine))
         return {
             **{name: getattr(whole, name) for name in ("m", "Q", "V", "bias")},
             **{name: np.sum([getattr(own, name) for own in found], axis=0) for name in ("train_loss", "free_energy")},
             "test_error": test_error,
             "class_errors": class_errors,
-            "train_error": self._train_error(apart, correlation),
+            "train_error": self._train_error(replace(apart, Q=correlation * outer(np.sqrt(Q))), correlation),
             "nonzero_fraction": np.mean([own.nonzero_fraction for own in found], axis=0),
             "accuracy": np.maximum(np.sum([own.accuracy for own in found], axis=0), least),
             "level": np.max([own.level for own in found], axis=0),
         }
 
-    def _correlation(self, apart: Results) -> Array:
+    def _given(self, found: Results) -> Given:
+        return {**self.setup.unknowns(found), "alpha": found.alpha[:, None, None, None]}
+
+    def _correlation(self, apart: Results, moving: Array) -> Array:
         """Between each cluster's fields, by fixed-point steps. Each pair has a secant of its own."""
         assert isinstance(self.setup.loss, GeneratedHalf)
-        given = {**self.setup.loss.data, **self.setup.unknowns(apart), "alpha": apart.alpha[:, None, None, None]}
-        given["average"], penalty = _Pairwise(self._margins), self._penalty(apart.lam[:, None, None, None])
-        scales, identity = _outer(np.sqrt(np.einsum("nkaa->nka", apart.Q))), np.eye(len(self.outputs))
+        given = {**self.setup.loss.data, **self._given(apart)}
+        given["average"], penalty = (
+            Pairwise(partial(margins, self.labels, self.losses)),
+            self._penalty(apart.lam[:, None, None, None]),
+        )
+        scales, identity = outer(np.sqrt(np.einsum("nkaa->nka", apart.Q))), np.eye(len(self.outputs))
         current, before = identity + 0 * scales, None
         for _ in range(_MOST_STEPS):
             given["Q"] = self.setup.unknowns(replace(apart, Q=current * scales))["Q"]
             answer = penalty({**given, **new_values(_loss_module(self.problem).equations(given))})
-            new = _correlation_of(self.setup.overlaps({**given, "Q": answer["new_Q"]})["Q"])
+            new = correlation_of(np.where(moving, self.setup.overlaps({**given, "Q": answer["new_Q"]})["Q"], 0))
             change = new - current
             if (
                 settled := np.abs(change).max(axis=(1, 2, 3))
@@ -132,31 +157,36 @@ class _Pairs:
         return np.where(settled[:, None, None, None], new, np.nan)
 
     def _penalty(self, lam: Array) -> Half:
-        strengths = lam * [penalty.variant != "free" for penalty in self.penalties]
+        acts = [(penalty.name, penalty.variant) != ("ridge", "free") for penalty in self.penalties]
+        strengths = lam * acts
         if self.is_dense:
             return of_outputs(self.reduction, self.penalties, strengths)
-        data = coordinate_data(self.reduction) | {"lam": strengths if self.is_ridge else lam}
+        data = coordinate_data(self.reduction)
         module = generated(half_name("penalty", "ridge" if self.is_ridge else None, self.reduction.structure))
-        functions = (
-            [] if self.is_ridge else [pieces(p) if p.variant is None else Separable(flat()) for p in self.penalties]
-        )
+        functions = [pieces(p) if active else Separable(flat()) for p, active in zip(self.penalties, acts, strict=True)]
 
         def weights(output: int, *setting: Array) -> list[tuple[Indices, Proximal, int]]:
             return [(np.arange(setting[0].shape[1]), Proximal(functions[output], *setting), 1)]
 
-        average = _Pairwise(weights)
-        return lambda given: module.equations({**given, **data, "average": average})
+        average = Pairwise(weights)
 
-    def _margins(self, output: int, mean: Array, *others: Array) -> list[tuple[Indices, Proximal, int]]:
-        """The sites at which this output is a rival's, and those at which it is the label's."""
-        sides = (
-            (np.flatnonzero((self.labels == output) == own), self.losses[output][own], 2 * own - 1) for own in (0, 1)
-        )
-        return [
-            (at, Proximal(f, sign * mean[:, at], *(a[:, at] for a in others)), sign) for at, f, sign in sides if at.size
-        ]
+        def equations(given: Given) -> Given:
+            """Each output's objective has its own unit, since one root of all fields would lose the least."""
+            noise = np.sqrt(np.einsum("ngaa->nga", given["Q_hat"]).max(axis=1)) + np.abs(given["m_hat"][:, 0]).max(
+                axis=-1
+            )
+            unit = np.where(noise > 0, noise, 1)[:, None, :, None]
+            forces = {name: given[name] / unit for name in ("m_hat", "V_hat")} | {
+                "Q_hat": given["Q_hat"] / unit / unit.mT
+            }
+            own = (strengths if self.is_ridge else lam) / unit.mT
+            return dict(module.equations({**given, **data, **forces, "lam": own, "average": average}))
+
+        return equations
 
     def _train_error(self, apart: Results, correlation: Array) -> Array:
+        if self.is_affine:
+            return np.ravel(self.setup.loss.equations(self._given(apart), 0)["train_error"])
         samples, size = self.problem.training, len(self.outputs)
         scale = np.maximum(samples.scale, LEAST_VARIANCE)[:, None]
         Q, V = (np.einsum("nkaa->nka", matrices)[:, samples.cluster] * scale for matrices in (apart.Q, apart.V))
@@ -183,63 +213,6 @@ class _Pairs:
             ]
             own = correlation[:, samples.cluster[sites]][..., order[:, None], order]
             errors[:, sites] = 1 - (offsets[label] == 0) * chance_of_greatest(
-                outputs, own, signs * self.gains[order], offsets[order] - offsets[label]
+                outputs, own, signs * self.gains[order], offsets[order] - offsets[label], int(label)
             )
         return np.asarray((errors @ samples.share).clip(0, 1))
-
-
-class _Pairwise:
-    """As `Average`, for weights that are diagonal. Only the fields' correlations may change from call to call."""
-
-    def __init__(self, proximals: Callable[..., list[tuple[Indices, Proximal, int]]]) -> None:
-        self.proximals, self.series = proximals, dict[str, Hermite]()
-
-    def __call__(self, mean: Any, root: Array, x_weight: Any, g_weight: Any, requests: Sequence[str]) -> list[Array]:
-        covariance, name = root @ root, requests[0][0]
-        deviations = np.sqrt(np.einsum("nkaa->nka", covariance)) + 1e-150
-        if name not in self.series:
-            weights = (np.einsum("...aa->...a", w * np.eye(root.shape[-1])) + 1e-150 for w in (x_weight, g_weight))
-            centres = (mean + 0 * root[..., :1])[..., 0]
-            self.series[name] = self._expanded(name, *np.broadcast_arrays(centres, deviations, *weights))
-        series = self.series[name]
-        response = _diagonal(series.term(1) / deviations)
-        means = {
-            name: series.term(0)[..., None],
-            f"{name} {name}'": series.products(_correlation_of(covariance)),
-            f"{name} xi'": response @ root,
-            f"{name}_response": response,
-        }
-        # The observables are each output's own, so they are not worked out again.
-        return [means.get(request, np.nan * root[..., :1, :1]) for request in requests]
-
-    def _expanded(self, name: str, *setting: Array) -> Hermite:
-        rules, values = [], []
-        for output in range(setting[0].shape[-1]):
-            parts = [
-                (at, one, sign, one.rule())
-                for at, one, sign in self.proximals(output, *(a[..., output, None] for a in setting))
-            ]
-            xi, weight, value = np.zeros((3, *setting[0].shape[:2], max(rule[0].shape[-1] for *_, rule in parts)))
-            for at, one, sign, (nodes, weights) in parts:
-                used = np.s_[:, at, : nodes.shape[-1]]
-                xi[used], weight[used], value[used] = sign * nodes, weights, sign * one.at(nodes)[name == "g"]
-            rules.append((xi, weight))
-            values.append(value)
-        return Hermite(rules, values)
-
-
-def _diagonal(rows: Array) -> Array:
-    return np.where(np.eye(rows.shape[-1], dtype=bool), rows[..., None], 0)
-
-
-def _outer(rows: Array) -> Array:
-    return rows[..., None] * rows[..., None, :]
-
-
-def _correlation_of(covariance: Array) -> Array:
-    """An output that does not vary has none."""
-    sizes, identity = (
-        _outer(np.sqrt(np.einsum("...aa->...a", covariance).clip(0))),
-        np.eye(covariance.shape[-1], dtype=bool),
-    )
-    return np.where(identity, 1, np.where(sizes == 0, 0, covariance / sizes)).clip(-1, 1)
