@@ -7,6 +7,7 @@ import sys
 import time
 import tracemalloc
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
@@ -15,6 +16,12 @@ from threadpoolctl import threadpool_limits
 import saddlemix as sm
 
 LAM, ALPHAS = 1e-4, np.linspace(0.25, 10, 40)
+NEW = {
+    "smoothed labels": ["log(Sum(exp(h))) - Sum((0.8*y + 0.2/3)*h)"],
+    "squared hinge of the leads": ["Sum((1 - y)*Max(0, 1 + h - Sum(y*h))**2)"],
+    "typed, one against the rest": ["Max(0, 1 - z)**3"],
+    "cross-entropy, group lasso": ["cross_entropy", "group_lasso"],
+}
 CURVES = {  # the variances, and how many times faster than a fit a point must be
     "3 classes": ([0.6] * 3, 100),
     "5 classes": ([0.6] * 5, 100),
@@ -51,7 +58,18 @@ def error_of(model: sm.Model) -> float:
     return float(np.abs(usual.test_error - finer).max())
 
 
+def new_functions() -> None:
+    """The first solve derives the function. The points are then solved one at a time."""
+    mixture = sm.Mixture.isotropic(np.eye(3), [0.3, 0.6, 1], weights=[0.5, 0.3, 0.2])
+    for name, functions in NEW.items():
+        first = seconds(lambda functions=functions: sm.Model(mixture, *functions).solve(2, 0.3))
+        model = sm.Model(mixture, *functions)
+        point = np.median([seconds(partial(model.solve, alpha, 0.1)) for alpha in ALPHAS[::5]])
+        print(f"{name}: {first:.2g} s with its derivation, and then {1e3 * point:.0f} ms a point")
+
+
 def main() -> bool:
+    new_functions()
     met, fits = True, {}
     for name, (variances, target) in CURVES.items():
         model = sm.Model(sm.Mixture.orthogonal(len(variances), variances), "cross_entropy")

@@ -113,6 +113,7 @@ def test_the_square_loss_of_the_margin_has_the_errors_of_the_closed_form(classes
         (ROUNDED, "ridge"),
         ("hinge", "ridge"),
         ("hinge", "Abs(w)**1.5"),
+        ("square", "Abs(w)**1.5"),
         ("square", NON_NEGATIVE),
         (UNEVEN, "ridge"),
         ("square", "group_lasso"),
@@ -179,7 +180,7 @@ def test_a_norm_on_exchangeable_classes_agrees_with_the_equations_in_matrices():
     nearly = sm.Mixture.isotropic(np.eye(3), 0.5, weights=[1 / 3 + 1e-9, 1 / 3, 1 / 3 - 1e-9])
     alike, general = (sm.Model(mixture, SMOOTHED, SPARSE_GROUP).solve(2, 0.2) for mixture in (ALIKE, nearly))
     assert_alike(alike, general, 2e-4, ["test_error"])
-    assert_alike(alike, general, alike.accuracy + general.accuracy)
+    assert_alike(alike, general, 2e-3)  # what the default accuracy allows the others
 
 
 def test_a_parameter_of_a_loss_of_the_scores_is_swept_and_optimised():

@@ -98,7 +98,7 @@ def chance_of_greatest(
     Given its field, each rival's must be below a limit. `correlation` is that of the fields, times the gains' signs.
     """
     first, rivals = outputs[0], [*zip(outputs[1:], gains[1:], offsets[1:], strict=True)]
-    factor = np.linalg.cholesky(_definite(correlation))
+    factor = np.asarray(np.linalg.cholesky(_definite(correlation)), dtype=float)
     knots = [(offset - offsets[0] + gain * rival.knots) / gains[0] for rival, gain, offset in rivals]
     edges = first.edges(np.unique(np.concatenate(knots)))
 

@@ -151,7 +151,8 @@ class ScoreLoss:
         return np.eye(self.size, 1)[None]
 
     def _probes(self, count: int) -> Array:
-        return np.random.default_rng(0).normal(size=(1, self.size, count * len(_SCALES))) * np.tile(_SCALES, count)
+        scales: Array = np.tile(_SCALES, count)
+        return np.random.default_rng(0).normal(size=(1, self.size, len(scales))) * scales
 
     def _height(self, h: Array) -> Array:
         return np.asarray(self.function.at(h, self._label).height + 0 * h[:, :1])

@@ -30,7 +30,7 @@ class Pairwise:
         covariance, name = root @ root, requests[0][0]
         deviations = np.sqrt(np.einsum("nkaa->nka", covariance)) + 1e-150
         if name not in self.series:
-            weights = (np.einsum("...aa->...a", w * np.eye(root.shape[-1])) + 1e-150 for w in (x_weight, g_weight))
+            weights = (np.einsum("...aa->...a", w * np.eye(root.shape[-1])).clip(1e-150) for w in (x_weight, g_weight))
             centres = (mean + 0 * root[..., :1])[..., 0]
             self.series[name] = self._expanded(name, *np.broadcast_arrays(centres, deviations, *weights))
         series = self.series[name]

@@ -33,6 +33,7 @@ from saddlemix.solve.reduction import LEAST_VARIANCE, Reduction
 
 _MOST_STEPS = 100
 _SETTLED, _SAMPLED = 1e-9, 1e-4  # changes in a correlation
+_AGREEMENT, _NEGLIGIBLE = 1e-3, 1e-12  # relative and absolute, in a Q
 _CHUNK_VALUES = 4000  # points, times sites, times outputs
 _LEAST_SIZE = 1e-6  # of the weights
 _BEHIND = 1e30  # the scores of an output that cannot be picked
@@ -132,21 +133,17 @@ class _Pairs:
         """Between each cluster's fields, by fixed-point steps. Each pair has a secant of its own."""
         assert isinstance(self.setup.loss, GeneratedHalf)
         given = {**self.setup.loss.data, **self._given(apart)}
-        given["average"], penalty = (
-            Pairwise(partial(margins, self.labels, self.losses)),
-            self._penalty(apart.lam[:, None, None, None]),
-        )
-        scales, identity = outer(np.sqrt(np.einsum("nkaa->nka", apart.Q))), np.eye(len(self.outputs))
-        current, before = identity + 0 * scales, None
+        given["average"] = Pairwise(partial(margins, self.labels, self.losses))
+        penalty, is_sampled = self._penalty(apart.lam[:, None, None, None]), self.is_dense and not self.is_ridge
+        variances = np.einsum("nkaa->nka", apart.Q)
+        scales, before = outer(np.sqrt(variances)), None
+        current = np.eye(len(self.outputs)) + 0 * scales
         for _ in range(_MOST_STEPS):
             given["Q"] = self.setup.unknowns(replace(apart, Q=current * scales))["Q"]
             answer = penalty({**given, **new_values(_loss_module(self.problem).equations(given))})
-            new = correlation_of(np.where(moving, self.setup.overlaps({**given, "Q": answer["new_Q"]})["Q"], 0))
-            change = new - current
-            if (
-                settled := np.abs(change).max(axis=(1, 2, 3))
-                < (_SAMPLED if self.is_dense and not self.is_ridge else _SETTLED)
-            ).all():
+            whole = np.where(moving, self.setup.overlaps({**given, "Q": answer["new_Q"]})["Q"], 0)
+            change = (new := correlation_of(whole)) - current
+            if (settled := np.abs(change).max(axis=(1, 2, 3)) < (_SAMPLED if is_sampled else _SETTLED)).all():
                 break
             current = new
             if before is not None:
@@ -154,6 +151,9 @@ class _Pairs:
                 share = (change * bend).sum(axis=1, keepdims=True) / ((bend**2).sum(axis=1, keepdims=True) + 1e-300)
                 current = (new - share.clip(-100, 0.9) * (new - before[0])).clip(-1, 1)
             before = new, change
+        # The same equations give each output's own Q, which must be the one that it has.
+        missed = np.abs(np.einsum("nkaa->nka", whole - apart.Q * moving)) > _AGREEMENT * variances + _NEGLIGIBLE
+        settled &= is_sampled | ~missed.any(axis=(1, 2))
         return np.where(settled[:, None, None, None], new, np.nan)
 
     def _penalty(self, lam: Array) -> Half:
