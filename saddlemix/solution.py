@@ -99,13 +99,16 @@ class Solution(Results):
         return calibration_error(self)
 
     def margin_cdf(self, z: ArrayLike, *, train: bool = False) -> Array:
-        """The share of test samples, or training samples, with a margin of at most `z`, whose axes come last."""
+        """The share of test samples, or training samples, with a margin of at most `z`, whose axes come last.
+
+        With many outputs, a margin is the label's score less the best rival's.
+        """
         from saddlemix.studies.measures import margin_cdf
 
         return margin_cdf(self, z, train)
 
     def weight_cdf(self, w: ArrayLike) -> Array:
-        """The share of weights that are at most `w`, whose axes come last."""
+        """The share of the entries of W that are at most `w`, whose axes come last."""
         from saddlemix.studies.measures import weight_cdf
 
         return weight_cdf(self, w)

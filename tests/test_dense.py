@@ -103,12 +103,9 @@ def test_commuting_covariances_are_diagonal_for_a_ridge_alone():
     means, variances, turn = moments(2, 4)[0], np.array([[1, 1, 0.1, 2], [0.5, 3, 3, 0.2]]), rotation(4)
     turned = sm.Mixture.dense(means @ turn, turn.T * variances[:, None] @ turn)
     plain = sm.Mixture.diagonal(means, variances)
-    # Many outputs have this limit only where the covariances commute.
     three, spreads = moments(3, 4)[0], np.vstack([variances, np.ones(4)])
     pair = sm.Mixture.dense(three @ turn, turn.T * spreads[:, None] @ turn), sm.Mixture.diagonal(three, spreads)
     assert_same(*(sm.Model(each, "square").solve([0.5, 3], 0) for each in pair), 1e-8)
-    with pytest.raises(sm.InputError, match="needs one output"):
-        sm.Model(mixture(3, 4, classes=3), "square").solve(3, 0)
     for penalty in ("ridge", "3*w**2"):
         assert_same(*(sm.Model(each, "hinge", penalty).solve(2, 0.1) for each in (turned, plain)), 1e-9)
 

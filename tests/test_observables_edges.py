@@ -131,23 +131,10 @@ def test_what_needs_the_size_of_the_weights_is_refused_where_they_diverge(name):
         observed(TWO.model("logistic").solve(1, 0), name)
 
 
-@pytest.mark.parametrize(
-    ("name", "cause"),
-    [
-        *((name, "two classes") for name in ("calibration", "calibration_error", "margin_cdf")),
-        *((name, "one output") for name in ("train_margin_cdf", "weight_cdf", "true_positive_rate")),
-    ],
-)
-def test_what_needs_one_output_is_refused_for_three(name, cause):
-    with pytest.raises(sm.InputError, match=cause):
+@pytest.mark.parametrize("name", ["calibration", "calibration_error"])
+def test_calibration_is_refused_for_three_classes(name):
+    with pytest.raises(sm.InputError, match="two classes"):
         observed(THREE.model("square").solve(2, 0.3), name)
-
-
-@pytest.mark.parametrize("name", ["train_margin_cdf", "weight_cdf"])
-def test_the_laws_are_refused_for_a_dense_covariance(name):
-    mixture = sm.Mixture.dense([[1, 0], [0, 1]], [[[1, 0.3], [0.3, 1]], [[2, -0.5], [-0.5, 1]]])
-    with pytest.raises(sm.InputError, match=r"dense|diagonal"):
-        observed(sm.Model(mixture, "square").solve(2, 0.3), name)
 
 
 @pytest.mark.parametrize("probability", [0, 1, -0.5, 1.5, inf])

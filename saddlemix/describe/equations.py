@@ -10,6 +10,7 @@ import sympy as sp
 from saddlemix.derive.free_energy import FREE_ENERGY
 from saddlemix.derive.indices import Total, entry
 from saddlemix.derive.limits import confined, domain
+from saddlemix.derive.matrices import KroneckerProduct, Matrix
 from saddlemix.derive.pieces import Graph
 from saddlemix.derive.stationarity import Half
 from saddlemix.describe import vanishing
@@ -17,7 +18,6 @@ from saddlemix.describe.functions import shown_functions
 from saddlemix.describe.samples import TEST_SHARE_NOTE, shown, tested_shares
 from saddlemix.describe.settings import has_mirror, plain_arrays, setting_of, with_one_kind
 from saddlemix.describe.simplest import Setting
-from saddlemix.errors import InputError
 from saddlemix.problem.formula import Variant
 from saddlemix.problem.moments import DenseMoments
 from saddlemix.problem.problem import Problem
@@ -59,14 +59,25 @@ def equations_for(problem: Problem, alpha: float | None, lam: float | None) -> E
     limit, model = asked_limit(alpha, lam), _Model(problem)
     if limit is None:
         return model.ordinary()
-    if isinstance(problem.mixture.moments, DenseMoments):
-        raise InputError("The equations of a limit need a mixture that is not dense. Leave out alpha and lam.")
     return {("alpha", inf): model.on_population, ("lam", 0): model.unpenalised, ("lam", inf): model.penalised}[limit]()
 
 
 def threshold_equations(problem: Problem) -> Equations | None:
     """For one output: the fitted equations with no penalty, in which the loss's constraint has become a cone."""
     return None if problem.outputs > 1 or problem.positive_loss else _Model(problem).at_threshold()
+
+
+def _with_whole_products(result: Written) -> Written:
+    """A limit can leave a mere number as a factor of a Kronecker product, which would then lose its size."""
+    result = result.mapped(
+        lambda e: e.replace(lambda n: isinstance(n, KroneckerProduct) and n.args[0] == 0, lambda _: sp.S.Zero)
+    )
+    factors = {product.args[0] for _, value in result.definitions for product in value.atoms(KroneckerProduct)}
+    result.equations[:] = [
+        (left, right * Matrix("I") if left in factors and right.is_commutative else right)
+        for left, right in result.equations
+    ]
+    return result
 
 
 class _Model:
@@ -147,11 +158,11 @@ class _Model:
             else:
                 part, notes = written_matrices(half, shown_functions(problem.loss, problem.penalty))
                 result, setting.notes = result + part, [*dict.fromkeys([*setting.notes, *notes])]
-        return (
-            with_numbers(result)
-            if problem.outputs > 1 and (problem.loss.variant or problem.penalty.variant)
-            else result
-        )
+        if not (problem.loss.variant or problem.penalty.variant):
+            return result
+        if isinstance(problem.mixture.moments, DenseMoments):
+            return with_numbers(_with_whole_products(result))
+        return with_numbers(result) if problem.outputs > 1 else result
 
     def _closed_form(self) -> Equations:
         """The square loss with ridge and Σ = ΔI: each equation gives an unknown from the ones before it."""

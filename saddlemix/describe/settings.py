@@ -15,7 +15,7 @@ from saddlemix.problem.problem import Problem
 from saddlemix.solve.dense.bases import used_share
 from saddlemix.solve.lookup import ignores_shift
 from saddlemix.solve.many_class import setups
-from saddlemix.solve.many_class.modules import quadratic_name
+from saddlemix.solve.many_class.modules import quadratic_name, simplest_penalty
 from saddlemix.solve.scalar.two_class import is_mirrored, reduction_of, sample_data
 from saddlemix.specialise.dense_structures import dense, matrix_dense
 from saddlemix.specialise.derivation import energy_of
@@ -171,7 +171,8 @@ def dense_inputs(problem: Problem, moments: DenseMoments) -> dict[str, Any]:
 def _dense(problem: Problem, moments: DenseMoments) -> tuple[list[Half], Setting]:
     values, d = dense_inputs(problem, moments), moments.means.shape[1]
     energy = fewest_unknowns(FREE_ENERGY)
-    if function := quadratic_name(problem.penalty):  # it leaves a weight at 0 only where its coordinate is constant
+    function = quadratic_name(simplest_penalty(problem.penalty))
+    if function:  # it leaves a weight at 0 only where its coordinate is constant
         share = sp.Rational(round(used_share(moments, problem.fit_bias) * d), d)
         energy = energy.with_terms(penalty=energy.penalty.observing(nonzero_fraction=share))
     if problem.outputs == 1:

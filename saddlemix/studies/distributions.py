@@ -1,4 +1,4 @@
-"""The laws of the training margins and of the weights, derived on demand from the same envelopes."""
+"""The laws of the training margins and of the weights for one output, derived on demand from the same envelopes."""
 
 from dataclasses import replace
 from functools import lru_cache
@@ -11,12 +11,12 @@ from saddlemix.derive.free_energy import FREE_ENERGY
 from saddlemix.derive.functions import evaluate
 from saddlemix.derive.pieces import Graph, slope, x
 from saddlemix.derive.terms import Below, NonZero
-from saddlemix.errors import InputError
 from saddlemix.halves import Given, HalfModule
 from saddlemix.problem.formula import Formula, Role
 from saddlemix.problem.moments import DenseMoments
 from saddlemix.problem.problem import Problem
 from saddlemix.results.results import Results
+from saddlemix.solve.dense.bases import dense_reduction
 from saddlemix.solve.scalar import two_class
 from saddlemix.specialise.derivation import load
 from saddlemix.specialise.modules import module_source
@@ -26,7 +26,7 @@ from saddlemix.specialise.structures import STRUCTURES
 
 def below_by_site(role: Role, problem: Problem, found: Results, at: Array) -> Array:
     """The chance of a margin, or a weight, of at most `at`: by kind of sample or coordinate, point, and value."""
-    structure, given = _state(problem, found)
+    structure, given = state(problem, found)
     chances = [
         np.stack([_at_sites(formula, structure, given, value)["below"] for value in at], axis=-1)
         for formula in (problem.losses if role == "loss" else [problem.penalty])
@@ -37,15 +37,19 @@ def below_by_site(role: Role, problem: Problem, found: Results, at: Array) -> Ar
 
 
 def nonzero_by_site(problem: Problem, found: Results) -> Array:
-    structure, given = _state(problem, found)
+    structure, given = state(problem, found)
     chance = _at_sites(problem.penalty, structure, given, 0.0).get("nonzero", 1.0)
     return np.where(found.nonzero_fraction == 0, 0, chance * np.ones_like(given["p"]))
 
 
-def _state(problem: Problem, found: Results) -> tuple[str, Given]:
-    if problem.outputs > 1 or isinstance(problem.mixture.moments, DenseMoments):
-        raise InputError("The laws of weights and training margins need one output, and no dense covariance.")
-    reduction = two_class.reduction_of(problem)
+def state(problem: Problem, found: Results) -> tuple[str, Given]:
+    """The structure, and all that the halves are given. On dense covariances only the loss half's results hold."""
+    if isinstance(moments := problem.mixture.moments, DenseMoments):
+        means, covariances = (shared := dense_reduction(moments)).U.shape[1], shared.C.shape[1]
+        block = {"p": np.ones(1), "Delta": np.ones((1, covariances)), "Theta": np.eye(means)[None]}
+        reduction = replace(shared, structure="blocks", coordinates=block)
+    else:
+        reduction = two_class.reduction_of(problem)
     system = two_class.saddle_of(problem, reduction, found.alpha, found.lam)
     with np.errstate(all="ignore"):
         unknowns = two_class.unknowns_of(found, system, reduction)

@@ -12,13 +12,15 @@ from scipy.special import expit, logit, logsumexp, ndtr
 from saddlemix.arrays import Array, Indices, Mask, real_array
 from saddlemix.errors import InputError
 from saddlemix.numerics.orthant import pick_probability
-from saddlemix.problem.formula import Role
-from saddlemix.problem.moments import BlockMoments, DenseMoments
+from saddlemix.problem.moments import BlockMoments, DenseMoments, as_diagonal
 from saddlemix.problem.problem import Problem
 from saddlemix.results.results import Results, Root
+from saddlemix.solve.backends import solver_for
 from saddlemix.studies.sweeps import distinct_problems
 
 _CHUNK = 64  # points at a time, since pairs of clusters and quadrature nodes multiply them
+
+Measure = Callable[[Problem, Results], Array]
 
 
 class _Scores(NamedTuple):
@@ -38,9 +40,7 @@ def confusion(solution: Results) -> Array:
         return np.where(np.eye(2, dtype=bool), 1 - wrong, wrong)
 
     def measure(problem: Problem, found: Results) -> Array:
-        kinds, scales = _scores(problem, found, np.zeros(problem.outputs)), problem.mixture.scales.values
-        means = (found.m + found.bias[:, None]).repeat(len(scales), axis=1)
-        covariances = (found.Q[:, :, None] * scales[:, None, None]).reshape(*means.shape, -1)
+        kinds, means, covariances = _outputs(problem, found)
         picks = np.stack([pick_probability(means, covariances, choice) for choice in range(problem.outputs)], axis=-1)
         members = (kinds.class_index == np.arange(problem.outputs)[:, None]) * kinds.within_class
         matrix: Array = members @ picks
@@ -94,45 +94,109 @@ def calibration_error(solution: Results) -> Array:
 def margin_cdf(solution: Results, z: ArrayLike, train: bool) -> Array:
     margins = real_array("z", z)
 
-    def measure(problem: Problem, found: Results) -> Array:
-        if train:
-            return np.tensordot(problem.training.share, _below("loss", problem, found, margins.ravel()), 1)
+    def in_training(problem: Problem, found: Results) -> Array:
+        if problem.outputs > 1:
+            from saddlemix.studies.margins import margins_below
+
+            return margins_below(problem, found, margins.ravel())
+        from saddlemix.studies.distributions import below_by_site
+
+        return np.tensordot(problem.training.share, below_by_site("loss", problem, found, margins.ravel()), 1)
+
+    def on_new_samples(problem: Problem, found: Results) -> Array:
+        if len(problem.mixture.classes) > 2:
+            kinds, means, covariances = _outputs(problem, found)
+            handicap = problem.encoded(kinds.class_index)
+            wins = [pick_probability(means - z * handicap, covariances, kinds.class_index) for z in margins.ravel()]
+            return np.asarray(1 - (np.array(wins) @ kinds.share).T)
         scores = _logits(problem, found)
         signed = (2 * scores.class_index - 1) * (scores.mean + scores.bias)
         below: Array = scores.share @ ndtr((margins.ravel() - signed[..., None]) / np.sqrt(scores.variance)[..., None])
         return below
 
-    return _measured(solution, measure, margins.shape, scale_free=False)
+    return _measured(solution, in_training if train else on_new_samples, margins.shape, scale_free=False)
 
 
 def weight_cdf(solution: Results, w: ArrayLike) -> Array:
     weights = real_array("w", w)
 
     def measure(problem: Problem, found: Results) -> Array:
-        return np.tensordot(_coordinates(problem)[0], _below("penalty", problem, found, weights.ravel()), 1)
+        if _is_scalar(problem):
+            from saddlemix.studies.distributions import below_by_site
 
-    return _measured(solution, measure, weights.shape, scale_free=False)
+            below = below_by_site("penalty", problem, found, weights.ravel())
+        else:
+            from saddlemix.studies.weights import weight_law
+
+            below = weight_law(problem, found, weights.ravel()).below
+        return np.tensordot(_coordinates(problem)[0], below, 1)
+
+    return _of_weights(solution, measure, weights.shape, scale_free=False)
 
 
 def support_rate(solution: Results, on_signal: bool) -> Array:
     def measure(problem: Problem, found: Results) -> Array:
-        from saddlemix.studies.distributions import nonzero_by_site
-
         shares, has_signal = _coordinates(problem)
         chosen = shares * (has_signal == on_signal)
         if not chosen.any():
             raise InputError(
                 f"The means differ in {'no' if on_signal else 'every'} coordinate, so that rate has no meaning."
             )
-        rate: Array = chosen @ nonzero_by_site(problem, found) / chosen.sum()
+        rate: Array = chosen @ _nonzero(problem, found) / chosen.sum()
         return rate
 
-    return _measured(solution, measure, ())
+    return _of_weights(solution, measure, (), scale_free=True)
+
+
+def _nonzero(problem: Problem, found: Results) -> Array:
+    """The chance that a weight is not 0, by kind of coordinate and point."""
+    if _is_scalar(problem):
+        from saddlemix.studies.distributions import nonzero_by_site
+
+        return nonzero_by_site(problem, found)
+    from saddlemix.studies.weights import weight_law
+
+    chances = np.tile(found.nonzero_fraction, (len(_coordinates(problem)[0]), 1))
+    # Where only some classes are separated, W diverges as under a ridge.
+    is_even = np.isin(found.nonzero_fraction, (0, 1)) | np.isinf(found.V).any(axis=(1, 2, 3))
+    if (mixed := np.flatnonzero(~is_even)).size:
+        chances[:, mixed] = weight_law(problem, found.taken(mixed), np.zeros(0)).nonzero
+    return chances
+
+
+def _is_scalar(problem: Problem) -> bool:
+    return problem.outputs == 1 and not isinstance(problem.mixture.moments, DenseMoments)
+
+
+def _of_weights(solution: Results, measure: Measure, shape: tuple[int, ...], *, scale_free: bool) -> Array:
+    """Outputs that are solved one by one may be in different limits, so each is measured as a problem of its own."""
+    from saddlemix.solve.rest.backend import OneAgainstRest
+    from saddlemix.solve.rest.binary import binary_problems
+
+    assert solution.problem is not None
+
+    def plain(problem: Problem, found: Results) -> Array:
+        return measure(_simplest(problem), found)
+
+    def by_output(problem: Problem, found: Results) -> Array:
+        own = (solver_for(output).solve(found.alpha, found.lam) for output in binary_problems(problem))
+        return np.asarray(np.mean([_measured(each, plain, shape, scale_free=scale_free) for each in own], axis=0))
+
+    if solution.problem.penalty.form == "norm" or not isinstance(solver_for(solution.problem).backend, OneAgainstRest):
+        return _measured(solution, plain, shape, scale_free=scale_free)
+    as_asked = replace(solution, roots=np.empty(solution.alpha.shape, dtype=object))
+    return _measured(as_asked, by_output, shape, scale_free=scale_free)
+
+
+def _simplest(problem: Problem) -> Problem:
+    """With dense moments that are diagonal held as such."""
+    moments = problem.mixture.moments
+    return problem.on(as_diagonal(moments)) if isinstance(moments, DenseMoments) else problem
 
 
 def _measured(
     solution: Results,
-    measure: Callable[[Problem, Results], Array],
+    measure: Measure,
     shape: tuple[int, ...],
     *,
     scale_free: bool = True,
@@ -181,10 +245,17 @@ def _scores(problem: Problem, found: Results, direction: Array) -> _Scores:
     return _Scores(mean, variance + 1e-200, bias, share, within, mixture.class_index.repeat(count))
 
 
+def _outputs(problem: Problem, found: Results) -> tuple[_Scores, Array, Array]:
+    """The kinds of test samples, and the mean and covariance of all outputs on each."""
+    kinds, scales = _scores(problem, found, np.zeros(problem.outputs)), problem.mixture.scales.values
+    means = (found.m + found.bias[:, None]).repeat(len(scales), axis=1)
+    return kinds, means, (found.Q[:, :, None] * scales[:, None, None]).reshape(*means.shape, -1)
+
+
 def _logits(problem: Problem, found: Results) -> _Scores:
     """The score whose sigmoid is the predicted chance of y = +1."""
     if len(problem.mixture.classes) > 2:
-        raise InputError("Margins and calibration need two classes.")
+        raise InputError("Calibration needs two classes.")
     return _scores(problem, found, np.array([1.0] if problem.outputs == 1 else [-1.0, 1.0]))
 
 
@@ -198,17 +269,9 @@ def _true_chance(scores: _Scores, logits: Array) -> Array:
     return chance
 
 
-def _below(role: Role, problem: Problem, found: Results, at: Array) -> Array:
-    from saddlemix.studies.distributions import below_by_site
-
-    return below_by_site(role, problem, found, at)
-
-
 def _coordinates(problem: Problem) -> tuple[Array, Mask]:
     """The share of each kind of coordinate, and whether the means differ there."""
     moments = problem.mixture.moments
-    if isinstance(moments, DenseMoments):
-        raise InputError("The law of the weights needs an isotropic, block or diagonal mixture.")
     if isinstance(moments, BlockMoments):
         squares = moments.second_moments
         return moments.fractions, np.ptp(squares, axis=(1, 2)) > 0

@@ -104,6 +104,12 @@ def _along(axes: Array, moments: DenseMoments, rounding: Array, needed: bool) ->
     return turned
 
 
+def constant_directions(moments: DenseMoments, fit_bias: bool) -> Array:
+    """Orthonormal columns along which no cluster varies or differs."""
+    spectrum = _spectrum(moments, fit_bias)
+    return np.asarray(np.linalg.qr(spectrum.constant / spectrum.units[:, None]).Q, dtype=float)
+
+
 def used_share(moments: DenseMoments, fit_bias: bool) -> float:
     """The share of coordinates that are not constant: a ridge gives the others no weight."""
     means = moments.means - fit_bias * moments.means[0]

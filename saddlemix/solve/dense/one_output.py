@@ -69,6 +69,7 @@ def solve_sampled(
             spread, bias = np.sqrt(root[0, system.variance].sum()), slice(system.paired, None)
             root = with_sharp_bias(_proposal(system, point, None), root, bias, spread, _SAMPLED_TOLERANCE)
             _record(solution, walk, system, point, root, _SAMPLED_LEVEL, problem, reduction)
+    solution.accuracy[:] = _SAMPLED_TOLERANCE  # all that is left where the field has no noise
     # Where no weight of the sample is left and the bias is 0, the errors hang on tails that it cannot see.
     solution.blank_out(np.flatnonzero((solution.nonzero_fraction == 0) & (np.abs(solution.bias[:, 0]) < 1e-3)))
     return solution

@@ -9,7 +9,7 @@ import numpy as np
 from saddlemix.arrays import Array
 from saddlemix.generated import dense_penalty_convex, dense_penalty_ridge
 from saddlemix.halves import Given
-from saddlemix.numerics.norms import Grouped
+from saddlemix.numerics.norms import Grouped, grouped
 from saddlemix.numerics.proximal import Separable, flat
 from saddlemix.numerics.stacks import inverse, root_change, shifted, spectral, symmetric
 from saddlemix.problem.formula import Formula
@@ -67,8 +67,21 @@ def ridge_strength(formula: Formula) -> float | None:
     return None if slope or first.value(0.0) else float(curvature)
 
 
-def _function(penalty: Formula) -> Separable:
+def penalty_function(formula: Formula) -> Separable:
+    """Of any variant."""
+    penalty = simplest_penalty(formula)
     return Separable(flat()) if (penalty.name, penalty.variant) == ("ridge", "free") else weight_function(penalty)
+
+
+def _proximal(function: Separable) -> Callable[[Array, Array, Array], Array]:
+    """That of a norm's term follows that of the single weights' terms, if those scale with the weights."""
+    if not isinstance(function, Grouped) or not function.has_singles:
+        return function.scalar
+    for lower, upper, _, _, _, slopes, straight in function.segments:
+        if not straight or slopes(0.0)[1] or not {lower, upper} <= {-np.inf, 0, np.inf}:
+            return function.scalar
+    of_norm = grouped(function.norm, None)
+    return lambda field, a, lam: of_norm.scalar(a * function.singles.scalar(field, a, lam), a, lam)
 
 
 def _data(reduction: Reduction) -> Given:
@@ -96,7 +109,7 @@ class Sampled(Penalty):
         mu, Sigma = (reduction.coordinates[name] for name in ("mu", "Sigma"))
         units = DenseMoments(mu[..., 0], Sigma).features.deviations[:, None]
         self.data = _data(replace(reduction, coordinates={"mu": mu / units, "Sigma": Sigma / (units * units.T)}))
-        self.penalty = samplers.penalty_sampler(_function(simplest_penalty(formula)), basis)
+        self.penalty = samplers.penalty_sampler(penalty_function(formula), basis)
         self.units = np.tile(units, (len(basis), 1))
         self.basis, d = basis, self.data["d"]
         size = basis.shape[1] * d
@@ -136,7 +149,7 @@ class Sampled(Penalty):
         """The weights that minimise xᵀax/2 − field·x + λ·r, by ADMM: all samples then share one inverse."""
         function, d, units = self.penalty.function, self.data["d"], self.units
         field, matrix = self._spread(field), self._spread(self._spread(a).T)
-        scale = self._scale(matrix)
+        scale, proximal = self._scale(matrix), _proximal(function)
         weights, force, step_size = self.weights, lam * self.slopes, 0.0
         for sweep in range(_MOST_SWEEPS):
             if step_size != self.step_size:
@@ -144,7 +157,7 @@ class Sampled(Penalty):
                 solver = resolvent(matrix[None, None], step)[0, 0]
             free, before = solver @ (field - force + step * weights), weights
             pull = step * (_RELAXATION * free + (1 - _RELAXATION) * weights) + force
-            own = self._by_feature(function.scalar, pull * units, step * units**2, lam)
+            own = self._applied(proximal, pull * units, step * units**2, lam)
             weights = own * units
             force = pull - step * weights
             if sweep % 10 != 9:
@@ -154,7 +167,7 @@ class Sampled(Penalty):
                 break
             if max(gap, drift) <= _SWEEP_TOLERANCE * size + 1e-14 * np.linalg.norm(field / np.sqrt(scale)):
                 self.weights, self.own, self.slopes = weights, own, force / lam
-                share = self._by_feature(function.stiffness, own, scale * units**2, lam).reshape(len(self.basis), d, -1)
+                share = self._applied(function.stiffness, own, scale * units**2, lam).reshape(len(self.basis), d, -1)
                 held = np.tile(share.mean(axis=(0, 2)), self.basis.shape[1]).clip(1e-6)
                 self.stiffness = (np.maximum(a.diagonal(), scale.min()) * held / (1 - held + 1e-100))[:, None]
                 return weights
@@ -165,15 +178,15 @@ class Sampled(Penalty):
     def _scale(self, matrix: Array) -> Array:
         scale: Array = np.maximum(matrix.diagonal(), 1e-12 * matrix.diagonal().max())[:, None]
         if isinstance(self.penalty.function, Grouped):  # its proximal takes one step size for a feature
-            return np.tile(self._rows(scale).mean(axis=1), (len(self.basis), 1))
+            return np.tile(self.by_feature(scale).mean(axis=1), (len(self.basis), 1))
         return scale
 
-    def _rows(self, columns: Array) -> Array:
+    def by_feature(self, columns: Array) -> Array:
         """As an array (feature, output, sample)."""
         return columns.reshape(len(self.basis), self.data["d"], -1).swapaxes(0, 1)
 
-    def _by_feature(self, method: Callable[[Array, Array, Array], Array], x: Array, a: Array, lam: float) -> Array:
-        rows, steps = self._rows(x), self._rows(a)
+    def _applied(self, method: Callable[[Array, Array, Array], Array], x: Array, a: Array, lam: float) -> Array:
+        rows, steps = self.by_feature(x), self.by_feature(a)
         steps = steps[:, :1] if isinstance(self.penalty.function, Grouped) else steps
         return method(rows, steps, np.full((1, 1, 1), lam)).swapaxes(0, 1).reshape(x.shape)
 
@@ -203,12 +216,12 @@ class Differentiable(Sampled):
         require_memory(32 * count * size**2, f"A constraint on {size:,} weights at lam=0", "Use a small positive lam.")
         units, diagonal = self.units[:d, :, None], self._scale(matrix)
         others = matrix - np.diagflat(diagonal)
-        pull, steps = (self._rows(part) for part in (self._spread(field) - others @ weights, diagonal))
+        pull, steps = (self.by_feature(part) for part in (self._spread(field) - others @ weights, diagonal))
         setting = Field(0 * pull, pull, steps * units**2 * identity, np.full((1, 1, 1), lam))
         nodes = samplers.penalty_sampler(self.penalty.function, identity).optimum(
             pull * units, setting, np.arange(d), 0
         )
-        alone = np.zeros((count, outputs, d, outputs, d))
+        alone: Array = np.zeros((count, outputs, d, outputs, d))
         np.einsum("naibi->iabn", alone)[...] = nodes["x_response"]() * units[..., None] ** 2
         alone, gap = alone.reshape(count, size, size), (nodes["w"] * units).swapaxes(0, 1).reshape(size, -1) - weights
         feedback, seen = inverse(shifted(alone @ others, 1.0)), self._seen(np.eye(size))
@@ -230,17 +243,22 @@ class _Apart(Sampled):
         return np.vstack([part._minimisers(field[rows], a[np.ix_(rows, rows)], lam) for part, rows in blocks])
 
 
+def least_ridge(reduction: Reduction, V_hat: Array) -> Array:
+    """A λ for each weight. Without a penalty, a direction in which nothing varies must still have an inverse."""
+    variances = np.einsum("gaa->ga", reduction.coordinates["Sigma"]).max(axis=0)
+    variances = np.where(variances > 0, variances, variances.max())
+    return np.asarray(1e-12 * np.multiply.outer(np.einsum("ngaa->a", V_hat), variances).reshape(-1, 1))
+
+
 def of_outputs(reduction: Reduction, penalties: Sequence[Formula], strengths: Array) -> Callable[[Given], Given]:
     """The half at one point, for outputs that each have their own variant of a penalty, and their own λ."""
     is_ridge = all(penalty.name == "ridge" for penalty in penalties)
     half = Ridge(reduction, 1.0) if is_ridge else _Apart(reduction, penalties)
-    variances = np.einsum("gaa->ga", reduction.coordinates["Sigma"]).max(axis=0)
-    variances = np.where(variances > 0, variances, variances.max())
 
     def equations(given: Given) -> Given:
-        # Without a penalty, a direction in which nothing varies must still have an inverse.
-        least = 1e-12 * np.multiply.outer(np.einsum("ngaa->a", given["V_hat"]), variances)
-        lam = np.maximum(strengths.reshape(-1, 1), least).reshape(-1, 1) if is_ridge else np.array(strengths.max() or 1)
+        lam = np.array(strengths.max() or 1)
+        if is_ridge:
+            lam = np.maximum(strengths.repeat(half.data["d"])[:, None], least_ridge(reduction, given["V_hat"]))
         conjugates = {name: given[name] for name in ("Q_hat", "V_hat")} | {"m_hat": given["m_hat"].swapaxes(-3, -1)}
         return {"new_Q": half.equations(conjugates | {"lam": lam})["Q"]}
 

@@ -39,7 +39,7 @@ def partly_separated(setups: "Setups", problem: Problem, groups: Indices, unit: 
     sampler = _Grouped(problem.training.class_index, groups, unit)
     diverging = np.arange(sampler.dimension) < sampler.between.dimension
     setup = setups.on_outputs(problem, sampler.basis * np.where(diverging, _FAR, 1), sampler)
-    return replace(setup, penalty=setups.ridge_along(problem, unit * diverging), sharp_loss=None)
+    return replace(setup, penalty=setups.ridge_along(problem, np.where(diverging, unit, 0.0)), sharp_loss=None)
 
 
 def _between(groups: Indices) -> Array:
