@@ -21,10 +21,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ModelOptions:
-    loss: Annotated[str, Option(help='A name, or an expression in the margin z, such as "Max(0, 1 - z)**2".')] = (
-        "logistic"
-    )
-    penalty: Annotated[str, Option(help="A name, or an expression in one weight w.")] = "ridge"
+    loss: Annotated[
+        str, Option(help='A name, or an expression in the margin z, such as "Max(0, 1 - z)**2", or in h, y and Sum.')
+    ] = "logistic"
+    penalty: Annotated[str, Option(help="A name, or an expression in the weight w, or with Sum.")] = "ridge"
     positive_loss: Annotated[str | None, Option(help="A loss of its own for the class with the larger label.")] = None
     param: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="A parameter's value. Repeatable.")] = None
     bias: Annotated[bool, Option(help="Whether the classifier has a bias.")] = True

@@ -254,7 +254,9 @@ class GroupPenalty(Penalty):
     def __init__(self, function: Grouped, basis: Array) -> None:
         super().__init__(function, basis)
         self.grouped, self.bend = function, None
-        self.threshold += max(float(function.norm.slope(np.zeros(1), 1)[0]), 0)
+        with np.errstate(divide="ignore"):  # the curvature of a power may be infinite there
+            self.norm_threshold = max(float(function.norm.slope(np.zeros(1), 1)[0]), 0)
+        self.threshold += self.norm_threshold
 
     def optimum(self, field: Array, weights: Field, sites: Indices, blur: float) -> Nodes:
         basis, lam = self.basis, weights.g_weight
@@ -279,15 +281,13 @@ class GroupPenalty(Penalty):
             each = np.where(left < right, smoothed_step(own - right, width) + smoothed_step(left - own, width), 1)
             reach, least = (
                 np.sqrt(summed((whole - whole.clip(left, right)) ** 2)),
-                lam * self.grouped.norm.slope(zero, 1),
+                lam * self.norm_threshold,
             )
             every = np.where(least > 0, smoothed_step(reach - least, np.minimum(width, least / 4)), 1)
             return np.asarray(every * each.mean(axis=1, keepdims=True))
 
         nodes = self.observed(w) | {"x": x, "g": (field - weights.x_weight @ x) / lam, "x_response": response}
-        is_plain = self.grouped.norm.slope(np.zeros(1), 1)[0] > 0 and not (
-            self.grouped.has_singles or weights.mean.any()
-        )
+        is_plain = self.norm_threshold > 0 and not (self.grouped.has_singles or weights.mean.any())
         return nodes | {"nonzero": along_rays if is_plain else past_kinks}
 
     def observed(self, w: Array) -> Nodes:
