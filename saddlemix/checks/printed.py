@@ -86,6 +86,8 @@ class _System:
             expected |= {name: (float(getattr(self.root.solution, name)), 0.0) for name in OBSERVABLES}
             found = [self._claim(line) for line in self.scope.claims]
             for name, line in self.scope.definitions.items():
+                if isinstance(line.right, Call) and line.right.function == "diff":
+                    continue  # only its mean counts, which costs far less than its value at each node
                 value = self.scope.value(line.left)
                 if name in expected:
                     reference, error = expected[name]

@@ -3,7 +3,7 @@
 No quadratic program holds that risk, and L-BFGS-B needs thousands of steps on it.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np

@@ -18,6 +18,7 @@ LEGENDRE = np.polynomial.legendre.leggauss(10)
 BULK = np.arange(-9, 9.1, 1.5)  # panel edges, in standard deviations
 TAIL = np.array([-36, -20, -10, -4, 0, 4, 10, 20, 36])  # around a distant kink, in decay lengths
 UNDERFLOW = 38.0
+FEW_CELLS = 12
 BEND = 0.6  # the most that log f″ may vary over a panel
 
 
@@ -75,23 +76,32 @@ class Convex:
 
     def prox(self, field: Array, a: ArrayLike, c: ArrayLike) -> Proximal:
         """Solve a·x + c·f′(x) ∋ field: bisect for the cell, then take Newton steps within it."""
-        field, a, c = np.broadcast_arrays(field, np.maximum(a, 1e-100), c)
-        cell, last = np.zeros(field.shape, int), len(self.owner) - 1
-        for power in reversed(range(last.bit_length())):
-            ahead = np.minimum(cell + 2**power, last)
-            cell = np.where(a * self.x[ahead] + c * self.slope[ahead] <= field, ahead, cell)
-
+        a = np.maximum(a, 1e-100)
+        cell = self._cells(field, a, c)
+        field, a, c, cell = np.broadcast_arrays(field, a, c, cell)
         low, high = self.x[cell], self.x[cell + 1]
         x = np.where(np.abs(low) < np.abs(high), low, high)
         slope, curvature = (field - a * x) / c, np.full_like(x, np.inf)
-        owner, free = self.owner[cell], ~self.at_kink[cell]
+        owner = np.where(self.at_kink, -1, self.owner)[cell]
+        free = owner >= 0
         for number, piece in enumerate(self.pieces):
-            if (at := free & (owner == number)).any():
-                x[at] = _newton(piece, x[at], low[at], high[at], field[at], a[at], c[at])
-                slope[at], curvature[at] = piece.slope(x[at]), piece.curvature(x[at])
+            if len(at := np.flatnonzero(owner == number)):
+                x.flat[at] = found = _newton(piece, *(part.take(at) for part in (x, low, high, field, a, c)))
+                slope.flat[at], curvature.flat[at] = piece.slope(found), piece.curvature(found)
         with np.errstate(divide="ignore", over="ignore"):  # the curvature may be 0
             slope_response = np.where(free, 1 / (a / curvature + c), 0)
         return Proximal(x, self.evaluate(x)[0], slope, 1 / (a + c * curvature), slope_response)
+
+    def _cells(self, field: Array, a: ArrayLike, c: ArrayLike) -> Indices:
+        cell, last = np.zeros(field.shape, np.intp), len(self.owner) - 1
+        if last < FEW_CELLS:  # to count the edges that are passed is then quicker
+            return sum(
+                (a * x + c * slope <= field for x, slope in zip(self.x[1:-1], self.slope[1:-1], strict=True)), cell
+            )
+        for power in reversed(range(last.bit_length())):
+            ahead = np.minimum(cell + 2**power, last)
+            cell = np.where(a * self.x[ahead] + c * self.slope[ahead] <= field, ahead, cell)
+        return cell
 
     def gaussian_prox(self, mean: Array, variance: Array, a: Array, c: Array) -> tuple[Indices, Array, Proximal]:
         """The proximal at quadrature nodes of field ~ N(mean, variance), with each node's row and weight."""

@@ -119,7 +119,7 @@ class FeaturePenalty:
         if self.separable:
             return RowProximal.of_entries(self.separable.prox(field, a, c))
         a = a + np.zeros((len(field), 1))
-        single, norm, shrinkage = self._shrunk(field, a, c, self._shrinkage(field, a, c))
+        single, norm, shrinkage = self._consistent(field, a, c)
         w = np.where(norm.x > 0, single.x if single else shrinkage * field / a, 0)
 
         def response() -> Array:
@@ -141,26 +141,25 @@ class FeaturePenalty:
         norm = self.radial.prox(left, a, c)
         return single, norm, (a * norm.x / left).clip(0, 1)
 
-    def _shrinkage(self, field: Array, a: Array, c: float) -> Array:
-        """The trial that gives itself back, by secant steps within a bracket. One step finds it if r is a cone."""
-        theta, rows = np.ones_like(a), np.arange(len(a) if self.single else 0)
-        low, high, before, gap_before = np.zeros_like(a), np.ones_like(a), np.full_like(a, np.nan), np.zeros_like(a)
+    def _consistent(self, field: Array, a: Array, c: float) -> tuple[Proximal | None, Proximal, Array]:
+        """At the trial that gives itself back, by secant steps within a bracket. One step finds it if r is a cone."""
+        low, high, trial = 0 * a, 1 + 0 * a, 1 + 0 * a
+        before = gap_before = 0 * a
         for step in range(80):
-            if not len(rows):
+            found = self._shrunk(field, a, c, trial)
+            gap = found[2] - trial
+            low, high = np.where(gap > 0, trial, low), np.where(gap < 0, trial, high)
+            is_open = (np.abs(gap) > 1e-14) & (high - low > 1e-15)
+            if not (self.single and is_open.any()):
                 break
-            at = theta[rows]
-            gap = self._shrunk(field[rows], a[rows], c, at)[2] - at
-            low[rows], high[rows] = np.where(gap > 0, at, low[rows]), np.where(gap < 0, at, high[rows])
             with np.errstate(all="ignore"):
-                secant = at - gap * (at - before[rows]) / (gap - gap_before[rows]) if step else at + gap
-            # 0 is a root too where F holds the feature there, so it is tried once.
-            secant = np.where((secant < 0) & (step < 3), 0, secant)
-            is_inside = (low[rows] <= secant) & (secant <= high[rows]) & (step < 12 or step % 2 == 0)
-            is_open = (np.abs(gap) > 1e-14) & (high[rows] - low[rows] > 1e-15)
-            theta[rows] = np.where(is_open, np.where(is_inside, secant, (low[rows] + high[rows]) / 2), at)
-            before[rows], gap_before[rows] = at, gap
-            rows = rows[is_open[:, 0]]
-        return theta
+                secant = trial - gap * (trial - before) / (gap - gap_before) if step else found[2]
+            # The root is 0 where F holds the feature there, and bisection would only creep up on it.
+            secant = np.where((secant < 0) & (step < 6), 0, secant)
+            is_inside = (low <= secant) & (secant <= high) & (step < 12 or step % 2 == 0)
+            before, gap_before = trial, gap
+            trial = np.where(is_open, np.where(is_inside, secant, (low + high) / 2), trial)
+        return found
 
 
 def coupled_prox(prox: Prox, start: Array, fields: Array, A: Array, units: Array, c: float) -> RowProximal:
