@@ -45,6 +45,10 @@ class DenseSetups(Setups):
     def along_module(self, problem: Problem) -> Any:
         return dense_penalty_ridge
 
+    def is_sampled(self, setup: Setup) -> bool:
+        assert isinstance(setup.penalty, DenseMatrixHalf)
+        return super().is_sampled(setup) or isinstance(setup.penalty.penalty, Differentiable)
+
     def least_variance(self, problem: Problem) -> float:
         """A threshold's moments are whitened, unless there is a constraint."""
         return 1.0 if ridge_strength(problem.penalty) else least_variance(problem.mixture.moments)

@@ -66,6 +66,9 @@ class Setups:
     def modules(self, problem: Problem) -> dict[str, Any]:
         return modules(problem)
 
+    def is_sampled(self, setup: Setup) -> bool:
+        return bool(setup.loss.finest_level or setup.penalty.finest_level)
+
     def least_variance(self, problem: Problem) -> float:
         """The unit of a weak ridge."""
         profiles = reduction_of(replace(problem, penalty=simplest_penalty(problem.penalty))).coordinates["Delta"]

@@ -41,7 +41,7 @@ class Threshold:
         setup = self._setup = setups.setup(problem) if groups is None else between_groups(setups, plain, groups)
         least = setups.least_variance(problem)
         # α is smooth in λ, so a few weak ridges extrapolate to λ = 0.
-        sampled = setup.loss.finest_level or setup.penalty.finest_level
+        sampled = setups.is_sampled(setup)
         self._weights = np.array([3, -3, 1] if sampled else [4, -6, 4, -1])
         self._ridges = _WEAK_ON_NODES if sampled and setup.layout.outputs > 1 else (_WEAK,)
         steps = np.arange(1.0, len(self._weights) + 1)
