@@ -116,3 +116,15 @@ def test_a_sampled_penalty_on_many_samples_agrees_with_the_diagonal_solver(penal
 @pytest.mark.parametrize(("data", "loss"), [(DENSE, "logistic"), (DENSE_THREE, "square")], ids=["one", "three"])
 def test_the_printed_equations_of_a_limit_hold_at_its_root(data, loss, point):
     assert_holds(sm.Model(data, loss), point)
+
+
+@pytest.mark.parametrize(
+    ("classes", "loss", "penalty"), [(2, "logistic", "(w - 1)**2"), (3, "square", "Max(0, w) + w**2")]
+)
+def test_infinite_lam_is_approached_by_held_and_one_sided_weights(classes, loss, penalty):
+    close, limit = sm.Model(mixture(classes, 6, classes=classes), loss, penalty).solve(2, [1e6, inf]).test_error
+    assert limit == pytest.approx(close, abs=1e-5)
+
+
+def test_directions_without_noise_separate_many_classes_at_every_alpha():
+    assert sm.separability_threshold(mixture(3, 12, classes=3, rank=3)) == inf

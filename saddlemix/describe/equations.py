@@ -23,6 +23,7 @@ from saddlemix.problem.moments import DenseMoments
 from saddlemix.problem.problem import Problem
 from saddlemix.solve import regimes
 from saddlemix.solve.backends import solver_for
+from saddlemix.solve.dense.bases import along_held_weights
 from saddlemix.solve.lookup import shape
 from saddlemix.solve.many_class.closed_form import closed_form_data, closed_form_module, has_closed_form
 from saddlemix.solve.many_class.modules import quadratic_name, simplest_penalty
@@ -52,6 +53,7 @@ _POPULATION_NOTE = "Here $f$, $m_hat$ and $V_hat$ are over $alpha$."
 _REST_NOTE = (
     "Each output has a problem of its own, so $V$ is diagonal, and each mean but the errors is over two fields."
 )
+_HELD_NOTE = "All weights are equal, so the one coordinate is the sum of the features over the root of their number."
 _SHIFT_NOTE = "The penalty still picks a shift of each feature's weights, and so which of them are 0."
 
 
@@ -124,7 +126,8 @@ class _Model:
     def penalised(self) -> Equations:
         limit, regime = regimes.strongly_penalised(self.problem), ", at infinite $lam$"
         if limit.penalty.variant == "stiff":
-            return self._described(limit, regime, vanishing.LEAST_PENALTY_NOTE)
+            held = along_held_weights(limit)
+            return self._described(held, regime, vanishing.LEAST_PENALTY_NOTE, *[_HELD_NOTE] * (held is not limit))
         show = vanishing.one_output if limit.outputs == 1 else vanishing.many_outputs
         result, setting, has_direction = show(self.problem, self._written)
         return self._presented(limit, result, setting, regime + ", where only the bias is left" * (not has_direction))

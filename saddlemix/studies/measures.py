@@ -12,7 +12,7 @@ from scipy.special import expit, logit, logsumexp, ndtr
 from saddlemix.arrays import Array, Indices, Mask, real_array
 from saddlemix.errors import InputError
 from saddlemix.numerics.orthant import pick_probability
-from saddlemix.problem.moments import BlockMoments, DenseMoments, as_diagonal
+from saddlemix.problem.moments import BlockMoments, DenseMoments, as_diagonal, diagonal_part
 from saddlemix.problem.problem import Problem
 from saddlemix.results.results import Results, Root
 from saddlemix.solve.backends import solver_for
@@ -189,9 +189,11 @@ def _of_weights(solution: Results, measure: Measure, shape: tuple[int, ...], *, 
 
 
 def _simplest(problem: Problem) -> Problem:
-    """With dense moments that are diagonal held as such."""
-    moments = problem.mixture.moments
-    return problem.on(as_diagonal(moments)) if isinstance(moments, DenseMoments) else problem
+    """With diagonal moments, if the weights have the same law on them."""
+    if not isinstance(moments := problem.mixture.moments, DenseMoments):
+        return problem
+    is_held = problem.loss.variant == "population" and problem.penalty.variant == "stiff"
+    return problem.on(diagonal_part(moments) if is_held else as_diagonal(moments))
 
 
 def _measured(

@@ -8,6 +8,8 @@
 | `operations`   | the linear algebra that the generated modules are given          |
 | `one_output`   | the search for one output, with `half` as its penalty half       |
 | `many_outputs` | the search for many, with `anchored` for a large ridge           |
+| `setups`       | its limits, for `many_class.backend`, with `matrix_half`         |
+| `noiseless`    | whether directions without noise fit any number of samples       |
 | `walk`         | the order of the points, and a start for each                    |
 | `bias`         | the bias's last digits, where W is small                         |
 | `sparse`       | a lasso that leaves too few weights to sample                    |

@@ -14,12 +14,13 @@ from saddlemix.problem.moments import DenseMoments, DiagonalMoments, as_diagonal
 from saddlemix.problem.problem import Problem
 from saddlemix.results.results import OBSERVABLES, Results
 from saddlemix.solve.dense import many_outputs, one_output
-from saddlemix.solve.dense.bases import dense_reduction, principal, used_share, whitened
+from saddlemix.solve.dense.bases import along_held_weights, dense_reduction, principal, used_share, whitened
+from saddlemix.solve.dense.noiseless import fitted_without_noise
 from saddlemix.solve.dense.penalties import ENTRIES, Ridge, Sampled, ridge_strength
 from saddlemix.solve.dense.setups import DenseSetups, constrained
 from saddlemix.solve.dense.sparse import can_be_sparse, solve_sparse
 from saddlemix.solve.limits import Backend
-from saddlemix.solve.lookup import graph_module, shape
+from saddlemix.solve.lookup import graph_module
 from saddlemix.solve.many_class.backend import ManyClassBackend
 from saddlemix.solve.many_class.modules import NO_PENALTY, simplest_penalty
 from saddlemix.solve.many_class.setups import output_basis
@@ -45,6 +46,8 @@ class DenseBackend:
 
     def solve(self, problem: Problem, alpha: Array, lam: Array, near: Results | None = None) -> Results:
         keep_freed_memory()
+        if (held := along_held_weights(problem)) is not problem:
+            return replace(self.diagonal.solve(held, alpha, lam, near), problem=problem)
         strength = ridge_strength(without_idle_constraint(problem).penalty)
         if strength is None:
             if isinstance(plain := as_diagonal(_moments(problem)), DiagonalMoments):
@@ -76,6 +79,8 @@ class DenseBackend:
         return replace(found, problem=problem, alpha=alpha, lam=lam, free_energy=energy, nonzero_fraction=nonzero)
 
     def modules(self, problem: Problem) -> dict[str, Any]:
+        if (held := along_held_weights(problem)) is not problem:
+            return self.diagonal.modules(held)
         strength = ridge_strength(without_idle_constraint(problem).penalty)
         moments = as_diagonal(_moments(problem)) if strength is None else self._principal(problem, not strength)[0]
         if isinstance(moments, DiagonalMoments):
@@ -96,11 +101,11 @@ class DenseBackend:
             if problem.outputs > 1:
                 return self._branches.threshold(problem)
             return one_output.threshold(problem, *constrained(problem, np.eye(1)), least_variance(_moments(problem)))
+        moments, ratio = self._principal(problem, whiten=True)
+        if fitted_without_noise(problem, moments):
+            return np.inf
         if self._has_branches(problem):
             return self._branches.threshold(problem)
-        moments, ratio = self._principal(problem, whiten=True)
-        if problem.outputs == 1 and _fitted_without_noise(problem, moments):
-            return np.inf
         moments = replace(moments, means=moments.means - problem.fit_bias * moments.means.mean(axis=0))
         if isinstance(moments, DiagonalMoments):
             return self.diagonal.threshold(problem.on(moments)) / ratio
@@ -172,20 +177,6 @@ class DenseBackend:
         accuracy = np.maximum(scatter / np.sqrt(_REPLICATES), np.mean([each.accuracy for each in replicates], axis=0))
         solution.fill(points, {name: value.mean(axis=0) for name, value in values.items()} | {"accuracy": accuracy})
         return solution
-
-
-def _fitted_without_noise(problem: Problem, moments: DenseMoments | DiagonalMoments) -> bool:
-    """Whether directions in which no cluster varies can give every sample a margin at which its loss is least."""
-    variances = moments.variances if isinstance(moments, DiagonalMoments) else moments.covariances.diagonal(0, 1, 2)
-    means, samples = moments.means[:, variances.max(axis=0) < 1e-12], problem.training
-    if not means.size:
-        return False
-    from scipy.optimize import Bounds, LinearConstraint, milp
-
-    rows = np.column_stack([means / np.abs(means).max(), np.full(len(means), problem.fit_bias)])[samples.cluster]
-    ranges = np.resize([shape(loss).minimisers or (1, np.inf) for loss in problem.losses], (2, 2))
-    margins = LinearConstraint(problem.encoded(samples.class_index) * rows, *ranges[samples.class_index].T)
-    return bool(milp(np.zeros(rows.shape[1]), constraints=margins, bounds=Bounds()).success)
 
 
 def _moments(problem: Problem) -> DenseMoments:

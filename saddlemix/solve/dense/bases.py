@@ -8,6 +8,8 @@ from scipy.linalg.lapack import dpotrf
 
 from saddlemix.arrays import Array
 from saddlemix.problem.moments import DenseMoments, DiagonalMoments, diagonal_part
+from saddlemix.problem.problem import Problem
+from saddlemix.solve.lookup import shape
 from saddlemix.solve.reduction import LEAST_VARIANCE, Reduction, mean_basis, positive_variances
 
 _ROUNDING = 1e-14  # of the largest standardised variance: what `eigh` leaves of an eigenvalue that is 0
@@ -102,6 +104,16 @@ def _along(axes: Array, moments: DenseMoments, rounding: Array, needed: bool) ->
         return diagonal_part(turned)
     np.einsum("kii->ki", covariances)[:, rank:] = positive_variances(diagonal_part(turned))[:, rank:]
     return turned
+
+
+def along_held_weights(problem: Problem) -> Problem:
+    """Where λ = ∞ holds every weight at one value, only the sum of the features counts. Other problems stay."""
+    moments, ends = problem.mixture.moments, problem.penalty.variant == "stiff" and shape(problem.penalty).minimisers
+    if not (isinstance(moments, DenseMoments) and ends and ends[0] == ends[1]):
+        return problem
+    d = moments.means.shape[1]
+    variances = np.maximum(moments.covariances.sum(axis=(1, 2)), 0)[:, None] / d
+    return problem.on(DiagonalMoments(moments.means.sum(axis=1, keepdims=True) / np.sqrt(d), variances))
 
 
 def constant_directions(moments: DenseMoments, fit_bias: bool) -> Array:

@@ -259,7 +259,12 @@ def of_outputs(reduction: Reduction, penalties: Sequence[Formula], strengths: Ar
         lam = np.array(strengths.max() or 1)
         if is_ridge:
             lam = np.maximum(strengths.repeat(half.data["d"])[:, None], least_ridge(reduction, given["V_hat"]))
-        conjugates = {name: given[name] for name in ("Q_hat", "V_hat")} | {"m_hat": given["m_hat"].swapaxes(-3, -1)}
+        # V̂ is diagonal. Where W vanishes, rounding gives it either sign.
+        conjugates = {
+            "m_hat": given["m_hat"].swapaxes(-3, -1),
+            "Q_hat": given["Q_hat"],
+            "V_hat": np.abs(given["V_hat"]),
+        }
         return {"new_Q": half.equations(conjugates | {"lam": lam})["Q"]}
 
     return equations

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from saddlemix.arrays import Array, Mask
-from saddlemix.errors import InputError
+from saddlemix.errors import Failure, InputError
 from saddlemix.numerics.newton import find_roots
 from saddlemix.problem.formula import Variant
 from saddlemix.problem.mixture import GaussianMixture
@@ -91,6 +91,9 @@ class ManyClassBackend:
             return self.setups.solve(problem, alpha, lam, near, self.accuracy)
         threshold = self._threshold(critical := problem.varied("fitted", ridge))
         solution, rest = Results.blank(problem, alpha, lam), np.ones(len(alpha), dtype=bool)
+        if problem.is_fitted:  # further on only directions without noise fit the data, and Q and V have no logarithm
+            rest = ~(alpha > (1 + _UNIQUE_FIT) * threshold.value)
+            solution.reason[~rest] = Failure.PRECISION
 
         def take(chosen: Mask, method: Callable[[Array, Array], Results]) -> None:
             if (points := np.flatnonzero(chosen & rest)).size:
