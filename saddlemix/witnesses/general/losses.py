@@ -17,7 +17,9 @@ from saddlemix.numerics.orthant import pick_probability
 from saddlemix.problem.problem import Problem
 from saddlemix.witnesses.general.convex import Convex
 from saddlemix.witnesses.general.numerics import (
+    SAMPLES,
     SOBOL_ACCURACY,
+    STEP_SAMPLES,
     inverse_root,
     minimise_rows,
     smooth_rule,
@@ -27,9 +29,7 @@ from saddlemix.witnesses.general.numerics import (
 from saddlemix.witnesses.general.scores import ScoreFunction, label_first, score_function_of
 from saddlemix.witnesses.general.vectors import Entrywise, FeaturePenalty, RowProximal, coupled_prox, margin_losses
 
-SAMPLES = 2**13
 HERMITE_TERMS = 48
-ERROR_SAMPLES = 2**16  # a step function needs many more nodes
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,8 @@ def loss_of(problem: Problem, targets: Array) -> Loss:
 
 def wrong_shares(scores: Array, targets: Array) -> Array:
     """For each row, the chance that the highest score is not the target's. Tied classes share a sample."""
-    best = scores == scores.max(1, keepdims=True)
+    top = scores.max(1, keepdims=True)
+    best = scores >= top - 1e-14 * np.abs(top)  # the kinks of two functions are each located to rounding
     return np.asarray(1 - (targets * best).sum(1) / best.sum(1))
 
 
@@ -152,7 +153,7 @@ class OneAgainstRest:
         return Nodes(case, weight, np.concatenate([each.value for each in found]), f, _by_stein(cases, xi, f)[case])
 
     def train_errors(self, cases: Cases) -> Array:
-        _, _, omega = _gaussian_nodes(cases, *sobol_rule(len(self.basis), ERROR_SAMPLES))
+        _, _, omega = _gaussian_nodes(cases, *sobol_rule(len(self.basis), STEP_SAMPLES))
         found = self._proximals(cases, omega, 0 * cases.centre)
         return np.array([wrong_shares(h.x, y).mean() for h, y in zip(found, cases.target, strict=True)])
 
@@ -233,7 +234,7 @@ class SmoothScores:
         return Nodes(case, weight, loss, -gradient, stiffness)
 
     def train_errors(self, cases: Cases) -> Array:
-        _, _, omega = _gaussian_nodes(cases, *sobol_rule(self.basis.shape[1], ERROR_SAMPLES))
+        _, _, omega = _gaussian_nodes(cases, *sobol_rule(self.basis.shape[1], STEP_SAMPLES))
         by_case = zip(self._minima(cases, omega), np.split(omega, len(cases.V)), cases.V, cases.target, strict=True)
         return np.array([wrong_shares((at - found[1] @ V) @ self.basis.T, y).mean() for found, at, V, y in by_case])
 

@@ -11,6 +11,8 @@ from saddlemix.arrays import Array, Indices
 
 TOLERANCE = 1e-9
 SOBOL_ACCURACY = 1e-4  # the typical error of an observable that rests on `sobol_rule`
+SAMPLES = 2**13
+STEP_SAMPLES = 2**16  # a step function needs many more nodes
 MAX_STEPS = 120
 SOLVED = 1e-13  # the relative residual of a minimum
 
@@ -41,7 +43,7 @@ def sobol_rule(dimension: int, count: int) -> tuple[Array, Array]:
 def smooth_rule(dimension: int) -> tuple[Array, Array]:
     """Nodes and weights for smooth integrands: the trapezoid rule on a ball while that is affordable."""
     if dimension > 3:
-        return sobol_rule(dimension, 2**13)
+        return sobol_rule(dimension, SAMPLES)
     axis = np.linspace(-6.5, 6.5, (1001, 61, 27)[dimension - 1])
     nodes = np.stack(np.meshgrid(*[axis] * dimension), -1).reshape(-1, dimension)
     nodes = nodes[(nodes**2).sum(1) <= 6.5**2]

@@ -5,7 +5,7 @@ The weights of a group are in the order of their outputs, and then of their feat
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -13,10 +13,16 @@ import numpy as np
 from saddlemix.arrays import Array
 from saddlemix.errors import InputError
 from saddlemix.witnesses.general.convex import Convex
-from saddlemix.witnesses.general.numerics import SOBOL_ACCURACY, inverse_root, sobol_rule, square_root
+from saddlemix.witnesses.general.numerics import (
+    SAMPLES,
+    SOBOL_ACCURACY,
+    STEP_SAMPLES,
+    inverse_root,
+    sobol_rule,
+    square_root,
+)
 from saddlemix.witnesses.general.vectors import FeaturePenalty, RowProximal, coupled_prox
 
-SAMPLES = 2**13
 MAX_SAMPLED_ENTRIES = 2500  # J·n²: each sample holds a matrix for each group
 MAX_ENTRIES = 20_000_000
 
@@ -71,8 +77,20 @@ class Penalty:
         )
         return WeightMoments(first[:, None], square[:, None, None], response[:, None, None], penalty, nonzero)
 
+    def final_moments(self, mean: Array, covariance: Array, A: Array, lam: float) -> WeightMoments:
+        """With the nonzero fraction from more nodes, if it is sampled."""
+        found = self.moments(mean, covariance, A, lam)
+        if not self.accuracy or found.nonzero.min() == 1:
+            return found
+        batches = np.split(sobol_rule(mean.shape[1], STEP_SAMPLES)[0], STEP_SAMPLES // SAMPLES)
+        return replace(
+            found, nonzero=np.mean([self._at(xi, mean, covariance, A, lam).nonzero for xi in batches], axis=0)
+        )
+
     def _sampled(self, mean: Array, covariance: Array, A: Array, lam: float) -> WeightMoments:
-        xi, _ = sobol_rule(mean.shape[1], SAMPLES)
+        return self._at(sobol_rule(mean.shape[1], SAMPLES)[0], mean, covariance, A, lam)
+
+    def _at(self, xi: Array, mean: Array, covariance: Array, A: Array, lam: float) -> WeightMoments:
         curvatures = A.diagonal(0, 1, 2)
         if self.function.radial:  # a norm needs one unit for the weights of a feature
             curvatures = np.tile(curvatures.reshape(len(A), self.outputs, -1).mean(1), self.outputs)

@@ -94,7 +94,7 @@ class Theorem:
         pull = alpha * balance + average(f - typical[nodes.case]).sum(0)
         return LossSide(hats, pull, average(nodes.stiffness, kappa).sum(0), average(nodes.loss, kappa).sum() / alpha)
 
-    def penalty_side(self, hats: Overlaps, lam: float) -> PenaltySide:
+    def penalty_side(self, hats: Overlaps, lam: float, *, is_final: bool = False) -> PenaltySide:
         """m_k = E W μ_k/√d,   Q_k = E W Σ_k Wᵀ/d,   V_k = E tr(Σ_k ∂W/∂B)/d.
 
         B = √d Σ m̂_k μ_kᵀ + Σ (Q̂_k ⊗ Σ_k)^½ Ξ_k is the field, and A = Σ V̂_k ⊗ Σ_k the curvature.
@@ -115,7 +115,8 @@ class Theorem:
         m_hat = hats.m @ basis.T
         mean = (m_hat.T @ groups.means).reshape(count, -1)
         from_means = np.kron(m_hat.T @ groups.grams @ m_hat, np.eye(size))
-        w = self.penalty.moments(mean, kronecker(hats.Q) + from_means, kronecker(hats.V), lam)
+        moments = self.penalty.final_moments if is_final else self.penalty.moments
+        w = moments(mean, kronecker(hats.Q) + from_means, kronecker(hats.V), lam)
 
         m = np.einsum("j,jap,jkp->ka", share, w.mean.reshape(split[:3]), groups.means)
         m += np.einsum("j,japbp,jkb->ka", share, w.response.reshape(split), groups.grams @ m_hat)  # by Stein
@@ -124,7 +125,7 @@ class Theorem:
 
     def observables(self, at: Overlaps, bias: Array, alpha: float, lam: float) -> dict[str, Array | float]:
         loss = self.loss_side(at, bias, alpha)
-        penalty = self.penalty_side(loss.hats, lam)
+        penalty = self.penalty_side(loss.hats, lam, is_final=True)
         basis = self.loss.basis
         m, Q, V = at.m @ basis.T, basis @ at.Q @ basis.T, basis @ at.V @ basis.T
         test_error, class_errors = population_errors(self.problem, m + basis @ bias, Q)
