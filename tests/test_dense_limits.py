@@ -115,7 +115,8 @@ def test_a_sampled_penalty_on_many_samples_agrees_with_the_diagonal_solver(penal
 @pytest.mark.parametrize("point", [FITTED, UNFITTED, STRONG, POPULATION])
 @pytest.mark.parametrize(("data", "loss"), [(DENSE, "logistic"), (DENSE_THREE, "square")], ids=["one", "three"])
 def test_the_printed_equations_of_a_limit_hold_at_its_root(data, loss, point):
-    assert_holds(sm.Model(data, loss), point)
+    """With balanced classes, the direction of a vanishing W counts."""
+    assert_holds(sm.Model(data, loss, class_weight="balanced"), point)
 
 
 @pytest.mark.parametrize(
@@ -128,3 +129,10 @@ def test_infinite_lam_is_approached_by_held_and_one_sided_weights(classes, loss,
 
 def test_directions_without_noise_separate_many_classes_at_every_alpha():
     assert sm.separability_threshold(mixture(3, 12, classes=3, rank=3)) == inf
+
+
+def test_a_copied_feature_changes_no_error_of_one_class_against_the_rest():
+    (means, covariances), widened = moments(3, 8), np.eye(8)[:, [*range(8), 0]]
+    wide = sm.Mixture.dense(means @ widened, widened.T @ covariances @ widened)
+    found, expected = sm.Model(wide, "logistic").solve([8, inf], 0), sm.Model(THREE, "logistic").solve([9, inf], 0)
+    assert_same(found, expected, 1e-6, ERRORS[:3])

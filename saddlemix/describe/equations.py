@@ -10,7 +10,7 @@ import sympy as sp
 from saddlemix.derive.free_energy import FREE_ENERGY
 from saddlemix.derive.indices import Total, entry
 from saddlemix.derive.limits import confined, domain
-from saddlemix.derive.matrices import KroneckerProduct, Matrix
+from saddlemix.derive.matrices import Contracted, KroneckerProduct, Matrix, tr
 from saddlemix.derive.pieces import Graph
 from saddlemix.derive.stationarity import Half
 from saddlemix.describe import vanishing
@@ -69,11 +69,19 @@ def threshold_equations(problem: Problem) -> Equations | None:
     return None if problem.outputs > 1 or problem.positive_loss else _Model(problem).at_threshold()
 
 
-def _with_whole_products(result: Written) -> Written:
-    """A limit can leave a mere number as a factor of a Kronecker product, which would then lose its size."""
-    result = result.mapped(
-        lambda e: e.replace(lambda n: isinstance(n, KroneckerProduct) and n.args[0] == 0, lambda _: sp.S.Zero)
-    )
+def _with_dense_numbers(result: Written) -> Written:
+    """As `with_numbers`. A Kronecker product or a partial trace of a mere number would lose its size."""
+
+    def whole(node: sp.Expr) -> sp.Expr:
+        if isinstance(node, KroneckerProduct) and node.args[0] == 0:
+            return sp.S.Zero
+        is_bare = isinstance(node, Contracted) and node.args[0].is_commutative
+        return node.args[0] * tr(node.args[1]) * Matrix("I") if is_bare else node
+
+    def rewritten(expr: sp.Expr) -> sp.Expr:
+        return expr.replace(lambda node: isinstance(node, KroneckerProduct | Contracted), whole)
+
+    result = with_numbers(result.mapped(rewritten)).mapped(rewritten)
     factors = {product.args[0] for _, value in result.definitions for product in value.atoms(KroneckerProduct)}
     result.equations[:] = [
         (left, right * Matrix("I") if left in factors and right.is_commutative else right)
@@ -164,7 +172,7 @@ class _Model:
         if not (problem.loss.variant or problem.penalty.variant):
             return result
         if isinstance(problem.mixture.moments, DenseMoments):
-            return with_numbers(_with_whole_products(result))
+            return _with_dense_numbers(result)
         return with_numbers(result) if problem.outputs > 1 else result
 
     def _closed_form(self) -> Equations:

@@ -16,12 +16,13 @@ from saddlemix.problem.problem import Problem
 from saddlemix.results.results import Results
 from saddlemix.solve.dense.bases import constant_directions, dense_reduction
 from saddlemix.solve.dense.matrix_half import as_sites
-from saddlemix.solve.dense.penalties import ENTRIES, Ridge, Sampled, least_ridge, penalty_function, ridge_strength
+from saddlemix.solve.dense.penalties import ENTRIES, Ridge, Sampled, penalty_function, ridge_strength
 from saddlemix.solve.lookup import generated, ignores_shift, shape
 from saddlemix.solve.many_class import samplers, setups
 from saddlemix.solve.many_class.averages import Field, Nodes
 from saddlemix.solve.many_class.losses import Exchangeable
 from saddlemix.solve.many_class.saddle import GeneratedHalf, measurable
+from saddlemix.solve.reduction import Reduction
 from saddlemix.studies.distributions import state
 from saddlemix.studies.fields import LossSide, at_sites
 
@@ -114,7 +115,7 @@ class _Weights:
             is_found = np.isfinite(sample.equations(given)["Q"]).all()
             w = sample.by_feature(sample.own)
             return np.where(is_found, self._counted(w, sample.penalty.observed(w)["nonzero"]).mean(axis=2), np.nan)
-        lam = self.strength * given["lam"] if self.strength else least_ridge(reduction, given["V_hat"])
+        lam = self.strength * given["lam"] if self.strength else _least_ridge(reduction, given["V_hat"])
         found, size = Ridge(reduction, 1.0).equations({**given, "lam": lam}), self.basis.shape[1]
         mean, spread = found["penalty_optimum"].reshape(size, d), found["penalty_spread"].reshape(size, d, size, d)
         if constant.size:  # rounding is all that moves the weights along them
@@ -149,3 +150,10 @@ class _Weights:
         for knot in {end for segment in function.segments for end in segment[:2]}:
             w = np.where(np.abs(w - knot) <= rounding, knot, w)
         return w
+
+
+def _least_ridge(reduction: Reduction, V_hat: Array) -> Array:
+    """A λ for each weight. Without a penalty, a direction in which nothing varies must still have an inverse."""
+    variances = np.einsum("gaa->ga", reduction.coordinates["Sigma"]).max(axis=0)
+    variances = np.where(variances > 0, variances, variances.max())
+    return np.asarray(1e-12 * np.multiply.outer(np.einsum("ngaa->a", V_hat), variances).reshape(-1, 1))

@@ -1,5 +1,6 @@
 """The coordinates and the order parameters in which a dense mixture is cheapest to solve."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -120,6 +121,16 @@ def constant_directions(moments: DenseMoments, fit_bias: bool) -> Array:
     """Orthonormal columns along which no cluster varies or differs."""
     spectrum = _spectrum(moments, fit_bias)
     return np.asarray(np.linalg.qr(spectrum.constant / spectrum.units[:, None]).Q, dtype=float)
+
+
+def where_noisy(reduction: Reduction) -> Reduction:
+    """Without the directions in which no cluster varies. Under a ridge they add nothing to Q."""
+    mu, Sigma = (reduction.coordinates[name] for name in ("mu", "Sigma"))
+    silent = constant_directions(DenseMoments(np.zeros(Sigma.shape[:2]), Sigma), fit_bias=False)
+    if not silent.size:
+        return reduction
+    axes = np.linalg.qr(silent, mode="complete").Q[:, silent.shape[1] :]
+    return replace(reduction, coordinates={"mu": axes.T @ mu, "Sigma": axes.T @ Sigma @ axes})
 
 
 def used_share(moments: DenseMoments, fit_bias: bool) -> float:

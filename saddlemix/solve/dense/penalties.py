@@ -14,6 +14,7 @@ from saddlemix.numerics.proximal import Separable, flat
 from saddlemix.numerics.stacks import inverse, root_change, shifted, spectral, symmetric
 from saddlemix.problem.formula import Formula
 from saddlemix.problem.moments import DenseMoments
+from saddlemix.solve.dense.bases import where_noisy
 from saddlemix.solve.dense.operations import OPERATIONS, resolvent
 from saddlemix.solve.lookup import pieces, weight_function
 from saddlemix.solve.many_class import samplers
@@ -243,22 +244,14 @@ class _Apart(Sampled):
         return np.vstack([part._minimisers(field[rows], a[np.ix_(rows, rows)], lam) for part, rows in blocks])
 
 
-def least_ridge(reduction: Reduction, V_hat: Array) -> Array:
-    """A λ for each weight. Without a penalty, a direction in which nothing varies must still have an inverse."""
-    variances = np.einsum("gaa->ga", reduction.coordinates["Sigma"]).max(axis=0)
-    variances = np.where(variances > 0, variances, variances.max())
-    return np.asarray(1e-12 * np.multiply.outer(np.einsum("ngaa->a", V_hat), variances).reshape(-1, 1))
-
-
 def of_outputs(reduction: Reduction, penalties: Sequence[Formula], strengths: Array) -> Callable[[Given], Given]:
     """The half at one point, for outputs that each have their own variant of a penalty, and their own λ."""
     is_ridge = all(penalty.name == "ridge" for penalty in penalties)
-    half = Ridge(reduction, 1.0) if is_ridge else _Apart(reduction, penalties)
+    d = reduction.coordinates["Sigma"].shape[-1]
+    half = Ridge(where_noisy(reduction), 1.0, d) if is_ridge else _Apart(reduction, penalties)
+    lam = strengths.repeat(half.data["Sigma"].shape[-1])[:, None] if is_ridge else np.array(strengths.max() or 1)
 
     def equations(given: Given) -> Given:
-        lam = np.array(strengths.max() or 1)
-        if is_ridge:
-            lam = np.maximum(strengths.repeat(half.data["d"])[:, None], least_ridge(reduction, given["V_hat"]))
         # V̂ is diagonal. Where W vanishes, rounding gives it either sign.
         conjugates = {
             "m_hat": given["m_hat"].swapaxes(-3, -1),
