@@ -88,6 +88,40 @@ def random_penalty(rng, curved=True, even=False):
     return Typed(text, {"g": float(pick(rng, [1, 2]))})
 
 
+def random_score_loss(rng):
+    """A smooth convex loss that favours the label. Some ignore a shift of the scores, and some have joints."""
+    gap = "(t + h - Sum(y*h))"
+    ramp = pick(rng, ["Max(0, {u})**2", "Max(0, {u})**3", "exp({u})", "log(1 + exp({u}))"]).format(u=gap)
+    forms = [
+        f"Sum((1 - y)*{ramp})",
+        f"log(1 + Sum((1 - y)*exp{gap}))",
+        f"log(Sum(exp(t*h))) - t*Sum(({rng.integers(5, 9)}/8*(y - 1/3) + 1/3)*h)",
+        "sqrt(t + Sum((h - y)**2))",
+        "log(t + Sum(exp(h))) - 3/4*Sum(y*h)",
+    ]
+    # A term that sees a shift must also hold it, or the bias would run away.
+    more = pick(rng, ["", "", " + Sum(h**2)/8", " + Sum(h)**2/4", " + Max(0, 1 - Sum(y*h))**2/2 + Sum(h)**2/8"])
+    return Typed(pick(rng, forms) + more, {"t": float(rng.integers(2, 7) / 4)})
+
+
+def random_rest_loss(rng):
+    """A loss of each output's margin. The label's may differ from the rivals'."""
+    own = random_loss(rng)
+    if rng.random() < 0.5:
+        return own
+    rival = pick(rng, RAMPS + CURVED_RAMPS).format(u=f"(h + {rng.integers(1, 5)}/4)")
+    return Typed(f"Sum(y*({own.text.replace('- z', '- h')}) + (1 - y)*({rival}))", own.params)
+
+
+def random_norm_penalty(rng):
+    """A function of a feature's norm, maybe with one of single weights added, or with a wall."""
+    norm = "sqrt(Sum(w**2))"
+    forms = [norm, norm, f"{norm}**3", "sqrt(1 + Sum(w**2))", f"Max({norm}, 2*{norm} - 1)", f"({norm} + Sum(w**2)/2)"]
+    single = pick(rng, ["Abs(w)", "Max(0, w)", "Max(0, w)**2", "w**4", "Piecewise((0, w >= -1/2), (oo, True))"])
+    more = f" + Sum({single})/{pick(rng, [2, 4])}" if rng.random() < 0.6 else ""
+    return Typed(f"g*{pick(rng, forms)}{more}", {"g": float(pick(rng, [0.5, 1]))})
+
+
 def losses(curved=True):
     return pooled.map(lambda rng: _or_built_in(rng, "loss", curved, random_loss(rng, curved)))
 

@@ -127,7 +127,7 @@ class FeaturePenalty:
             direction = w / (_norm(w) + 1e-300)
             pushed, excess = alone * direction, shrinkage - a * norm.x_response
             gain = excess / (shrinkage * norm.x_response + excess * (direction * pushed).sum(1, keepdims=True) + 1e-300)
-            return _diagonal(alone) - (gain * pushed)[:, :, None] * pushed[:, None, :]
+            return np.asarray(_diagonal(alone) - (gain * pushed)[:, :, None] * pushed[:, None, :])
 
         value = norm.value[:, 0] + (self.single.evaluate(w)[0].sum(1) if self.single else 0)
         return RowProximal(w, value, (field - a * w) / c, response)
