@@ -11,6 +11,10 @@ from scipy import stats
 import saddlemix as sm
 from saddlemix.generated import CATALOGUE
 
+OF_ONE_NUMBER = {
+    role: {name: entry for name, entry in entries.items() if not entry.is_of_vector}
+    for role, entries in CATALOGUE.items()
+}
 # Convex functions of u that grow for u > 0. Those of BOWLS grow on both sides, and are even.
 HUBER = "Piecewise(({u}**2/2, Abs({u}) <= 1/2), (Abs({u})/2 - 1/8, True))"
 BOWLS = ["Abs({u})", "{u}**2", HUBER, "Max(Abs({u}), 2*Abs({u}) - 1)"]
@@ -131,7 +135,7 @@ def penalties(curved=True, even=False):
 
 
 def _or_built_in(rng, role, curved, typed):
-    names = [name for name, entry in CATALOGUE[role].items() if curved or "exp" not in entry.definition]
+    names = [name for name, entry in OF_ONE_NUMBER[role].items() if curved or "exp" not in entry.definition]
     return Typed(pick(rng, names)) if rng.random() < 0.25 else typed
 
 

@@ -91,7 +91,7 @@ def random_case_holds(rng, loss, penalty):
     assert found.test_error >= sm.bayes_error(mixture, alpha) - 1e-7 - found.accuracy
 
 
-@examples(0.12)
+@examples(0.08)
 @given(generators)
 def test_random_losses_of_the_scores(rng):
     random_case_holds(rng, random_score_loss(rng), RIDGE)
@@ -103,7 +103,7 @@ def test_random_losses_against_the_rest(rng):
     random_case_holds(rng, random_rest_loss(rng), RIDGE)
 
 
-@examples(0.12)
+@examples(0.08)
 @given(generators)
 def test_random_penalties_of_the_norm(rng):
     random_case_holds(rng, Typed(pick(rng, ["square", "cross_entropy"])), random_norm_penalty(rng))

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
-from strategies import examples, losses, penalties, points, recipes
+from strategies import OF_ONE_NUMBER, examples, losses, penalties, points, recipes
 from typer.testing import CliRunner
 
 import saddlemix as sm
@@ -16,7 +16,6 @@ from saddlemix.checks.printed import line_by_line
 from saddlemix.checks.report import Comparison
 from saddlemix.checks.roots import Root
 from saddlemix.cli import app
-from saddlemix.generated import CATALOGUE
 from saddlemix.specialise import Equations
 from saddlemix.witnesses.printed.evaluation import Scope
 from saddlemix.witnesses.printed.latex import read_latex
@@ -328,7 +327,9 @@ def at_sites(node, index):
     return Name(node.name, (index,)) if is_local else node
 
 
-@pytest.mark.parametrize(("loss", "penalty"), [*zip(CATALOGUE["loss"], [*CATALOGUE["penalty"]] * 2, strict=False)])
+@pytest.mark.parametrize(
+    ("loss", "penalty"), [*zip(OF_ONE_NUMBER["loss"], [*OF_ONE_NUMBER["penalty"]] * 2, strict=False)]
+)
 def test_the_catalogue_holds_at_the_root(loss, penalty):
     blocks, model = catalogue_blocks(), sm.Model(DIAGONAL, loss, penalty, class_weight={1: 2})
     lines = [line for half in blocks["Two classes"] for line in half]

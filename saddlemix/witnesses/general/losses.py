@@ -17,7 +17,6 @@ from saddlemix.numerics.orthant import pick_probability
 from saddlemix.problem.problem import Problem
 from saddlemix.witnesses.general.convex import Convex
 from saddlemix.witnesses.general.numerics import (
-    SAMPLES,
     SOBOL_ACCURACY,
     STEP_SAMPLES,
     inverse_root,
@@ -57,20 +56,21 @@ class Nodes:
 class Loss(Protocol):
     basis: Array  # (L, R), orthonormal
     accuracy: float
+    is_sampled: bool  # whether `nodes` gives thousands for each case
 
     def nodes(self, cases: Cases) -> Nodes: ...
 
     def train_errors(self, cases: Cases) -> Array: ...
 
 
-def loss_of(problem: Problem, targets: Array) -> Loss:
+def loss_of(problem: Problem, targets: Array, samples: int) -> Loss:
     if problem.outputs == 1:
         return MarginLoss(margin_losses(problem, targets[:, 0]))
     if problem.loss.form == "scores":
-        return SmoothScores(score_function_of(problem.loss))
+        return SmoothScores(score_function_of(problem.loss), samples)
     if problem.loss.form == "each":
         kind = SeparateOutputs if FeaturePenalty.of(problem).separable else OneAgainstRest
-        return kind([margin_losses(problem, 2 * target - 1) for target in targets], problem.outputs)
+        return kind([margin_losses(problem, 2 * target - 1) for target in targets], problem.outputs, samples)
     return Square(problem.outputs)
 
 
@@ -84,7 +84,7 @@ def wrong_shares(scores: Array, targets: Array) -> Array:
 class MarginLoss:
     """Any convex function of z = y·h, or one for each class."""
 
-    accuracy = 0.0
+    accuracy, is_sampled = 0.0, False
 
     def __init__(self, losses: Entrywise) -> None:
         self.groups, self.basis = [(function, np.flatnonzero(own)) for function, own in losses.groups], np.eye(1)
@@ -117,7 +117,7 @@ class MarginLoss:
 class Square:
     """‖y − h‖²/2. Here h is affine in ω, so 2L nodes are exact, and h is Gaussian."""
 
-    accuracy = 0.0
+    accuracy, is_sampled = 0.0, False
 
     def __init__(self, outputs: int) -> None:
         self.basis = np.eye(outputs)
@@ -138,14 +138,14 @@ class Square:
 class OneAgainstRest:
     """Σ ℓ((2y_l − 1)·h_l), with the functions of each case. V couples the outputs."""
 
-    accuracy = SOBOL_ACCURACY
+    accuracy, is_sampled = SOBOL_ACCURACY, True
 
-    def __init__(self, losses: list[Entrywise], outputs: int) -> None:
-        self.losses, self.basis = losses, np.eye(outputs)
+    def __init__(self, losses: list[Entrywise], outputs: int, samples: int) -> None:
+        self.losses, self.basis, self.samples = losses, np.eye(outputs), samples
         self.last_h: Array = np.zeros((len(losses), 1, 1))  # the next call is usually close by, and starts here
 
     def nodes(self, cases: Cases) -> Nodes:
-        xi, weights = sobol_rule(len(self.basis), SAMPLES)
+        xi, weights = sobol_rule(len(self.basis), self.samples)
         case, weight, omega = _gaussian_nodes(cases, xi, weights)
         found = self._proximals(cases, omega, self.last_h)
         self.last_h = np.nan_to_num([each.x for each in found])
@@ -174,6 +174,8 @@ class SeparateOutputs(OneAgainstRest):
     Mehler's formula gives the covariance of two: Σ rⁿ·a_n·b_n, for fields of correlation r and the forces' Hermite
     coefficients.
     """
+
+    is_sampled = False
 
     def nodes(self, cases: Cases) -> Nodes:
         signs, variance, V = 2 * cases.target - 1, cases.Q.diagonal(0, 1, 2), cases.V.diagonal(0, 1, 2)
@@ -214,17 +216,17 @@ def _force_moments(function: Convex, mean: Array, variance: Array, V: Array) -> 
 class SmoothScores:
     """Any differentiable loss of the scores. One that ignores a shift lives where h sums to zero."""
 
-    accuracy = SOBOL_ACCURACY
+    accuracy, is_sampled = SOBOL_ACCURACY, True
 
-    def __init__(self, function: ScoreFunction) -> None:
+    def __init__(self, function: ScoreFunction, samples: int) -> None:
         outputs = len(function.scores)
-        self.function = function
+        self.function, self.samples = function, samples
         self.basis: Array = helmert(outputs).T if function.ignores_shift else np.eye(outputs)
         self.last_f: Array | float = 0.0  # the next call is usually close by, and starts here
 
     def nodes(self, cases: Cases) -> Nodes:
         size = self.basis.shape[1]
-        xi, weights = sobol_rule(size, SAMPLES) if self.function.has_joints else smooth_rule(size)
+        xi, weights = (sobol_rule if self.function.has_joints else smooth_rule)(size, self.samples)
         case, weight, omega = _gaussian_nodes(cases, xi, weights)
         loss, gradient, hessian = map(np.concatenate, zip(*self._minima(cases, omega, self.last_f), strict=True))
         self.last_f = np.nan_to_num(-gradient)

@@ -9,10 +9,12 @@ from scipy.stats import qmc
 
 from saddlemix.arrays import Array, Indices
 
+Drift = Callable[[Array], Array]
 TOLERANCE = 1e-9
 SOBOL_ACCURACY = 1e-4  # the typical error of an observable that rests on `sobol_rule`
 SAMPLES = 2**13
 STEP_SAMPLES = 2**16  # a step function needs many more nodes
+ROUGH_SAMPLES = 2**10  # enough for a Jacobian
 MAX_STEPS = 120
 SOLVED = 1e-13  # the relative residual of a minimum
 
@@ -40,10 +42,10 @@ def sobol_rule(dimension: int, count: int) -> tuple[Array, Array]:
 
 
 @cache
-def smooth_rule(dimension: int) -> tuple[Array, Array]:
+def smooth_rule(dimension: int, samples: int) -> tuple[Array, Array]:
     """Nodes and weights for smooth integrands: the trapezoid rule on a ball while that is affordable."""
-    if dimension > 3:
-        return sobol_rule(dimension, SAMPLES)
+    if dimension > 3 or samples < SAMPLES:
+        return sobol_rule(dimension, samples)
     axis = np.linspace(-6.5, 6.5, (1001, 61, 27)[dimension - 1])
     nodes = np.stack(np.meshgrid(*[axis] * dimension), -1).reshape(-1, dimension)
     nodes = nodes[(nodes**2).sum(1) <= 6.5**2]
@@ -74,14 +76,20 @@ def minimise_rows(newton: Callable[[Array, Indices], tuple[Array, Array, Array]]
     return x
 
 
-def steady_state(drift: Callable[[Array], Array], x: Array) -> Array | None:
-    """Follow dx/dt = drift(x) to rest by implicit Euler steps, which lengthen into Newton's method."""
+def steady_state(drift: Drift, x: Array, rough: Drift | None = None) -> Array | None:
+    """Follow dx/dt = drift(x) to rest by implicit Euler steps, which lengthen into Newton's method.
+
+    A cheaper, `rough` drift gives the Jacobian for as long as that predicts the steps well.
+    """
     velocity, time_step = drift(x), 0.5
     for _ in range(MAX_STEPS):
         speed = np.linalg.norm(velocity)
         if not speed > TOLERANCE / 1e4:
             break
-        basis, jacobian = _krylov(drift, x, velocity, time_step)
+        if rough:
+            basis, jacobian = _krylov(rough, x, rough(x), velocity, time_step)
+        if not rough or not np.isfinite(jacobian).all():
+            basis, jacobian = _krylov(drift, x, velocity, velocity, time_step)
         while time_step > 1e-6 and np.isfinite(jacobian).all():
             step = _implicit_step(jacobian, time_step)[0] @ basis * speed
             arrived = drift(x + step)
@@ -89,8 +97,13 @@ def steady_state(drift: Callable[[Array], Array], x: Array) -> Array | None:
             if surprise < 0.8 or speed < TOLERANCE:
                 break
             time_step /= 4
+            if rough and (speed < 0.1 or time_step < 0.01):
+                break
         else:
             break
+        if rough and not surprise < (0.25 if speed < 0.1 else 0.8):
+            rough = None
+            continue
         if speed < TOLERANCE:  # that was a last step to polish the result
             return x + step if np.linalg.norm(arrived) < speed else x
         x, velocity = x + step, arrived
@@ -98,13 +111,13 @@ def steady_state(drift: Callable[[Array], Array], x: Array) -> Array | None:
     return x if np.linalg.norm(velocity) < TOLERANCE else None
 
 
-def _krylov(drift: Callable[[Array], Array], x: Array, velocity: Array, time_step: float) -> tuple[Array, Array]:
+def _krylov(drift: Drift, x: Array, here: Array, velocity: Array, time_step: float) -> tuple[Array, Array]:
     """Arnoldi's basis and projected Jacobian, by finite differences, grown until they give a good step."""
     size, speed = min(len(x), 40), np.linalg.norm(velocity)
     basis, jacobian = np.zeros((size + 1, len(x))), np.zeros((size + 1, size))
     basis[0] = velocity / speed
     for k in range(1, size + 1):
-        image = (drift(x + 1e-7 * basis[k - 1]) - velocity) / 1e-7
+        image = (drift(x + 1e-7 * basis[k - 1]) - here) / 1e-7
         for _ in range(2):
             overlaps = basis[:k] @ image
             image -= overlaps @ basis[:k]

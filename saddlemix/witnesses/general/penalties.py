@@ -39,7 +39,8 @@ class WeightMoments:
 class Penalty:
     """Picks the way to average: linear algebra, quadrature for single weights, or else Sobol points."""
 
-    def __init__(self, function: FeaturePenalty, groups: int, outputs: int, features: int) -> None:
+    def __init__(self, function: FeaturePenalty, groups: int, outputs: int, features: int, samples: int) -> None:
+        self.samples = samples
         self.function, self.outputs, size = function, outputs, outputs * features
         self.last_w: Array = np.zeros((groups, 1, 1))  # the next call is usually close by, and starts here
         single = function.separable
@@ -88,7 +89,7 @@ class Penalty:
         )
 
     def _sampled(self, mean: Array, covariance: Array, A: Array, lam: float) -> WeightMoments:
-        return self._at(sobol_rule(mean.shape[1], SAMPLES)[0], mean, covariance, A, lam)
+        return self._at(sobol_rule(mean.shape[1], self.samples)[0], mean, covariance, A, lam)
 
     def _at(self, xi: Array, mean: Array, covariance: Array, A: Array, lam: float) -> WeightMoments:
         curvatures = A.diagonal(0, 1, 2)
@@ -103,9 +104,9 @@ class Penalty:
         w = np.array([each.x for each in found])
         self.last_w = np.nan_to_num(w)
         # Stein's lemma, since the sampled ∂W/∂B jumps whenever a weight leaves a kink.
-        response = w.mT @ xi @ inverse_root(covariance) / (units * SAMPLES)
+        response = w.mT @ xi @ inverse_root(covariance) / (units * len(xi))
         penalty = np.array([each.value.mean() for each in found]) / mean.shape[1]
-        return WeightMoments(w.mean(1), w.mT @ w / SAMPLES, response, penalty, (w != 0).mean((1, 2)))
+        return WeightMoments(w.mean(1), w.mT @ w / len(xi), response, penalty, (w != 0).mean((1, 2)))
 
     def _prox(self, lam: float, field: Array, a: Array) -> RowProximal:
         if self.function.separable:

@@ -1,9 +1,11 @@
 """The search for the theorem's fixed point, in coordinates that keep Q and V positive and all of order 1."""
 
+from functools import partial
+
 import numpy as np
 
 from saddlemix.arrays import Array
-from saddlemix.witnesses.general.numerics import matrix_function, steady_state
+from saddlemix.witnesses.general.numerics import ROUGH_SAMPLES, matrix_function, steady_state
 from saddlemix.witnesses.general.theorem import Overlaps, Theorem
 
 TINY = 1e-280  # stands for a Q or V of zero
@@ -20,7 +22,7 @@ def fixed_point(theorem: Theorem, alpha: float, lam: float) -> tuple[Overlaps, A
         Q, V = _exp(logs.reshape(2, clusters, size, size))
         return Overlaps(m.reshape(clusters, size) * _scale(Q), Q, V), bias * (1 + _scale(Q))
 
-    def drift(x: Array) -> Array:
+    def drift(theorem: Theorem, x: Array) -> Array:
         try:
             at, bias = unpack(x)
             loss = theorem.loss_side(at, bias, alpha)
@@ -34,7 +36,10 @@ def fixed_point(theorem: Theorem, alpha: float, lam: float) -> tuple[Overlaps, A
 
     noise = np.einsum("j,jkpp->k", theorem.groups.fractions, theorem.groups.covariances)
     start = (noise / noise.mean())[:, None, None] * np.eye(size)
-    found = steady_state(drift, np.append(np.zeros(size), _pack(Overlaps(np.zeros((clusters, size)), start, start))))
+    is_sampled = theorem.loss.is_sampled or theorem.penalty.accuracy > 0
+    rough = partial(drift, Theorem(theorem.problem, ROUGH_SAMPLES)) if is_sampled else None
+    x = np.append(np.zeros(size), _pack(Overlaps(np.zeros((clusters, size)), start, start)))
+    found = steady_state(partial(drift, theorem), x, rough)
     if found is None:
         return None
     at, bias = unpack(found)

@@ -13,6 +13,7 @@ from saddlemix.problem.moments import BlockMoments, DiagonalMoments, Moments
 from saddlemix.problem.problem import Problem
 from saddlemix.witnesses.general.kinds import population_errors, training_kinds
 from saddlemix.witnesses.general.losses import Cases, loss_of
+from saddlemix.witnesses.general.numerics import SAMPLES
 from saddlemix.witnesses.general.penalties import Penalty
 from saddlemix.witnesses.general.vectors import FeaturePenalty
 
@@ -67,12 +68,12 @@ def _groups(moments: Moments) -> Groups:
 
 
 class Theorem:
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, samples: int = SAMPLES) -> None:
         self.problem, self.kinds = problem, training_kinds(problem)
         self.members = np.arange(len(problem.mixture.weights))[:, None] == self.kinds.cluster
-        self.loss, self.groups = loss_of(problem, self.kinds.target), _groups(problem.mixture.moments)
+        self.loss, self.groups = loss_of(problem, self.kinds.target, samples), _groups(problem.mixture.moments)
         count, _, size = self.groups.means.shape
-        self.penalty = Penalty(FeaturePenalty.of(problem), count, problem.outputs, size)
+        self.penalty = Penalty(FeaturePenalty.of(problem), count, problem.outputs, size, samples)
 
     def loss_side(self, at: Overlaps, bias: Array, alpha: float) -> LossSide:
         """m̂_k = αρ_k E f_k,   Q̂_k = αρ_k E f_k f_kᵀ,   V̂_k = −αρ_k E ∂f_k/∂ω."""
