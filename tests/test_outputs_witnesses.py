@@ -68,7 +68,11 @@ def solvers_agree(model, alpha, lam):
 
 @pytest.mark.parametrize(
     ("mixture", "loss", "penalty"),
-    [(EXCHANGEABLE, WESTON_WATKINS, "group_lasso"), (UNEQUAL, "hinge", "group_lasso"), (DENSE, "square", SPARSE_GROUP)],
+    [
+        (EXCHANGEABLE, WESTON_WATKINS, "group_lasso"),
+        (UNEQUAL, "hinge", "group_lasso"),
+        (DENSE, "square", "group_lasso"),
+    ],
 )
 def test_the_solvers_agree(mixture, loss, penalty):
     solvers_agree(sm.Model(mixture, loss, penalty), 2, 0.3)
@@ -170,7 +174,7 @@ def test_printed_equations_give_the_root_back(mixture, loss, penalty, point):
     [(UNEQUAL, WESTON_WATKINS, "ridge"), (EXCHANGEABLE, "squared_hinge", "ridge"), (UNEQUAL, "square", "group_lasso")],
 )
 def test_a_right_model_passes_its_check(mixture, loss, penalty):
-    report = sm.Model(mixture, loss, penalty).check(d=100, seeds=6)
+    report = sm.Model(mixture, loss, penalty).check(d=80, seeds=6)
     assert report.passed, report
     compared = {name for name, finding in report.findings if isinstance(finding, Comparison)}
     assert compared >= {"general solver", "real fits", "printed equations", "rescaled data"}

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 from itertools import combinations, pairwise
+from math import prod
 
 import numpy as np
 import sympy
@@ -51,12 +52,18 @@ def smooth_pieces(expression: Expr) -> list[Piece]:
 
 
 def _derivatives(formula: Expr, x: Expr, low: float, high: float) -> tuple[Function, Function, Function]:
-    value, slope, curvature = (_one_sided(_function(formula.diff(x, n), x), low, high) for n in range(3))
+    value, slope, curvature = (_one_sided(_function(_by_products(formula.diff(x, n)), x), low, high) for n in range(3))
     return value, slope, _zero_for_nan(curvature)
 
 
+def _by_products(formula: Expr) -> Expr:
+    """NumPy takes a cube of a negative number many times slower than a product."""
+    power = sympy.Function("whole_power")
+    return formula.replace(lambda node: node.is_Pow and node.exp in (3, 4), lambda node: power(*node.args))
+
+
 def _function(expression: Expr, x: Expr) -> Function:
-    compiled = sympy.lambdify(x, expression, "numpy")
+    compiled = sympy.lambdify(x, expression, [{"whole_power": lambda base, n: prod([base] * n)}, "numpy"])
 
     def evaluate(points: Array) -> Array:
         with np.errstate(all="ignore"):
