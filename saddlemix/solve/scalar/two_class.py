@@ -101,7 +101,7 @@ def loss_modules(problem: Problem) -> dict[str, HalfModule]:
     return {name: half_module(loss, "blocks") for name, loss in zip(names, problem.losses, strict=True)}
 
 
-def threshold(problem: Problem) -> float:
+def threshold(problem: Problem, most: float = np.inf) -> float:
     """The α up to which the loss, a constraint, can be met under the constraint of the penalty, a ridge."""
     with np.errstate(all="ignore"):
         return critical_alpha(
@@ -221,10 +221,12 @@ def _observables(found: Given, loss: Side, problem: Problem, reduction: Reductio
     values["level"] = found.get("level", np.zeros(count, dtype=np.intp))
     # Where the bias sits on a kink of the loss and the spread is lost in its rounding, W is exactly 0.
     stiffness = _stiffness(found)
-    tied = stiffness > _TIED
-    if np.count_nonzero(vanished := tied | (stiffness * np.abs(found["b"]) > 1e5)):
-        for name in ("m", "Q", "V", "nonzero_fraction"):
-            values[name][vanished] = 0
+    if np.count_nonzero(held := (stiffness > _TIED) | (stiffness * np.abs(found["b"]) > 1e5)):
+        # Or W lies along directions without noise, which hold the margins there.
+        vanished = held & (np.abs(found["m"]).max(axis=0) < 1e-6)
+        tied = vanished & (stiffness > _TIED)
+        for name, points in {"m": vanished, "Q": held, "V": held, "nonzero_fraction": vanished}.items():
+            values[name][points] = 0
         for name, value in {"bias": 0, "test_error": 0.5, "train_error": 0.5, "class_errors": 0.5}.items():
             values[name][tied] = value
     return values
