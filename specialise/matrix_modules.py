@@ -156,8 +156,7 @@ def graph_source(graph: Graph) -> str:
     pieces = [segment for segment in graph.segments if not segment.is_kink]
     if not pieces:
         raise InputError(
-            "lam=inf holds every weight at one value with this penalty. That needs one output, and a mixture that "
-            "is not dense. Use a large finite lam."
+            "lam=inf holds every weight at one value with this penalty. That needs one output. Use a large finite lam."
         )
     parts = [part for piece in pieces for part in (piece.lower, piece.upper, piece.value)]
     parameters = sorted(set().union(*(part.atoms(Parameter) for part in parts)), key=str)

@@ -21,7 +21,7 @@ def checked_accuracy(accuracy: float) -> float:
 
 def solver_for(problem: Problem, accuracy: float | None = None) -> Solver:
     backend: Backend = two_class
-    binary = backend
+    binary, zeros = backend, None
     if problem.outputs > 1:
         from saddlemix.solve.many_class.backend import ManyClassBackend
 
@@ -32,14 +32,16 @@ def solver_for(problem: Problem, accuracy: float | None = None) -> Solver:
         backend = one_output
     if isinstance(problem.mixture.moments, DenseMoments):
         from saddlemix.solve.dense.backend import DenseBackend
+        from saddlemix.solve.dense.shifted import sampled_zeros
 
-        backend, binary = DenseBackend(backend, accuracy), DenseBackend(two_class, accuracy)
-    is_quadratic = problem.penalty.name == "ridge"  # the square loss then has exact means in matrices
+        backend, binary, zeros = DenseBackend(backend, accuracy), DenseBackend(two_class, accuracy), sampled_zeros
+    # The square loss is a sum over single outputs too. With a ridge on small matrices, it is quicker solved whole.
+    is_quadratic = problem.penalty.name == "ridge" and not isinstance(problem.mixture.moments, DenseMoments)
     if problem.loss.form == "each" or (problem.outputs > 1 and problem.loss.name == "square" and not is_quadratic):
         from saddlemix.solve.rest.backend import OneAgainstRest
 
         backend = OneAgainstRest(binary, backend, accuracy)
-    return Solver(problem, centring(problem), backend)
+    return Solver(problem, centring(problem), backend, zeros)
 
 
 copyreg.pickle(Solver, lambda solver: (solver_for, (solver.problem,)))  # a backend may be a module, which cannot be

@@ -37,7 +37,8 @@ class Backend(Protocol):
 
     def solve(self, problem: Problem, alpha: Array, lam: Array, near: Results | None = None) -> Results: ...
 
-    def threshold(self, problem: Problem) -> float: ...
+    def threshold(self, problem: Problem, most: float = np.inf) -> float:
+        """It may be rough where it lies far above `most`, the greatest α that is to be solved."""
 
     def modules(self, problem: Problem) -> dict[str, Any]:
         """The generated code that `solve` runs, by its job."""
@@ -50,6 +51,7 @@ class Solver:
     problem: Problem
     centring: Centring
     backend: Backend
+    zeros: Callable[[Problem, Results], Array] | None = None  # see `with_shifted_zeros`
 
     def solve(self, alpha: Array, lam: Array, near: Results | None = None) -> Results:
         if alpha.size and (np.isfinite(alpha + lam) & (lam > 0)).all():
@@ -84,7 +86,11 @@ class Solver:
         if (strong & endless).any():
             raise InputError("alpha=inf and lam=inf cannot be taken together: the result depends on their order.")
         free, ordinary = (lam == 0) & ~endless, (lam > 0) & ~strong & ~endless
-        gap = np.where(free, self.threshold / alpha - 1, np.nan) if free.any() else np.full(len(alpha), np.nan)
+        gap = (
+            np.where(free, self._threshold_for(alpha[free].max()) / alpha - 1, np.nan)
+            if free.any()
+            else np.full(len(alpha), np.nan)
+        )
         at = max(self._blur, _AT_THRESHOLD)
         cases: list[tuple[Mask, Callable[[Array], Results], Completion]] = [
             (ordinary, lambda alphas: self._at(self.centring.problem, alphas, lam[ordinary]), lambda found: found),
@@ -97,6 +103,12 @@ class Solver:
         for chosen, method, completion in cases:
             if chosen.any():
                 yield np.flatnonzero(chosen), self._restored(method(alpha[chosen])), completion
+
+    def _threshold_for(self, most: float) -> float:
+        """Only a loss with margins takes long to find it."""
+        if not has_margins(self.problem.loss) or self._critical is None:
+            return self.threshold
+        return self.backend.threshold(self._critical, most)
 
     @cached_property
     def threshold(self) -> float:
@@ -153,7 +165,7 @@ class Solver:
             return found
         from saddlemix.solve.many_class.shift import with_shifted_zeros
 
-        return with_shifted_zeros(regime(self.centring.problem), self.problem.penalty, found)
+        return with_shifted_zeros(regime(self.centring.problem), self.problem.penalty, found, self.zeros)
 
     def _endless(self, alpha: Array) -> Results:
         """Every such point is the same problem, in whose modules α is 1."""

@@ -12,5 +12,6 @@
 | `noiseless`    | whether directions without noise fit any number of samples       |
 | `walk`         | the order of the points, and a start for each                    |
 | `bias`         | the bias's last digits, where W is small                         |
+| `shifted`      | the zeros that a vanishing penalty leaves under a free shift     |
 | `sparse`       | a lasso that leaves too few weights to sample                    |
 """

@@ -92,23 +92,23 @@ class DenseBackend:
             return two_class.loss_modules(problem) | found | {"jacobian": dense_jacobian}
         return {"loss": many_outputs.setup_of(problem, dense_reduction(moments)).modules["loss"]} | found
 
-    def threshold(self, problem: Problem) -> float:
+    def threshold(self, problem: Problem, most: float = np.inf) -> float:
         if (free := problem.varied(None, "free")) is not without_idle_constraint(free):
             problem = replace(problem, penalty=replace(NO_PENALTY, variant=problem.penalty.variant))
         if ridge_strength(problem.penalty) is None:
             if isinstance(plain := as_diagonal(_moments(problem)), DiagonalMoments):
-                return self.diagonal.threshold(problem.on(plain))
+                return self.diagonal.threshold(problem.on(plain), most)
             if problem.outputs > 1:
-                return self._branches.threshold(problem)
+                return self._branches.threshold(problem, most)
             return one_output.threshold(problem, *constrained(problem, np.eye(1)), least_variance(_moments(problem)))
         moments, ratio = self._principal(problem, whiten=True)
         if fitted_without_noise(problem, moments):
             return np.inf
         if self._has_branches(problem):
-            return self._branches.threshold(problem)
+            return self._branches.threshold(problem, most)
         moments = replace(moments, means=moments.means - problem.fit_bias * moments.means.mean(axis=0))
         if isinstance(moments, DiagonalMoments):
-            return self.diagonal.threshold(problem.on(moments)) / ratio
+            return self.diagonal.threshold(problem.on(moments), most * ratio) / ratio
         reduction = dense_reduction(moments)
         return one_output.threshold(problem.on(moments), reduction, Ridge(reduction, 1.0), 1.0) / ratio
 

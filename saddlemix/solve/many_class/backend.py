@@ -90,6 +90,8 @@ class ManyClassBackend:
         if not at_zero or problem.loss.form == "each" or ridge not in shape(problem.penalty).variants:
             return self.setups.solve(problem, alpha, lam, near, self.accuracy)
         threshold = self._threshold(critical := problem.varied("fitted", ridge))
+        if problem.is_fitted and has_margins(problem.loss) and threshold.is_far_above(alpha.max()):
+            return self.setups.branch(problem, alpha, lam, self.accuracy, None)
         solution, rest = Results.blank(problem, alpha, lam), np.ones(len(alpha), dtype=bool)
         if problem.is_fitted:  # further on only directions without noise fit the data, and Q and V have no logarithm
             rest = ~(alpha > (1 + _UNIQUE_FIT) * threshold.value)
@@ -167,8 +169,9 @@ class ManyClassBackend:
             return found | {"mixed_penalty": self.setups.along_module(problem)}  # between two thresholds
         return found
 
-    def threshold(self, problem: Problem) -> float:
-        return self._threshold(problem).value
+    def threshold(self, problem: Problem, most: float = np.inf) -> float:
+        found = self._threshold(problem)
+        return found.at(1) if found.is_far_above(most) else found.value
 
     def _threshold(self, problem: Problem) -> Threshold:
         if (mixture := problem.unscaled or problem.mixture) not in self._thresholds:

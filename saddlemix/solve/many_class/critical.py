@@ -5,6 +5,7 @@ The size of V is held at 1 while λ vanishes, and α is the unknown in its place
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import inf
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -27,6 +28,7 @@ _WEAK, _EASY = 1e-4, 0.2  # ridges, in units of the least variance. At 1, no sam
 _WEAK_ON_NODES = (2e-2, 6e-3, 1.8e-3, 5e-4, 1.4e-4)
 # The relative change allowed between levels: while nodes are cheap, after that, and at the finest level.
 _GOAL, _ENOUGH, _AT_WORST = 1e-5, 2e-4, 1e-2
+_FAR_BELOW = 0.75
 _CHEAP = 100_000
 _REACH = 0.05  # the relative distance from the threshold over which `aligned` fades
 
@@ -66,6 +68,10 @@ class Threshold:
                 return self.at(level)
             last_change = np.nan_to_num(change, nan=np.inf)
         return np.nan
+
+    def is_far_above(self, alpha: float) -> bool:
+        """A coarse quadrature tells that much, at a small share of the cost of `value`."""
+        return alpha < inf and alpha < _FAR_BELOW * self.at(1)
 
     @cached_property
     def next(self) -> "Threshold | None":

@@ -3,6 +3,7 @@
 However weak, the penalty picks that shift. With a kink at 0, it may pick one that makes a weight 0.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -23,6 +24,7 @@ from saddlemix.solve.many_class.saddle import GeneratedHalf, new_values
 from saddlemix.solve.many_class.samplers import ExchangeablePenalty, Penalty, penalty_sampler
 from saddlemix.solve.many_class.setups import output_basis, setup_of
 
+_SAMPLED = 3e-3  # the error of a count on dense covariances
 _MOST_COST = 300_000  # of a quadrature's level
 
 
@@ -44,17 +46,23 @@ def without_idle_constraint(problem: Problem) -> Problem:
     return replace(problem, penalty=NO_PENALTY)
 
 
-def with_shifted_zeros(problem: Problem, penalty: Formula, found: Results) -> Results:
-    """`found` solves `problem`, which has only the constraint of this penalty."""
+def with_shifted_zeros(
+    problem: Problem, penalty: Formula, found: Results, sampled: Callable[[Problem, Results], Array] | None
+) -> Results:
+    """`found` solves `problem`, which has only the constraint of this penalty.
+
+    `sampled` gives the share of zeros where that needs each feature's law under dense covariances.
+    """
     problem = replace(problem, penalty=penalty)
     points = np.flatnonzero(found.converged & np.isfinite(found.V).all(axis=(1, 2, 3)))
     if not (shift_makes_zeros(problem) and points.size):
         return found
     if isinstance(moments := problem.mixture.moments, DenseMoments):
-        problem = problem.on(diagonal_part(moments))
-        if not (isinstance(as_diagonal(moments), DiagonalMoments) or _is_lasso(problem.penalty)):
-            found.nonzero_fraction[points] = np.nan  # it needs each feature's law, which was rotated away
+        if sampled and not (isinstance(as_diagonal(moments), DiagonalMoments) or _is_lasso(problem.penalty)):
+            found.nonzero_fraction[points] = 1 - sampled(problem, found.taken(points))
+            found.accuracy[points] = np.maximum(found.accuracy[points], _SAMPLED)
             return found
+        problem = problem.on(diagonal_part(moments))
     setup = setup_of(problem)
     assert isinstance(setup.penalty, GeneratedHalf)
     own = penalty_sampler(weight_function(problem.penalty), output_basis(problem))
@@ -108,24 +116,25 @@ class _Shifted(Sampler):
 
     def optimum(self, field: Array, weights: Field, sites: Indices, blur: float) -> Nodes:
         nodes = self.free.optimum(field, weights, sites, blur)
-        return nodes | {"nonzero": 1 - self._zeros(nodes["w"]) / nodes["w"].shape[1]}
+        return nodes | {"nonzero": 1 - shifted_zeros(self.function, nodes["w"]) / nodes["w"].shape[1]}
 
-    def _zeros(self, w: Array) -> Array:
-        """Bisect for the largest weight that can be shifted to 0 without a larger shift being better."""
 
-        def pull(place: Indices, side: int) -> tuple[Array, Array]:
-            shifted = w - np.take_along_axis(w, place, axis=1)
-            slopes = self.function.slope(shifted, side)
-            rounding = 1e-12 * np.abs(np.nan_to_num(slopes, posinf=0, neginf=0)).sum(axis=1, keepdims=True)
-            return slopes.sum(axis=1, keepdims=True) + side * rounding, shifted
+def shifted_zeros(function: Separable, w: Array) -> Array:
+    """Bisect for the largest weight that can be shifted to 0 without a larger shift being better."""
 
-        w = np.sort(w, axis=1)
-        low = np.zeros_like(w[:, :1], dtype=np.intp)
-        high = low + w.shape[1]
-        for _ in range(w.shape[1].bit_length()):
-            middle = (low + high) // 2
-            rises = pull(middle, 1)[0] >= 0
-            low, high = np.where(rises, middle, low), np.where(rises, high, middle)
-        (below, shifted), (above, _) = pull(low, -1), pull(low, 1)
-        zeros: Array = ((below <= 0) & (above >= 0)) * (shifted == 0).sum(axis=1, keepdims=True)
-        return zeros
+    def pull(place: Indices, side: int) -> tuple[Array, Array]:
+        shifted = w - np.take_along_axis(w, place, axis=1)
+        slopes = function.slope(shifted, side)
+        rounding = 1e-12 * np.abs(np.nan_to_num(slopes, posinf=0, neginf=0)).sum(axis=1, keepdims=True)
+        return slopes.sum(axis=1, keepdims=True) + side * rounding, shifted
+
+    w = np.sort(w, axis=1)
+    low = np.zeros_like(w[:, :1], dtype=np.intp)
+    high = low + w.shape[1]
+    for _ in range(w.shape[1].bit_length()):
+        middle = (low + high) // 2
+        rises = pull(middle, 1)[0] >= 0
+        low, high = np.where(rises, middle, low), np.where(rises, high, middle)
+    (below, shifted), (above, _) = pull(low, -1), pull(low, 1)
+    zeros: Array = ((below <= 0) & (above >= 0)) * (shifted == 0).sum(axis=1, keepdims=True)
+    return zeros

@@ -60,7 +60,7 @@ class OneAgainstRest:
             check_reach(self.accuracy, np.nanmax(solution.accuracy, initial=0))
         return solution
 
-    def threshold(self, problem: Problem) -> float:
+    def threshold(self, problem: Problem, most: float = np.inf) -> float:
         return float(self._all_thresholds(problem).min())
 
     def modules(self, problem: Problem) -> dict[str, Any]:

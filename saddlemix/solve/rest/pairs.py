@@ -186,7 +186,9 @@ class _Pairs:
 
     def _train_error(self, apart: Results, correlation: Array) -> Array:
         if self.is_affine:
-            return np.ravel(self.setup.loss.equations(self._given(apart), 0)["train_error"])
+            return np.asarray(
+                np.ravel(self.setup.loss.equations(self._given(apart), 0)["train_error"]) + 0 * apart.alpha
+            )
         samples, size = self.problem.training, len(self.outputs)
         scale = np.maximum(samples.scale, LEAST_VARIANCE)[:, None]
         Q, V = (np.einsum("nkaa->nka", matrices)[:, samples.cluster] * scale for matrices in (apart.Q, apart.V))
