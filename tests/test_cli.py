@@ -173,7 +173,7 @@ def test_derive_in_each_format(run):
         ("--alpha 2 --plot curve.png --output curve.csv", "at least two values"),
         ("--show acu --output x.csv", "Did you mean 'auc'"),
         ("--show m[2] --output x.csv", "m[0], m[1]"),
-        ("--show calibration_error --clusters 3 --loss square --output x.csv", "need two classes"),
+        ("--show calibration_error --clusters 3 --loss square --output x.csv", "Calibration needs two classes"),
         ("--show false_positive_rate --output x.csv", "differ in every coordinate"),
         ("--phase-diagram x.png --output x.csv", "exactly two quantities"),
         ("--lam 1,2 --show m --phase-diagram x.png --output x.csv", "such as m[0]"),
