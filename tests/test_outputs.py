@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import sympy as sp
 from cases import assert_meets, each, load, model_of
-from combinations import trial
 from hypothesis import given
+from output_combinations import trial
 from scipy.optimize import minimize
 from strategies import generators
 

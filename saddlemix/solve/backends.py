@@ -35,8 +35,7 @@ def solver_for(problem: Problem, accuracy: float | None = None) -> Solver:
         from saddlemix.solve.dense.shifted import sampled_zeros
 
         backend, binary, zeros = DenseBackend(backend, accuracy), DenseBackend(two_class, accuracy), sampled_zeros
-    # The square loss is a sum over single outputs too. With a ridge on small matrices, it is quicker solved whole.
-    is_quadratic = problem.penalty.name == "ridge" and not isinstance(problem.mixture.moments, DenseMoments)
+    is_quadratic = problem.penalty.name == "ridge"  # the square loss then has exact means in matrices
     if problem.loss.form == "each" or (problem.outputs > 1 and problem.loss.name == "square" and not is_quadratic):
         from saddlemix.solve.rest.backend import OneAgainstRest
 
