@@ -9,7 +9,7 @@ ROW, COLUMN = 2, 3
 class Index(sp.Symbol):
     """An index that runs from 1 to its letter's capital: k and its copies k1, k2 … all run to K."""
 
-    def __new__(cls, name: str, **assumptions: bool) -> "Index":
+    def __new__(cls, name: str, **assumptions: bool) -> Index:
         index: Index = super().__new__(cls, name, integer=True)
         return index
 
@@ -17,7 +17,7 @@ class Index(sp.Symbol):
     def size(self) -> sp.Symbol:
         return sp.Symbol(self.name[0].upper(), integer=True, positive=True)
 
-    def copy_number(self, number: int) -> "Index":
+    def copy_number(self, number: int) -> Index:
         """Another index over the same range. Copy 0 is the plain letter."""
         return Index(f"{self.name[0]}{number or ''}")
 
@@ -25,7 +25,7 @@ class Index(sp.Symbol):
 class Symmetric(sp.Indexed):
     """An entry of an array that is symmetric in its last two indices."""
 
-    def __new__(cls, base: sp.IndexedBase, *indices: sp.Expr) -> "Symmetric":
+    def __new__(cls, base: sp.IndexedBase, *indices: sp.Expr) -> Symmetric:
         entry: Symmetric = super().__new__(cls, base, *indices[:-2], *sorted(indices[-2:], key=str))
         return entry
 

@@ -55,14 +55,14 @@ class Half:
         varying = [*inputs, *map(name_of, [*self.variables, *self.means.linearised])]
         return arguments | moved | self.means.linearised | self.equations | changes(self.equations, varying)
 
-    def without(self, names: Collection[str]) -> "Half":
+    def without(self, names: Collection[str]) -> Half:
         """Without the equations and observables of these names."""
         equations, observables = (
             {s: v for s, v in steps.items() if name_of(s) not in names} for steps in (self.equations, self.observables)
         )
         return replace(self, equations=equations, observables=observables)
 
-    def rewritten(self, rule: Rewrite) -> "Half":
+    def rewritten(self, rule: Rewrite) -> Half:
         """With a pass applied to every step. A term whose symbols lose their index loses its site."""
 
         def steps(old: Mapping[sp.Expr, sp.Expr]) -> Steps:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Generic, TypeVar, cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,11 +18,10 @@ if TYPE_CHECKING:
     from saddlemix.analysis.referee import Verdict
     from saddlemix.specialise.series import Series
 
-Found = TypeVar("Found")
 MOST_QUANTITIES = 4
 
 
-class Analysed(ABC, Generic[Found]):
+class Analysed[Found](ABC):
     @abstractmethod
     def _subject(self, point: Mapping[str, ArrayLike], shape: tuple[int, ...] = ()) -> Subject:
         """At these inputs, broadcast with a shape."""
@@ -31,14 +30,14 @@ class Analysed(ABC, Generic[Found]):
     def _solved_at(self, subject: Subject, changes: Changes, kept: Mask, on_failure: OnFailure) -> Found:
         """In the subject's shape, with NaN where a row is not kept."""
 
-    def series(self, observable: str, quantity: str, at: float, order: int = 2, **point: ArrayLike) -> "Series":
+    def series(self, observable: str, quantity: str, at: float, order: int = 2, **point: ArrayLike) -> Series:
         """The observable in powers of the quantity about `at`, which may be 0 or `inf`, up to the power `order`."""
         from saddlemix.analysis.series import series
 
         _check_free([quantity], point)
         return series(self._subject(point), observable, quantity, at, order)
 
-    def verify(self, observable: str, formula: "str | Expr", **point: ArrayLike) -> "Verdict":
+    def verify(self, observable: str, formula: str | Expr, **point: ArrayLike) -> Verdict:
         """Compare a formula with the derived solution at 30 digits, over random values of what `point` leaves free."""
         from saddlemix.analysis.referee import verify
 

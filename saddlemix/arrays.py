@@ -19,7 +19,7 @@ def real_array(name: str, value: ArrayLike, *, allow_inf: bool = False) -> Array
         if value is None or given.dtype.kind not in "iufO":
             raise TypeError
         array = given.astype(np.float64)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         raise InputError(
             f"{name} must be a real number or a rectangular array of them, not {reprlib.repr(value)}."
         ) from None

@@ -46,8 +46,8 @@ class Model(Analysed[Solution]):
     def __init__(
         self,
         mixture: GaussianMixture,
-        loss: "str | Expr | Mapping[Any, str | Expr]",
-        penalty: "str | Expr" = "ridge",
+        loss: str | Expr | Mapping[Any, str | Expr],
+        penalty: str | Expr = "ridge",
         *,
         params: Mapping[str, float] | None = None,
         fit_bias: bool = True,
@@ -60,7 +60,7 @@ class Model(Analysed[Solution]):
         return self.problem.mixture
 
     @cached_property
-    def theory(self) -> "Theory":
+    def theory(self) -> Theory:
         """The `Theory` that this model solves, with the mixture's inputs put in."""
         from saddlemix.on_mixture import theory_of
 
@@ -127,7 +127,7 @@ class Model(Analysed[Solution]):
         """The solution at the λ with the least test error, for each `alpha`. That λ may be 0 or inf."""
         return self.optimise("test_error", "lam", alpha=alpha, on_failure=on_failure)
 
-    def equations(self, *, alpha: float | None = None, lam: float | None = None) -> "Equations":
+    def equations(self, *, alpha: float | None = None, lam: float | None = None) -> Equations:
         """The specialised free energy and its saddle-point equations, as SymPy objects.
 
         They hold for all α and λ. `lam=0`, `lam=inf` or `alpha=inf` gives those of that limit instead.
@@ -143,7 +143,7 @@ class Model(Analysed[Solution]):
         first_order = self.series("test_error", "alpha", np.inf, 1, lam=1).expr
         return replace(equations, expansion=Eq(Symbol("test_error", real=True), first_order, evaluate=False))
 
-    def derivation(self, *, alpha: float | None = None, lam: float | None = None) -> "Derivation":
+    def derivation(self, *, alpha: float | None = None, lam: float | None = None) -> Derivation:
         """How those equations follow from the estimator, step by step. As LaTeX it is a whole document."""
         from saddlemix.describe.derivation import derivation_for
 
@@ -158,7 +158,7 @@ class Model(Analysed[Solution]):
         seeds: int = 10,
         seed: int = 0,
         n_jobs: int | None = None,
-    ) -> "Simulation":
+    ) -> Simulation:
         """The observables of real fits in `d` dimensions: means over `seeds` data sets, with standard errors.
 
         `seed` picks other data sets. The fits run through joblib, with `n_jobs` workers.
@@ -167,7 +167,7 @@ class Model(Analysed[Solution]):
 
         return simulate(self.problem, *self._points(alpha, lam), d=d, seeds=seeds, seed=seed, n_jobs=n_jobs)
 
-    def check(self, alpha: float = 2.0, lam: float = 0.3, *, d: int = 200, seeds: int = 12) -> "Report":
+    def check(self, alpha: float = 2.0, lam: float = 0.3, *, d: int = 200, seeds: int = 12) -> Report:
         """Run the cross-checks that apply at one point, among them `seeds` real fits (0 for none) in `d` dimensions."""
         from saddlemix.checks import Case, run
 
@@ -192,7 +192,7 @@ class Model(Analysed[Solution]):
         _raise_on_failure(flat, on_failure)
         return Solution.of(flat, subject.shape)
 
-    def _with_problem(self, problem: Problem) -> "Model":
+    def _with_problem(self, problem: Problem) -> Model:
         model = Model.__new__(Model)  # a copy would keep what this one has cached
         model.problem = problem
         return model

@@ -22,7 +22,7 @@ class Solution(Results):
     and `class_errors` (one for each of `classes`). Where `converged` is false, every observable is NaN.
     """
 
-    def to_frame(self) -> "DataFrame":
+    def to_frame(self) -> DataFrame:
         """A table with a row for each point."""
         from pandas import DataFrame
 
@@ -36,7 +36,7 @@ class Solution(Results):
             columns["accuracy"] = flat.accuracy
         return DataFrame({**columns, "converged": flat.converged})
 
-    def plot(self, *observables: str, ax: "Axes | None" = None, **style: Any) -> "Axes":
+    def plot(self, *observables: str, ax: Axes | None = None, **style: Any) -> Axes:
         """Draw observables (test and training error by default) against α, or against λ if only it varies.
 
         `style` goes to Matplotlib's `plot`. Returns the axes.
@@ -45,7 +45,7 @@ class Solution(Results):
 
         return plot_solution(self, observables, ax, style)
 
-    def phase_diagram(self, observable: str = "test_error", *, ax: "Axes | None" = None, **style: Any) -> "Axes":
+    def phase_diagram(self, observable: str = "test_error", *, ax: Axes | None = None, **style: Any) -> Axes:
         """Draw an observable in colour over a grid of two quantities. `style` goes to Matplotlib's `pcolormesh`."""
         from saddlemix.results.plots import plot_phase_diagram
 

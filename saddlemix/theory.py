@@ -112,7 +112,7 @@ class Theory(Analysed[NamedResults]):
         digits, flat = checked_digits(digits), self._gathered(subject.at(subject.rows, {}), on_failure)
         return precise_results(subject, flat, digits, on_failure).reshaped(subject.shape)
 
-    def check(self, /, **inputs: ArrayLike) -> "Report":
+    def check(self, /, **inputs: ArrayLike) -> Report:
         """At one point, test the root against the free energy, the Jacobians and the printed equations."""
         from saddlemix.checks.theories import check_theory
 

@@ -36,7 +36,7 @@ class Written:
     observables: Pairs
     definitions: Pairs
 
-    def __add__(self, other: "Written") -> "Written":
+    def __add__(self, other: Written) -> Written:
         """Terms' shares of one equation, or of one observable, add up."""
 
         def added(pairs: Pairs) -> Pairs:
@@ -54,7 +54,7 @@ class Written:
             [*dict.fromkeys(self.definitions + other.definitions)],
         )
 
-    def mapped(self, rule: Callable[[sp.Expr], sp.Expr]) -> "Written":
+    def mapped(self, rule: Callable[[sp.Expr], sp.Expr]) -> Written:
         def both(pairs: Pairs) -> Pairs:
             return [(rule(left), rule(right)) for left, right in pairs]
 

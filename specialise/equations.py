@@ -63,8 +63,8 @@ class Equations:
     python: Callable[[], str]
     notes: tuple[str, ...] = ()  # ours, never a user's; $…$ marks a SymPy name
     values: Mapping[str, Array] = field(default_factory=dict)
-    otherwise: "Equations | None" = None  # the other branch of a limit
-    solved: "Equations | None" = None  # their solution, where it has a closed form
+    otherwise: Equations | None = None  # the other branch of a limit
+    solved: Equations | None = None  # their solution, where it has a closed form
     expansion: sp.Eq | None = None  # the test error at large α, where it has a closed form
 
     def __post_init__(self) -> None:

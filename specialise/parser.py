@@ -82,7 +82,7 @@ _HINTS = {
 
 
 def parse(
-    definition: str | sp.Expr, meanings: Mapping[str, sp.Expr], kind: "type[_Reader] | None" = None
+    definition: str | sp.Expr, meanings: Mapping[str, sp.Expr], kind: type[_Reader] | None = None
 ) -> tuple[sp.Expr, set[str]]:
     """The expression with each name replaced by its meaning, and the names that it used.
 

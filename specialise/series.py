@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
 from math import inf
+from typing import cast
 
 import numpy as np
 import sympy as sp
@@ -58,7 +59,7 @@ class Series:
         """Its value at the point's parameters."""
         given = np.asarray(quantity, dtype=float)
         distance = 1 / given if self.at == inf else self.side * (given - self.at)
-        return np.asarray(sum(term * distance ** float(power) for power, term in self.terms.items()))[()]
+        return cast(Array, np.asarray(sum(term * distance ** float(power) for power, term in self.terms.items()))[()])
 
     def latex(self) -> str:
         """An `align*` environment, which needs only amsmath."""

@@ -176,7 +176,7 @@ def parts_code(parts: Parts, variables: Sequence[sp.Expr], printer: ArrayPrinter
     """A dictionary of those that are not 0."""
 
     def code(numbers: tuple[int, ...]) -> str:
-        copies = map(renumbered, (variables[number] for number in numbers), (ROW, COLUMN))
+        copies = map(renumbered, (variables[number] for number in numbers), (ROW, COLUMN), strict=False)
         return printer.array(parts[numbers], [index for copy in copies for index in indices_of(copy)])
 
     return "{" + ", ".join(f"{numbers}: {code(numbers)}" for numbers, part in parts.items() if part != 0) + "}"

@@ -115,7 +115,7 @@ def latex_rows(equation: sp.Eq, relation: str = "=") -> list[str]:
     return rows
 
 
-def _fragments(printer: "_Latex", expr: sp.Expr) -> list[str]:
+def _fragments(printer: _Latex, expr: sp.Expr) -> list[str]:
     """The terms with their signs. One that is too wide is opened at its last factor, if that is a sum."""
     fragments: list[str] = []
     for term in map(_roots_joined, _in_order(expr)):

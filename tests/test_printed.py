@@ -199,7 +199,7 @@ def test_random_typed_functions(recipe, loss, penalty, point, limit):
     point = {None: point, "alpha": (inf, point[1])}.get(limit, (point[0], limit))
     try:
         found = line_by_line(model, *point)
-    except (sm.InputError, sm.ConvergenceError):  # the model has no such limit, or W is 0
+    except sm.InputError, sm.ConvergenceError:  # the model has no such limit, or W is 0
         assume(False)
     for findings in found.values():
         assert [finding for finding in findings if isinstance(finding, Comparison) and not finding.passed] == []

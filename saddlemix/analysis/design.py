@@ -79,7 +79,7 @@ def solve_for(subject: Subject, quantity: str, observable: str, target: Array, *
         )
         # A jump changes the sign too.
         reached = np.abs(roots.f_x) < 1e-3 * np.abs(target[rows]).clip(1e-3)
-        values[rows] = np.where(reached, scale(roots.x), np.nan)
+        values[rows] = np.where(reached, scale(np.asarray(roots.x)), np.nan)
     if strict and np.isnan(values).any():
         row = int(np.isnan(values).argmax())
         seen = table[:, row] + target[row]

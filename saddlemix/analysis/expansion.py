@@ -83,15 +83,15 @@ class Expansion:
         found: Laurent = self.jets.lifted(looked_up(self.observables, observable))
         return found
 
-    def with_root(self, unknowns: Sequence[Terms], level: int | None = None) -> "Expansion":
+    def with_root(self, unknowns: Sequence[Terms], level: int | None = None) -> Expansion:
         moved = replace(self, unknowns=unknowns, level=self.level if level is None else level)
         vars(moved).update({n: getattr(self, n) for n in ("jets", "library", "values", "at_every_site", "equations")})
         return moved
 
-    def cut(self, depth: int) -> "Expansion":
+    def cut(self, depth: int) -> Expansion:
         return self.with_root([{n: t.get(n) for n in range(min(t), min(t) + depth)} for t in self.unknowns])
 
-    def stepped(self, depth: int, known: int = 0) -> "Expansion":
+    def stepped(self, depth: int, known: int = 0) -> Expansion:
         """After one step for the first `depth` terms of each unknown, of which the first `known` are right already."""
         moved = []
         for terms, unknown, step in zip(self.unknowns, self.root, self._steps(), strict=True):
@@ -99,7 +99,7 @@ class Expansion:
             moved.append({n: (unknown + step.from_power(low + known)).at(n) for n in range(low, low + depth)})
         return self.with_root(moved)
 
-    def with_earlier_terms(self) -> "Expansion | None":
+    def with_earlier_terms(self) -> Expansion | None:
         """If the equations ask for any. A first term can be too small to have shown in the roots on the way."""
         unknowns = []
         for terms, step in zip(self.unknowns, self._steps(), strict=True):
@@ -111,7 +111,7 @@ class Expansion:
         _, residual, matrix = self.equations.linearised(self.root, self.level)
         return _solved(np.frompyfunc(self.jets.lifted, 1, 1)(np.column_stack([matrix, -residual])), self.root)
 
-    def converged(self, depth: int) -> "Expansion":
+    def converged(self, depth: int) -> Expansion:
         """Rounding grows from term to term, so the last may stay rough. `refined` tells whether that matters."""
         current, change = self, inf
         for _ in range(_MOST_STEPS):
@@ -124,11 +124,11 @@ class Expansion:
                 break
         raise ConvergenceError("The terms of the series did not settle.")
 
-    def in_ring(self, ring: Ring) -> "Expansion":
+    def in_ring(self, ring: Ring) -> Expansion:
         unknowns = [{n: term and ring.exact(term) for n, term in terms.items()} for terms in self.unknowns]
         return replace(self, ring=ring, unknowns=unknowns, level=ring.levels[0])
 
-    def refined(self, wanted: Wanted, last: int) -> "Expansion":
+    def refined(self, wanted: Wanted, last: int) -> Expansion:
         """With finer quadratures, until these observables stay put up to the power `last` of t."""
         current = self.converged(self.depth)
         if self.equations.is_exact:
@@ -139,14 +139,14 @@ class Expansion:
                 return current
         raise ConvergenceError("The series did not settle: a term may hold a logarithm. Ask for a lower order.")
 
-    def agrees(self, other: "Expansion", wanted: Wanted, last: int) -> bool:
+    def agrees(self, other: Expansion, wanted: Wanted, last: int) -> bool:
         pairs = zip(wanted(self), wanted(other), strict=True)
         return all(
             _difference([(a.at(n), b.at(n)) for n in range(min(a.low, b.low), last + 1)]) <= self.ring.tolerance
             for a, b in pairs
         )
 
-    def _distance(self, other: "Expansion") -> float:
+    def _distance(self, other: Expansion) -> float:
         """Terms are compared with the greatest of their rank, each in the unit of its unknown's first."""
         units = [abs(next(iter(terms.values())) or 1) for terms in self.unknowns]
         rows = [

@@ -48,7 +48,7 @@ class Instance:
     named: Callable[[Given, Given], Named] = by_entry  # from the results, and the inputs with the modules' library
     symbols: Mapping[str, str] = field(default_factory=dict)  # the numbers that closed forms keep, with their names
 
-    def at(self, **values: float) -> "Instance":
+    def at(self, **values: float) -> Instance:
         point = {**self.point, **values}
         params = {name: point.get(name, value) for name, value in self.case.params.items()}
         return replace(self, point=point, case=self.case if params == self.case.params else self.case.at(params))

@@ -116,27 +116,27 @@ class _Linear:
     plain: Any
     responding: Any
 
-    def __add__(self, other: Any) -> "_Linear":
+    def __add__(self, other: Any) -> _Linear:
         if isinstance(other, np.ndarray):
             return NotImplemented
         other = other if isinstance(other, _Linear) else _Linear(other, 0)
         return _Linear(self.plain + other.plain, self.responding + other.responding)
 
-    def __mul__(self, other: Any) -> "_Linear":
+    def __mul__(self, other: Any) -> _Linear:
         return NotImplemented if isinstance(other, np.ndarray) else _Linear(self.plain * other, self.responding * other)
 
     __radd__, __rmul__ = __add__, __mul__
 
-    def __truediv__(self, other: Any) -> "_Linear":
+    def __truediv__(self, other: Any) -> _Linear:
         return self * (Fraction(1, other) if isinstance(other, int) else 1 / other)
 
-    def __neg__(self) -> "_Linear":
+    def __neg__(self) -> _Linear:
         return self * -1
 
-    def __sub__(self, other: Any) -> "_Linear":
+    def __sub__(self, other: Any) -> _Linear:
         return self + -other  # type: ignore[no-any-return]
 
-    def __rsub__(self, other: Any) -> "_Linear":
+    def __rsub__(self, other: Any) -> _Linear:
         return -self + other  # type: ignore[no-any-return]
 
 
@@ -211,7 +211,7 @@ class _Piece:
         try:
             scores = [self._score(origin + unit * probe, unit) for probe in probes]
             return all(rate.lead(1) == 0 and not diverges(xi) for xi, rate in scores)
-        except (NoSeries, FinerPowers):
+        except NoSeries, FinerPowers:
             return False
 
     def _centre(self) -> Laurent:

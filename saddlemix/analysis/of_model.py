@@ -76,7 +76,7 @@ class ModelSubject(Subject):
             found.absorb(places, part)
         return found
 
-    def moved(self, changes: Changes) -> "ModelSubject":
+    def moved(self, changes: Changes) -> ModelSubject:
         return replace(self, point={**self.point, **changes})
 
     def formulas(self, params: Mapping[str, float]) -> list[Formula]:
@@ -109,14 +109,14 @@ class ModelSubject(Subject):
     def accuracy(self, found: Results) -> float:
         return float(np.nanmax(found.accuracy, initial=0))
 
-    def instance(self, changes: Mapping[str, float], row: int = 0) -> "Instance | None":
+    def instance(self, changes: Mapping[str, float], row: int = 0) -> Instance | None:
         from saddlemix.analysis.mixtures import mixture_instance
 
         problem, point = self._held(changes, row)
         is_plain = problem.outputs == 1 and not isinstance(problem.mixture.moments, DenseMoments)
         return mixture_instance(problem, point | dict(changes)) if is_plain else None
 
-    def series_instance(self, changes: Mapping[str, float]) -> "Instance | None":
+    def series_instance(self, changes: Mapping[str, float]) -> Instance | None:
         from saddlemix.analysis.matrices.dense import dense_instance
         from saddlemix.solve.dense.penalties import ridge_strength
 
@@ -134,7 +134,7 @@ class ModelSubject(Subject):
 
         return dense_instance(problem, point | dict(changes), solve)
 
-    def matrix_equations(self, quantity: str) -> "MatrixEquations | None":
+    def matrix_equations(self, quantity: str) -> MatrixEquations | None:
         from saddlemix.analysis.matrices.equations import OfModel
 
         def solve(value: float) -> Results:

@@ -71,7 +71,7 @@ class TheorySubject(Subject):
                 return found
         return self.solve(rows, changes)
 
-    def moved(self, changes: Changes) -> "TheorySubject":
+    def moved(self, changes: Changes) -> TheorySubject:
         return replace(self, points=replace(self.at(self.rows, changes), shape=self.shape))
 
     def formulas(self, params: Mapping[str, float]) -> Iterable[Formula]:

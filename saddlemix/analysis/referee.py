@@ -220,7 +220,7 @@ def _proof(subject: Subject, free: Mapping[str, float], observable: str, expr: s
     results = [s.name for s in expr.free_symbols if s.name not in (*instance.symbols.values(), *instance.point)]
     try:
         closed = {name: _closed(instance, name) for name in dict.fromkeys([observable, *results])}
-    except (NoSeries, ConvergenceError):
+    except NoSeries, ConvergenceError:
         closed = {observable: None}
     if None in closed.values():
         return False, "No proof was tried: the derived side has no closed form."

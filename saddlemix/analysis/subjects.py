@@ -60,7 +60,7 @@ class Subject(ABC):
         """The same, so close to `near` that a step of Newton's method from there is as good."""
 
     @abstractmethod
-    def moved(self, changes: Changes) -> "Subject":
+    def moved(self, changes: Changes) -> Subject:
         """At other values of these quantities."""
 
     @abstractmethod
@@ -104,15 +104,15 @@ class Subject(ABC):
         """The error that sampling has left."""
 
     @abstractmethod
-    def instance(self, changes: Mapping[str, float], row: int = 0) -> "Instance | None":
+    def instance(self, changes: Mapping[str, float], row: int = 0) -> Instance | None:
         """If the equations are in numbers."""
 
-    def series_instance(self, changes: Mapping[str, float]) -> "Instance | None":
+    def series_instance(self, changes: Mapping[str, float]) -> Instance | None:
         """The same, or one that takes only series in floats."""
         return self.instance(changes)
 
     @abstractmethod
-    def matrix_equations(self, quantity: str) -> "MatrixEquations | None":
+    def matrix_equations(self, quantity: str) -> MatrixEquations | None:
         """If the equations are in matrices, and none of their means is sampled."""
 
     def array_name(self, observable: str) -> str:

@@ -23,7 +23,7 @@ SAFETY = 10  # on a solution's own estimate of its error
 
 @dataclass(frozen=True)
 class Case:
-    model: "Model"
+    model: Model
     alpha: float
     lam: float
     d: int  # of real fits
@@ -31,7 +31,7 @@ class Case:
     solution: Results
 
     @classmethod
-    def of(cls, model: "Model", alpha: float, lam: float, *, d: int, seeds: int) -> Self:
+    def of(cls, model: Model, alpha: float, lam: float, *, d: int, seeds: int) -> Self:
         point = {"alpha": real_number("alpha", alpha), "lam": real_number("lam", lam)}
         for name, value in point.items():
             if not 0 < value < np.inf:

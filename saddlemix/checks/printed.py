@@ -47,7 +47,7 @@ def printed_equations(case: Case) -> Iterator[Finding]:
                 yield Skipped(skipped[0].reason, f"{form}{place}: {', '.join(one.quantity for one in skipped)}")
 
 
-def line_by_line(model: "Model", alpha: float, lam: float) -> dict[Format, list[Finding]]:
+def line_by_line(model: Model, alpha: float, lam: float) -> dict[Format, list[Finding]]:
     """A finding for each saddle-point equation, observable and parameter, and for the free energy."""
     limit = {"alpha": alpha} if alpha == inf else {"lam": lam} if lam in (0, inf) else {}
     equations, root = model.equations(**limit), root_at(model, alpha, lam)
@@ -67,7 +67,7 @@ def line_by_line(model: "Model", alpha: float, lam: float) -> dict[Format, list[
 
 @dataclass
 class _System:
-    model: "Model"
+    model: Model
     equations: Equations
     lines: list[Line]
     root: Root
@@ -119,10 +119,10 @@ class _System:
                 return self._compared(f"the risk at {name}", np.minimum(around.min(axis=0), here), here, 1)
             case Name(name), _:
                 given = scope.value(line.left)
-                size = np.abs(given).max() + np.sqrt(np.abs(self.unknowns["Q"]).max()) * (name in "mb")
+                size = float(np.abs(given).max()) + float(np.abs(self.unknowns["Q"]).max()) ** 0.5 * (name in "mb")
                 value = add(scope.value(line.right), 0 * given)
                 value, given = (self.root.seen(side) if name in "QV" else side for side in (value, given))
-                return self._compared(name, value, given, float(size) or 1)
+                return self._compared(name, value, given, size or 1)
         size = float(np.median(scope.size(line.right).max(axis=(-2, -1)))) or 1
         return self._compared("the bias condition", scope.value(line.right) / size, scope.value(line.left), 1)
 

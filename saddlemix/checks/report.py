@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import Literal
 
 from pandas import DataFrame
 
 from saddlemix.errors import ConvergenceError, InputError
 
-Case = TypeVar("Case")
 _COLUMNS = ["check", "quantity", "value", "relation", "reference", "difference", "tolerance", "verdict", "reason"]
 
 
@@ -74,7 +73,7 @@ class Report:
     __repr__ = __str__
 
 
-def report(title: str, checks: Mapping[str, Callable[[Case], Iterator[Finding]]], case: Case) -> Report:
+def report[Case](title: str, checks: Mapping[str, Callable[[Case], Iterator[Finding]]], case: Case) -> Report:
     def findings(check: Callable[[Case], Iterator[Finding]]) -> Iterator[Finding]:
         try:
             yield from check(case)

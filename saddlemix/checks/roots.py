@@ -25,7 +25,7 @@ _SMALL_UNIT = 1e-6  # of W, at which the free energy still shows its rise
 class Root:
     """`solution` is what users get. At a limit, `finite` holds its order parameters before they vanish or diverge."""
 
-    model: "Model"
+    model: Model
     solution: Results
     finite: Results
 
@@ -90,10 +90,10 @@ class Root:
         if not ignores_shift(self.model.problem.loss) or value.shape[-2] != outputs:
             return value
         centring = np.eye(outputs) - 1 / outputs
-        return centring @ value @ centring if value.shape[-1] == outputs else centring @ value
+        return np.asarray(centring @ value @ centring if value.shape[-1] == outputs else centring @ value)
 
 
-def root_at(model: "Model", alpha: float, lam: float) -> Root:
+def root_at(model: Model, alpha: float, lam: float) -> Root:
     solution = model.solve(alpha, lam)
     if 0 < lam < inf and alpha < inf:
         return Root(model, solution, solution)

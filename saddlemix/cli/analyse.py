@@ -112,7 +112,7 @@ def _grid(**texts: str | None) -> dict[str, Any]:
     return dict(zip(axes, np.ix_(*axes.values()), strict=True))
 
 
-def _report(solution: "Solution", observable: str, output: Path | None, **added: Any) -> None:
+def _report(solution: Solution, observable: str, output: Path | None, **added: Any) -> None:
     from saddlemix.results.columns import columns_of
 
     columns = columns_of(solution, observable) | added

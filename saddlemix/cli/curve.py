@@ -113,10 +113,10 @@ def curve(
 
 
 def _check_requests(
-    model: "Model",
-    alpha: "Array",
-    lam: "Array",
-    swept: "Mapping[str, Array]",
+    model: Model,
+    alpha: Array,
+    lam: Array,
+    swept: Mapping[str, Array],
     show: list[str],
     *,
     curves: bool,
@@ -145,7 +145,7 @@ def _check_requests(
             plots.single_column(one_point, show[0] if show else "test_error")
 
 
-def _curves(solution: "Solution", show: list[str], simulation: "Simulation | None", frame: "DataFrame") -> "Axes":
+def _curves(solution: Solution, show: list[str], simulation: Simulation | None, frame: DataFrame) -> Axes:
     from saddlemix.results.plot_scales import show_limits
     from saddlemix.results.plots import curve_axes
     from saddlemix.results.results import OBSERVABLES
@@ -162,7 +162,7 @@ def _curves(solution: "Solution", show: list[str], simulation: "Simulation | Non
     return axes
 
 
-def _with_fits(frame: "DataFrame", model: "Model", d: int, seeds: int) -> "tuple[DataFrame, Simulation]":
+def _with_fits(frame: DataFrame, model: Model, d: int, seeds: int) -> tuple[DataFrame, Simulation]:
     import numpy as np
 
     finite = frame[np.isfinite(frame["alpha"] + frame["lam"]) & (frame["lam"] > 0)]

@@ -5,7 +5,7 @@ import json
 import tomllib
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from saddlemix.errors import InputError, unknown_name
 from saddlemix.mixture import Mixture
@@ -14,7 +14,6 @@ from saddlemix.problem.mixture import Block
 MAX_BYTES = 100_000_000
 _KINDS = ("isotropic", "opposite", "orthogonal", "sparse", "blocks", "diagonal", "dense")
 _EXTRAS = ("kind", "label_noise", "scale", "test_weights")
-Built = TypeVar("Built")
 
 
 def read_mixture(path: Path) -> Mixture:
@@ -63,7 +62,7 @@ def _table(value: object, place: str) -> dict[str, Any]:
     return table
 
 
-def _call(function: Callable[..., Built], keys: Mapping[str, Any], extras: tuple[str, ...] = ()) -> Built:
+def _call[Built](function: Callable[..., Built], keys: Mapping[str, Any], extras: tuple[str, ...] = ()) -> Built:
     parameters = inspect.signature(function).parameters
     for key in keys:
         if key not in parameters and key not in extras:

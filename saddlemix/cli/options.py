@@ -43,7 +43,7 @@ class ModelOptions:
     student: Annotated[float | None, Option(help="Student-t clusters with so many degrees of freedom.")] = None
     test_weights: Annotated[str | None, Option(help="The clusters' shares of the test set.")] = None
 
-    def model(self, swept: Mapping[str, float] | None = None) -> "Model":
+    def model(self, swept: Mapping[str, float] | None = None) -> Model:
         """`swept` has a value of each quantity that a sweep varies, so that a parameter among them needs no --param."""
         from saddlemix.model import Model
         from saddlemix.specialise.notation import names_in
@@ -66,7 +66,7 @@ class ModelOptions:
             if getattr(self, first) is not None and getattr(self, other) is not None:
                 raise InputError(f"Give --{first} or --{other}, not both.".replace("_", "-"))
 
-    def _clusters(self) -> "Mixture":
+    def _clusters(self) -> Mixture:
         from saddlemix.cli.mixture_file import read_mixture
         from saddlemix.mixture import Mixture
 
@@ -85,7 +85,7 @@ class ModelOptions:
             Mixture.opposite(**arguments) if self.clusters is None else Mixture.orthogonal(self.clusters, **arguments)
         )
 
-    def _with_extras(self, mixture: "Mixture") -> "Mixture":
+    def _with_extras(self, mixture: Mixture) -> Mixture:
         self._refuse_both("student", "scale", "scale_weights")
         if self.label_noise is not None:
             mixture = mixture.with_label_noise(self.label_noise)

@@ -27,11 +27,11 @@ def check_destination(option: str, path: Path | None, suffixes: Collection[str])
         raise InputError(f"{option} must be a file, and {path} is a folder.")
 
 
-def print_table(frame: "DataFrame") -> None:
+def print_table(frame: DataFrame) -> None:
     print(frame.to_string(index=False, float_format="{:.6g}".format))
 
 
-def write_table(frame: "DataFrame", path: Path) -> None:
+def write_table(frame: DataFrame, path: Path) -> None:
     with replacing(path) as draft:
         if path.suffix.lower() == ".csv":
             frame.to_csv(draft, index=False)
@@ -40,14 +40,14 @@ def write_table(frame: "DataFrame", path: Path) -> None:
             spelled.to_json(draft, orient="records", indent=1, double_precision=15)
 
 
-def new_axes() -> "Axes":
+def new_axes() -> Axes:
     """Axes that need no screen."""
     from matplotlib.figure import Figure
 
     return Figure(figsize=(6.4, 4.4), layout="constrained").add_subplot()
 
 
-def write_picture(axes: "Axes", title: str, path: Path) -> None:
+def write_picture(axes: Axes, title: str, path: Path) -> None:
     axes.set_title(title, parse_math=False)
     figure = axes.get_figure(root=True)
     assert figure is not None

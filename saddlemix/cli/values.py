@@ -56,4 +56,4 @@ def _range(option: str, text: str) -> list[float]:
     geometric = text.endswith(":log")
     if not isfinite(stop - start) or (geometric and min(start, stop) <= 0):
         raise InputError(f"A range in {option} needs finite ends, and positive ones with :log.")
-    return [*(np.geomspace if geometric else np.linspace)(start, stop, int(count)).tolist()]
+    return [*(np.geomspace(start, stop, int(count)) if geometric else np.linspace(start, stop, int(count))).tolist()]

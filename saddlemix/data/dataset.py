@@ -32,7 +32,7 @@ def dataset(X: Any, y: Any) -> Dataset:
     try:
         frame = pd.DataFrame(X, copy=False)
         labels: Any = y if isinstance(y, pd.Series) else pd.DataFrame(y).squeeze(axis="columns")
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError("X must be a table with a row for each sample, and y a list of their labels.") from None
     if frame.empty:
         raise InputError(f"The data have {len(frame)} rows and {frame.shape[1]} features. They need some of each.")
@@ -52,7 +52,7 @@ def _warn_of_identifiers(features: Array, names: list[Any]) -> None:
             )
 
 
-def _place(index: "pd.Index[Any]", position: Any) -> str:
+def _place(index: pd.Index[Any], position: Any) -> str:
     return f"{index.name or 'row'} {index[position]}"
 
 
@@ -64,7 +64,7 @@ def _features(frame: pd.DataFrame) -> Array:
             frame.isetitem(number, _numbers(frame.iloc[:, number]))
     features = np.ascontiguousarray(frame.to_numpy(dtype=float, na_value=np.nan))
     if (unusable := ~(np.abs(features) < _LARGEST)).any():
-        row, number = np.unravel_index(unusable.argmax(), features.shape)
+        row, number = divmod(int(unusable.argmax()), features.shape[1])
         fault = "a missing value" if np.isnan(features[row, number]) else f"the value {features[row, number]:g}"
         raise InputError(
             f"Column {frame.columns.tolist()[number]!r} has {fault} in {_place(frame.index, row)}. "
@@ -73,7 +73,7 @@ def _features(frame: pd.DataFrame) -> Array:
     return features
 
 
-def _numbers(column: "pd.Series[Any]") -> Array:
+def _numbers(column: pd.Series[Any]) -> Array:
     text = column.astype(str)
     numbers = pd.to_numeric(text, errors="coerce")
     if (words := np.flatnonzero(numbers.isna() & column.notna() & (text.str.strip() != ""))).size:
@@ -86,7 +86,7 @@ def _numbers(column: "pd.Series[Any]") -> Array:
     return numbers.to_numpy(dtype=float, na_value=np.nan)
 
 
-def _classes(labels: "pd.Series[Any]") -> tuple[NDArray[Any], Indices]:
+def _classes(labels: pd.Series[Any]) -> tuple[NDArray[Any], Indices]:
     what = f"The label column {labels.name!r}" if isinstance(labels.name, str) else "y"
     if (missing := np.flatnonzero(labels.isna())).size:
         raise InputError(f"{what} has a missing value in {_place(labels.index, missing[0])}. Remove such rows.")

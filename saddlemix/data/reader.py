@@ -21,7 +21,7 @@ _MOST_LISTED = 20
 _MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "?"]
 
 
-def read_data(path: Path, label: str, drop: Sequence[str], decimal: str) -> tuple[pd.DataFrame, "pd.Series[Any]"]:
+def read_data(path: Path, label: str, drop: Sequence[str], decimal: str) -> tuple[pd.DataFrame, pd.Series[Any]]:
     """The features and the labels. Their index is the line in a text file, and the row from 0 in any other."""
     try:
         frame = _table(path, label, decimal)
@@ -42,7 +42,7 @@ def read_data(path: Path, label: str, drop: Sequence[str], decimal: str) -> tupl
     return features, labels
 
 
-def _with_decimal_points(column: "pd.Series[Any]") -> "pd.Series[Any]":
+def _with_decimal_points(column: pd.Series[Any]) -> pd.Series[Any]:
     """One odd cell makes pandas leave a column as text, in which a point would later pass for the decimal mark."""
     text = column.astype("string")
     if (dotted := text[text.str.fullmatch(r"\s*[-+]?[\d.]*\.[\d,]+([eE][-+]?\d+)?\s*", na=False)]).size:
@@ -107,7 +107,7 @@ def _text_table(path: Path, label: str, decimal: str) -> pd.DataFrame:
     return frame[kept].set_axis([names[n] or f"number {n + 1}" for n in kept], axis="columns")
 
 
-def _is_index(number: int, column: "pd.Series[Any]") -> bool:
+def _is_index(number: int, column: pd.Series[Any]) -> bool:
     return number == 0 and column.is_unique and not pd.api.types.is_float_dtype(column.convert_dtypes())
 
 
@@ -129,7 +129,7 @@ def _header(path: Path, label: str) -> tuple[int, str, list[str]]:
     return next(named, readings[int(np.argmax(widths))])
 
 
-def _labels(column: "pd.Series[Any]") -> "pd.Series[Any]":
+def _labels(column: pd.Series[Any]) -> pd.Series[Any]:
     """Numbers if all are, so that 1 and 1.0 are one class. Spellings that differ in case alone are refused."""
     numbers = pd.to_numeric(column, errors="coerce")
     if (numbers.notna() | column.isna() | column.isin(_MISSING)).all() and numbers.nunique() > 1:

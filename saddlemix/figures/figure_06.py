@@ -23,7 +23,7 @@ def draw(settings: Settings) -> Sheet:
         spread = 1 / np.sqrt(task.X.var(axis=0).sum())  # gives the entries of Fx the variance 1
         for gamma, colour in zip(progress(GAMMAS, f"Figure 6, {images.name}"), COLOURS, strict=False):
             F = np.random.default_rng(0).normal(0, spread, (max(round(gamma * task.pixels), 1), task.pixels))
-            compare(panels, f"γ = {gamma}", colour, replace(task, X=erf(task.X @ F.T)), lam, settings)
+            compare(panels, f"γ = {gamma}", colour, replace(task, X=erf(np.asarray(task.X @ F.T))), lam, settings)
         panels[0].legend()
     return sheet
 

@@ -32,5 +32,5 @@ class Settings:
     def simulate(self, model: Model, alpha: ArrayLike, lam: ArrayLike, d: int | None = None) -> Simulation:
         """Fits with α rounded to equally large clusters: under a strong penalty, one odd sample decides the bias."""
         d, clusters = d or self.d, len(model.mixture.weights)
-        each = np.rint(np.multiply(alpha, d / clusters)).clip(1)
+        each = np.rint(np.asarray(alpha) * (d / clusters)).clip(1)
         return model.simulate(each * clusters / d, lam, d=d, seeds=self.fits)

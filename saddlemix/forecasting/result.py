@@ -45,7 +45,7 @@ class Forecast:
         names = ("samples", "test_error", "fit_error", "fit_stderr", "lam", "C", "extrapolated")
         return DataFrame({name: getattr(self, name) for name in names})
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, ax: Axes | None = None) -> Axes:
         """Draw the forecast and the real fits, and shade the sizes beyond the data. Returns the axes."""
         from saddlemix.results.plots import pyplot_axes
 

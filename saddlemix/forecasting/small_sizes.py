@@ -15,8 +15,8 @@ _PER_CLASS, _IN_RAREST = 10, 4  # samples
 
 def probing_size(data: Dataset) -> int:
     counts = np.bincount(data.class_index)
-    wanted = max(_PER_CLASS * len(counts), _IN_RAREST * counts.sum() // counts.min())
-    return int(min(wanted, counts.sum() // 2))
+    wanted = max(_PER_CLASS * len(counts), _IN_RAREST * len(data.class_index) // int(counts.min()))
+    return min(wanted, len(data.class_index) // 2)
 
 
 def corrected(data: Dataset, sizes: Indices, errors: Array, probed: float, fitted: float) -> Array:
@@ -24,4 +24,5 @@ def corrected(data: Dataset, sizes: Indices, errors: Array, probed: float, fitte
     # The excess follows the error as it falls. Where that is next to nothing, their ratio says nothing.
     excess = max(fitted - probed, 0) * np.minimum((errors + 1e-12) / (probed + 1e-12), 1) * probing_size(data) / sizes
     guessing = 1 - 1 / len(data.classes)
-    return np.asarray(np.maximum(np.minimum(errors + excess, guessing), errors))
+    capped: Array = np.minimum(errors + excess, guessing)
+    return np.asarray(np.maximum(capped, errors))

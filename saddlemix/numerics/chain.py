@@ -84,7 +84,7 @@ def product(left: Array, right: Array) -> Array:
         small: Array = np.einsum("abn,bcn->acn", left, right)
         return small
     first, second = (np.ascontiguousarray(side) for side in (left.transpose(2, 0, 1), right.transpose(2, 1, 0)))
-    return (first @ second.mT).transpose(1, 2, 0)
+    return np.asarray((first @ second.mT).transpose(1, 2, 0))
 
 
 @cache

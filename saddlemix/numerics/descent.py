@@ -77,7 +77,7 @@ def _on_floor(
     starts, owners = trials.reshape(-1, trials.shape[-1]), np.arange(len(trials)).repeat(trials.shape[1])
 
     def moved(chosen: Indices, offsets: Array) -> Array:
-        return np.clip(starts[chosen] + (offsets[:, None] @ across[owners[chosen]])[:, 0], -reach, reach)
+        return np.asarray(np.clip(starts[chosen] + (offsets[:, None] @ across[owners[chosen]])[:, 0], -reach, reach))
 
     offsets, least = descended(
         lambda chosen, offsets: height(functions[owners[chosen]], moved(chosen, offsets)),

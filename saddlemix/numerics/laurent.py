@@ -51,11 +51,11 @@ class Laurent:
         self._parts: tuple[Laurent, ...] = ()
 
     @classmethod
-    def of(cls, ring: Coefficients, terms: Mapping[int, Any]) -> "Laurent":
+    def of(cls, ring: Coefficients, terms: Mapping[int, Any]) -> Laurent:
         terms = {n: term for n, term in terms.items() if term is not None}
         return cls(ring, min(terms, default=0), terms.get, max(terms, default=-1))
 
-    def like(self, value: Any) -> "Laurent":
+    def like(self, value: Any) -> Laurent:
         """A number, as a series of this kind."""
         return value if isinstance(value, Laurent) else Laurent.of(self.ring, {0: self.ring.exact(value)})
 
@@ -77,13 +77,13 @@ class Laurent:
     def sign(self) -> int:
         return 0 if (n := self.lead()) is None else int(np.sign(self.ring.size(self.at(n))))
 
-    def from_power(self, low: int) -> "Laurent":
+    def from_power(self, low: int) -> Laurent:
         return Laurent(self.ring, max(low, self.low), self.at, self.high)
 
-    def mapped(self, rule: Callable[[Any], Any]) -> "Laurent":
+    def mapped(self, rule: Callable[[Any], Any]) -> Laurent:
         return Laurent(self.ring, self.low, lambda n: None if (term := self.at(n)) is None else rule(term), self.high)
 
-    def composed(self, taylor: Callable[[int], Any]) -> "Laurent":
+    def composed(self, taylor: Callable[[int], Any]) -> Laurent:
         """Σ_k taylor(k)·(this, less its constant)ᵏ."""
         rest, powers, factors = self.from_power(1), [self.like(1)], list[Any]()
 
@@ -104,7 +104,7 @@ class Laurent:
         products = [(product or self.ring.product)(a, b) for a, b in pairs if a is not None and b is not None]
         return self.ring.total(products) if products[1:] else next(iter(products), None)
 
-    def __add__(self, other: Any) -> "Laurent":
+    def __add__(self, other: Any) -> Laurent:
         if not isinstance(other, Laurent | Real):
             return NotImplemented
         if (other := self.like(other)).is_zero or self.is_zero:
@@ -119,7 +119,7 @@ class Laurent:
         found._parts = parts
         return found
 
-    def __mul__(self, other: Any) -> "Laurent":
+    def __mul__(self, other: Any) -> Laurent:
         if not isinstance(other, Laurent | Real):
             return NotImplemented
         if isinstance(other, int) and other == 1:
@@ -128,7 +128,7 @@ class Laurent:
             return self.like(0)
         return self.paired(other, self.ring.product)
 
-    def paired(self, other: "Laurent", product: Callable[[Any, Any], Any]) -> "Laurent":
+    def paired(self, other: Laurent, product: Callable[[Any, Any], Any]) -> Laurent:
         """Any product that is linear in both its factors."""
 
         def rule(n: int) -> Any:
@@ -137,19 +137,19 @@ class Laurent:
 
         return Laurent(self.ring, self.low + other.low, rule, self.high + other.high)
 
-    def __matmul__(self, other: "Laurent") -> "Laurent":
+    def __matmul__(self, other: Laurent) -> Laurent:
         return self.paired(other, np.matmul)
 
     @property
-    def mT(self) -> "Laurent":
+    def mT(self) -> Laurent:
         return self.mapped(np.matrix_transpose)
 
     T = mT
 
-    def derivative(self) -> "Laurent":
+    def derivative(self) -> Laurent:
         return Laurent(self.ring, self.low - 1, lambda n: self._dot([(self.at(n + 1), n + 1 or None)]), self.high - 1)
 
-    def __pow__(self, exponent: Any) -> "Laurent":
+    def __pow__(self, exponent: Any) -> Laurent:
         if isinstance(exponent, Laurent):
             return NotImplemented
         if (p := Fraction(exponent)).denominator == 1 and p >= 0:
@@ -176,23 +176,23 @@ class Laurent:
         found = Laurent(ring, low, rule, low if self.high == lead else inf)
         return found
 
-    def __truediv__(self, other: Any) -> "Laurent":
+    def __truediv__(self, other: Any) -> Laurent:
         return NotImplemented if not isinstance(other, Laurent | Real) else self * self.like(other) ** -1
 
-    def __rtruediv__(self, other: Any) -> "Laurent":
+    def __rtruediv__(self, other: Any) -> Laurent:
         return self.like(other) * self**-1
 
-    def __neg__(self) -> "Laurent":
+    def __neg__(self) -> Laurent:
         """Term by term, so that 1 − (1 + tiny) is one sum."""
         return sum((part * -1 for part in self._parts), self.like(0)) if self._parts else self * -1
 
-    def __sub__(self, other: Any) -> "Laurent":
+    def __sub__(self, other: Any) -> Laurent:
         return NotImplemented if not isinstance(other, Laurent | Real) else self + -other
 
-    def __rsub__(self, other: Any) -> "Laurent":
+    def __rsub__(self, other: Any) -> Laurent:
         return -self + self.like(other)
 
-    def __abs__(self) -> "Laurent":
+    def __abs__(self) -> Laurent:
         return self * self.sign()
 
     def __lt__(self, other: Any) -> bool:

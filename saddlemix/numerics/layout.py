@@ -16,7 +16,7 @@ class Layout:
     size: int
 
     @classmethod
-    def of(cls, sizes: Mapping[str, int | None]) -> "Layout":
+    def of(cls, sizes: Mapping[str, int | None]) -> Layout:
         rows: dict[str, slice | int] = {}
         end = 0
         for name, size in sizes.items():

@@ -68,7 +68,7 @@ def _standardised_leads(mean: Array, covariance: Array, choice: Array) -> tuple[
     limits = np.where(fixed, np.where(tied | (gap > 0), CERTAIN, -CERTAIN), gap * inverse)
     correlation = (leads * inverse[:, :, None] * inverse[:, None, :]).clip(-1, 1)
     correlation[:, np.arange(size - 1), np.arange(size - 1)] = 1
-    return limits.clip(-CERTAIN, CERTAIN), correlation, tied.sum(1)
+    return limits.clip(-CERTAIN, CERTAIN), correlation, tied.sum(1, dtype=float)
 
 
 def below_all(limits: Array, correlation: Array) -> float:

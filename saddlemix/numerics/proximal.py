@@ -106,7 +106,7 @@ class Separable:
             result = np.where(x <= lower, result, x)
         return result
 
-    def of_entry(self, entry: int) -> "Separable":
+    def of_entry(self, entry: int) -> Separable:
         return self
 
     @property

@@ -74,7 +74,7 @@ def line_nodes(
         tilt = np.minimum(deviation / np.abs(width), _UNDERFLOW) * deviation
         window = np.sort([*window, *(window + np.clip(bend - centre, -tilt, tilt))], axis=0)[::3]
     ends = field.invert(window, -np.inf, np.inf, bend, 0.1 * deviation)
-    origin, scale = np.minimum(np.maximum(bend, ends[0]), ends[1]), 2 * np.abs(width)
+    origin, scale = np.clip(bend, *ends), 2 * np.abs(width)
     first, last = np.arcsinh((ends - origin) / scale)
     span = last - first
     # Each mean has its own number of nodes, so that its error does not depend on what it is computed with.
@@ -152,7 +152,7 @@ def score_nodes(
 
 
 def _cut(
-    field: "Field",
+    field: Field,
     centre: Number,
     deviation: Array,
     ends: Pair,
@@ -174,7 +174,8 @@ def _cut(
     ):
         # A point that needs no such cut gets an empty part, so that its rule does not depend on the others.
         within = (low < turn) & (turn < high) & (np.abs(turn) < _reach(level))
-        marks = [low, np.where(within, turn, np.clip(-1e3, low, high)), high] if within.any() else [low, high]
+        inner: list[Array] = [np.where(within, turn, np.clip(-1e3, low, high))] if within.any() else []
+        marks: list[Array | float] = [low, *inner, high]
         parts += [_tanh_sinh(field, centre, deviation, span, pair, level, peak) for pair in pairwise(marks)]
     weight, *nodes = map(np.concatenate, zip(*(np.broadcast_arrays(*part[:6]) for part in parts), strict=True))
     return [weight / (weight.sum(0) + 1e-300), *nodes]
@@ -202,7 +203,7 @@ def _by_parts(
 
 
 def _tanh_sinh(
-    field: "Field",
+    field: Field,
     centre: Number,
     deviation: Array,
     ends: Pair,
@@ -220,7 +221,7 @@ def _tanh_sinh(
     share = expit(np.pi * np.sinh(t))
     inset = np.multiply.outer(share[: len(t) // 2], upper - lower)
     xi = np.concatenate([lower + inset, upper - inset[::-1]])
-    width = upper - lower + 1e-100 * np.less(*edges)  # far out in a tail, the whole mass rounds onto the near end
+    width = upper - lower + 1e-100 * (edges[0] < edges[1])  # far out in a tail, the whole mass rounds onto the near end
     spacing = np.multiply.outer(np.pi * step * np.cosh(t) * share * share[::-1], width)
     weight = spacing * np.exp(-0.5 * (xi - peak) * (xi + peak))  # relative to the highest density, which may underflow
 

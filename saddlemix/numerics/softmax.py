@@ -39,8 +39,8 @@ def _rough_shift(height: Array, v: Array) -> Array:
     shift = np.zeros_like(height[:, :1])
     if v.max() > _LARGE:  # omega is then nearly a ramp, for which one round of pooling gets close
         ramp = np.maximum(height - np.log(v), 0)
-        pooled = np.count_nonzero(ramp, axis=1, keepdims=True).astype(precision)
-        shift += (v > _LARGE) * (ramp.sum(axis=1, keepdims=True) - v) / np.maximum(pooled, 1)
+        pooled = np.count_nonzero(ramp, axis=1, keepdims=True).clip(1).astype(precision)
+        shift += (v > _LARGE) * (ramp.sum(axis=1, keepdims=True) - v) / pooled
     for _ in range(_MOST_STEPS):
         omega = _rough_omega(np.maximum(height - shift, np.minimum(np.log(v), 0) - 30))
         mass = omega.sum(axis=1, keepdims=True)

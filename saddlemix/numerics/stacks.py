@@ -21,7 +21,7 @@ def total(stack: Array) -> Array:
 def mixed(loadings: Array, stack: Array) -> Array:
     """Σ_g loadings[k, g]·stack[g], at each site k."""
     product = loadings @ stack.reshape(*stack.shape[:-2], -1)
-    return product.reshape(*product.shape[:-1], *stack.shape[-2:])
+    return np.asarray(product.reshape(*product.shape[:-1], *stack.shape[-2:]))
 
 
 def trace(stack: Array) -> Array:
@@ -53,7 +53,7 @@ def sandwich(moment: Array, middle: Array) -> Array:
     table = np.moveaxis(moment, -1, -3).reshape(*moment.shape[:-4], rows * columns, inner_rows * inner_columns)
     # The directions, which come first in `middle`, become the columns of one product.
     product = np.moveaxis(table @ np.moveaxis(middle.reshape(*middle.shape[:-2], -1), 0, -1), -1, 0)
-    return product.reshape(*product.shape[:-1], rows, columns)
+    return np.asarray(product.reshape(*product.shape[:-1], rows, columns))
 
 
 def eigen(stack: Array) -> tuple[Array, Array]:
@@ -68,7 +68,7 @@ def eigen(stack: Array) -> tuple[Array, Array]:
 def spectral(function: Callable[[Array], Array], stack: Array) -> Array:
     """A function of symmetric matrices."""
     values, vectors = eigen(stack)
-    return (vectors * function(values)) @ vectors.mT
+    return np.asarray((vectors * function(values)) @ vectors.mT)
 
 
 def square_root(stack: Array) -> Array:

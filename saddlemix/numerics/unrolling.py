@@ -72,7 +72,7 @@ class _Tape:
         names = [_Name(self, f"input_{len(self.names)}") for _ in range(prod(shape))]
         return _recording(np.reshape(np.array(names), shape))
 
-    def apply(self, template: str, *operands: Any) -> "_Name":
+    def apply(self, template: str, *operands: Any) -> _Name:
         code = template.format(*map(_code, operands))
         if code not in self.names:
             self.lines.append(f"{_Name(self, code)} = {code}")
@@ -119,7 +119,7 @@ class _Name:
 class _Recording(np.ndarray[Any, Any]):
     """An array of names and constants."""
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = (), **options: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: Any, /, *inputs: Any, out: Any = (), **options: Any) -> Any:
         entrywise = np.frompyfunc(partial(_on_tape, ufunc), ufunc.nin, 1)
         return _recording(getattr(entrywise, method)(*map(np.asarray, inputs), *map(np.asarray, out), **options))
 

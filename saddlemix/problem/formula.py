@@ -76,26 +76,26 @@ class Entry:
 class Formula:
     role: Role
     name: str | None  # in the catalogue, or None for a user's expression
-    definition: "str | Expr"
+    definition: str | Expr
     params: Mapping[str, float]
     variant: Variant | None = None
-    added: "tuple[tuple[Expr, Expr], ...]" = ()  # what an objective adds to it: see `saddlemix.derive.Envelope`
+    added: tuple[tuple[Expr, Expr], ...] = ()  # what an objective adds to it: see `saddlemix.derive.Envelope`
     form: Form = "number"
     size: int = 1  # of a loss: the number of outputs
-    written: "str | Expr | None" = None  # what the user gave, if `definition` is only a form of it
+    written: str | Expr | None = None  # what the user gave, if `definition` is only a form of it
     # Of a loss on each output: those of the other outputs and of the label's. Of a penalty: F and r.
-    parts: "tuple[Expr, Expr] | None" = None
+    parts: tuple[Expr, Expr] | None = None
 
     @property
-    def given(self) -> "str | Expr":
+    def given(self) -> str | Expr:
         """As `Model` takes it."""
         return self.written if self.written is not None else self.name or self.definition
 
     @property
-    def typed(self) -> "str | Expr":
+    def typed(self) -> str | Expr:
         return self.definition if self.written is None else self.written
 
-    def split(self) -> list["Formula"]:
+    def split(self) -> list[Formula]:
         """The functions of one number that make it up."""
         plain = replace(self, form="number", size=1, parts=None)
         return [replace(plain, definition=part) for part in self.parts] if self.parts else [plain]

@@ -199,7 +199,7 @@ class GaussianMixture:
 
     @property
     def labels(self) -> NDArray[Any]:
-        return self.classes[self.class_index]
+        return np.asarray(self.classes[self.class_index])
 
     @property
     def label_shares(self) -> Array:
@@ -290,7 +290,7 @@ def _classes(labels: ArrayLike | None, count: int) -> tuple[NDArray[Any], Indice
     try:
         given = np.asarray(labels)
         classes = np.unique(given)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError("labels must be all numbers or all strings, one for each cluster.") from None
     if given.shape != (count,):
         raise InputError(f"labels must be a list of {count}, one for each cluster.")

@@ -33,19 +33,19 @@ class Problem:
         """The one loss, or one for each of two classes."""
         return (self.loss,) if self.positive_loss is None else (self.loss, self.positive_loss)
 
-    def with_formulas(self, loss: Callable[[Formula], Formula], penalty: Callable[[Formula], Formula]) -> "Problem":
+    def with_formulas(self, loss: Callable[[Formula], Formula], penalty: Callable[[Formula], Formula]) -> Problem:
         positive = None if self.positive_loss is None else loss(self.positive_loss)
         return replace(self, loss=loss(self.loss), positive_loss=positive, penalty=penalty(self.penalty))
 
-    def with_mixture(self, mixture: GaussianMixture) -> "Problem":
+    def with_mixture(self, mixture: GaussianMixture) -> Problem:
         weights = class_weights(mixture, "balanced") if self.balanced else self.class_weights
         return replace(self, mixture=mixture, class_weights=weights)
 
-    def on(self, moments: Moments) -> "Problem":
+    def on(self, moments: Moments) -> Problem:
         """The same clusters in other coordinates."""
         return replace(self, mixture=replace(self.mixture, moments=moments), unscaled=None)
 
-    def varied(self, loss: Variant | None, penalty: Variant | None) -> "Problem":
+    def varied(self, loss: Variant | None, penalty: Variant | None) -> Problem:
         return self.with_formulas(partial(replace, variant=loss), partial(replace, variant=penalty))
 
     @property

@@ -16,7 +16,7 @@ def without_rounding(matrix: Array, precision: float) -> Array:
         return (matrix + matrix.T) / 2
     root: Array = (vectors * np.sqrt(np.where(eigenvalues > noise, eigenvalues, 0))) * units[:, None]
     root[matrix.diagonal() <= 0] = 0
-    return root @ root.T
+    return np.asarray(root @ root.T)
 
 
 def moments_without_rounding(means: Array, covariances: Array, precision: float) -> tuple[Array, Array]:

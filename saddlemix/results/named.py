@@ -39,28 +39,28 @@ class NamedResults(dict[str, Array]):
             raise InputError("gradient needs the results of Theory.solve, without digits and not from a pickle.")
         return self.differentiate(observable, quantity)
 
-    def taken(self, places: Indices) -> "NamedResults":
+    def taken(self, places: Indices) -> NamedResults:
         """Some of flat results."""
         return self._mapped(lambda array: array[places])
 
-    def reshaped(self, shape: tuple[int, ...]) -> "NamedResults":
+    def reshaped(self, shape: tuple[int, ...]) -> NamedResults:
         return self._mapped(lambda array: np.reshape(array, shape + np.shape(array)[self.converged.ndim :])[()])
 
-    def _mapped(self, rule: Callable[[Any], Any]) -> "NamedResults":
+    def _mapped(self, rule: Callable[[Any], Any]) -> NamedResults:
         arrays, quantities = ({name: rule(array) for name, array in some.items()} for some in (self, self.quantities))
         return NamedResults(arrays, np.asarray(rule(self.converged)), np.asarray(rule(self.reason)), quantities)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"differentiate": None}
 
-    def to_frame(self) -> "DataFrame":
+    def to_frame(self) -> DataFrame:
         """A table with a row for each point, and a column for each entry of an array with indices."""
         from pandas import DataFrame
 
         arrays = {**self.quantities, **self, "converged": self.converged}
         return DataFrame({entry: column for item in arrays.items() for entry, column in self.columns(*item).items()})
 
-    def plot(self, *names: str, ax: "Axes | None" = None, **style: Any) -> "Axes":
+    def plot(self, *names: str, ax: Axes | None = None, **style: Any) -> Axes:
         """Draw these results against the input that varies most. `style` goes to Matplotlib's `plot`."""
         from saddlemix.results.plots import plot_columns
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,14 +27,16 @@ _NO_ROOTS = np.empty(0, dtype=object)
 
 
 def failure_names(converged: Mask, reason: Indices) -> NDArray[np.str_]:
-    return np.where(converged, "", np.array([FAILURES[failure][0] for failure in Failure])[reason])[()]
+    return cast(
+        NDArray[np.str_], np.where(converged, "", np.array([FAILURES[failure][0] for failure in Failure])[reason])[()]
+    )
 
 
 @dataclass(frozen=True, eq=False)
 class Root:
     """A point of a flat, finite solution."""
 
-    solution: "Results"
+    solution: Results
     point: int
 
 
@@ -108,7 +110,7 @@ class Results:
         for name, value in values.items():
             getattr(self, name)[points] = value
 
-    def absorb(self, points: Indices, other: "Results") -> None:
+    def absorb(self, points: Indices, other: Results) -> None:
         """Record another flat solution at these points, keeping this one's α and λ."""
         for name in _RESULTS:
             getattr(self, name)[points] = getattr(other, name)
@@ -138,7 +140,7 @@ class Results:
         return self.of(self, shape)
 
     @classmethod
-    def of(cls, found: "Results", shape: tuple[int, ...]) -> Self:
+    def of(cls, found: Results, shape: tuple[int, ...]) -> Self:
         """The same points, arranged in `shape`."""
         arrays, old = {name: np.asarray(getattr(found, name)) for name in ("alpha", "lam", *_RESULTS)}, found.alpha.ndim
         parts: dict[str, Any] = {name: array.reshape(shape + array.shape[old:])[()] for name, array in arrays.items()}

@@ -29,8 +29,8 @@ _OTHERS = {
 
 def problem_of(
     mixture: GaussianMixture,
-    loss: "str | Expr | Mapping[Any, str | Expr]",
-    penalty: "str | Expr" = "ridge",
+    loss: str | Expr | Mapping[Any, str | Expr],
+    penalty: str | Expr = "ridge",
     params: Mapping[str, float] | None = None,
     fit_bias: bool = True,
     class_weight: ClassWeight = None,
@@ -72,16 +72,14 @@ def on_outputs(formula: Formula, size: int) -> Formula:
     return formula
 
 
-def formulas(
-    losses: "Sequence[str | Expr]", penalty: "str | Expr", params: Mapping[str, float] | None
-) -> list[Formula]:
+def formulas(losses: Sequence[str | Expr], penalty: str | Expr, params: Mapping[str, float] | None) -> list[Formula]:
     """The losses and then the penalty, each with the parameters that it uses."""
     named: dict[str, tuple[Role, str | Expr]] = {str(number): ("loss", loss) for number, loss in enumerate(losses)}
     return [*named_formulas(named | {"penalty": ("penalty", penalty)}, params).values()]
 
 
 def named_formulas(
-    named: "Mapping[str, tuple[Role, str | Expr]]", params: Mapping[str, float] | None
+    named: Mapping[str, tuple[Role, str | Expr]], params: Mapping[str, float] | None
 ) -> dict[str, Formula]:
     if not isinstance(params, Mapping | None):
         raise InputError('params must map names to numbers, as in {"t": 1.0}.')
@@ -96,7 +94,7 @@ def named_formulas(
     return found
 
 
-def losses_by_class(mixture: GaussianMixture, loss: "str | Expr | Mapping[Any, str | Expr]") -> "list[str | Expr]":
+def losses_by_class(mixture: GaussianMixture, loss: str | Expr | Mapping[Any, str | Expr]) -> list[str | Expr]:
     """The one loss, or those of the classes y = −1 and y = +1."""
     if not isinstance(loss, Mapping):
         return [loss]
@@ -153,7 +151,7 @@ def _check_values(formula: Formula, varying: Mapping[str, Array]) -> Mask:
     return np.ones(len(next(iter(varying.values()))), dtype=bool)
 
 
-def _formula(role: Role, definition: "str | Expr", values: Mapping[str, float]) -> Formula:
+def _formula(role: Role, definition: str | Expr, values: Mapping[str, float]) -> Formula:
     entries = CATALOGUE[role]
     if isinstance(definition, str):
         name = definition.strip()

@@ -70,7 +70,7 @@ class Points:
         params: Mapping[str, float | None],
         infinite: Collection[str] = (),
         shape: tuple[int, ...] = (),
-    ) -> "Points":
+    ) -> Points:
         """`names` are the free energy's own inputs, which go before a parameter of the same name."""
         arrays = _named_arrays(names, inputs, params, infinite)
         _index_sizes(arrays, axes)
@@ -85,7 +85,7 @@ class Points:
         return replace(cls.on(data, axes, prod(shape)), shape=shape, varying=tuple(n for n in leads if leads[n]))
 
     @classmethod
-    def on(cls, data: Mapping[str, Array], axes: Mapping[str, str], count: int) -> "Points":
+    def on(cls, data: Mapping[str, Array], axes: Mapping[str, str], count: int) -> Points:
         """From inputs that have their points last already."""
         sizes = _index_sizes({name: array[..., 0] for name, array in data.items()}, axes)
         identities = {f"identity_{letter}": np.eye(size)[..., None] for letter, size in sizes.items() if size <= 1000}

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from saddlemix.arrays import Array
+from saddlemix.arrays import Array, Mask
 from saddlemix.problem.moments import BlockMoments, DiagonalMoments, Moments
 from saddlemix.problem.problem import Problem
 from saddlemix.solve.lookup import shape
@@ -91,7 +91,9 @@ def _covariance_basis(variances: Array, units: Array | None) -> tuple[Array, Arr
     loadings = np.zeros((len(shapes), len(shapes)))
     left = np.argsort(-sizes, kind="stable")  # the widest leads, so that Q is of the usual size
     while left.size:
-        alike = (np.abs(shapes[left] - shapes[left[0]]) <= 1e-13 * shapes[left]).all(axis=1)
+        others: Array = shapes[left]
+        gaps: Array = np.abs(others - others[0])
+        alike: Mask = (gaps <= 1e-13 * others).all(axis=1)
         loadings[left[alike], len(leaders)] = sizes[left[alike]] / sizes[left[0]]
         leaders.append(left[0])
         left = left[~alike]

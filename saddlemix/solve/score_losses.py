@@ -10,7 +10,7 @@ from typing import Literal
 
 import numpy as np
 
-from saddlemix.arrays import Array
+from saddlemix.arrays import Array, Mask
 from saddlemix.errors import InputError
 from saddlemix.numerics.cubature import sum_zero_basis
 from saddlemix.numerics.scores import Smooth, largest, proximal, summed
@@ -86,7 +86,7 @@ class ScoreLoss:
         own, other = self._descent[0, :2, -1]
         return np.asarray(other + (own - other) * np.eye(self.size))
 
-    def equals(self, other: "ScoreLoss") -> bool:
+    def equals(self, other: ScoreLoss) -> bool:
         probes = self._probes(4)
         return bool(np.allclose(self._height(probes), other._height(probes), rtol=1e-12, atol=1e-12))
 
@@ -161,6 +161,6 @@ class ScoreLoss:
         return np.asarray(self.function.at(h, self._label).slope + 0 * h)
 
 
-def _shown(places: Array, marked: Array) -> str:
+def _shown(places: Array, marked: Mask) -> str:
     nearest = min(places[0].T[marked], key=lambda place: np.abs(place).max())
     return "(" + ", ".join([*(f"{value:.2g}" for value in nearest[:4]), *["…"] * (len(nearest) > 4)]) + ")"

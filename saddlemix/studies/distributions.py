@@ -39,7 +39,7 @@ def below_by_site(role: Role, problem: Problem, found: Results, at: Array) -> Ar
 def nonzero_by_site(problem: Problem, found: Results) -> Array:
     structure, given = state(problem, found)
     chance = _at_sites(problem.penalty, structure, given, 0.0).get("nonzero", 1.0)
-    return np.where(found.nonzero_fraction == 0, 0, chance * np.ones_like(given["p"]))
+    return np.asarray(np.where(found.nonzero_fraction == 0, 0, chance * np.ones_like(given["p"])))
 
 
 def state(problem: Problem, found: Results) -> tuple[str, Given]:

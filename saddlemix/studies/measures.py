@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -216,7 +216,7 @@ def _measured(
         for points, problem in distinct_problems(source.problem, source.swept, np.arange(len(places))):
             for chunk in np.array_split(points, 1 + len(points) // _CHUNK):
                 result[places[chunk]] = measure(problem, _in_floats(source.taken(chunk))).reshape(-1, *shape)
-    return result.reshape(solution.alpha.shape + shape)[()]
+    return cast(Array, result.reshape(solution.alpha.shape + shape)[()])
 
 
 def _sources(flat: Results) -> Iterator[tuple[Indices, Results]]:

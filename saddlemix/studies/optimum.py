@@ -260,7 +260,7 @@ class _Search:
         for number in range(max(min(self.spare // len(points), _MOST_STEPS), certain)):
             stride = np.maximum(_STRIDE, 0.4 * direction * logs * ~self._is_early(direction, logs))
             stride = np.fmin(np.where(vanishing, _SHORT_STRIDE, stride), longest * _GROWTH**number)
-            ahead = np.minimum(np.maximum(logs + direction * stride, _FURTHEST[-1]), top)
+            ahead = np.clip(logs + direction * stride, _FURTHEST[-1], top)
             going = direction * (ahead - logs) > 0
             if number >= certain:
                 going &= (direction * (ahead - furthest) < 0) & ~(longest * _GROWTH**number > 1)

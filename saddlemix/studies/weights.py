@@ -146,7 +146,7 @@ class _Weights:
             middle = (low + high) / 2
             falls = function.slope(w - middle, 1).sum(axis=1, keepdims=True) > 0
             low, high = np.where(falls, middle, low), np.where(falls, high, middle)
-        w = w - low
+        w = np.asarray(w - low)
         for knot in {end for segment in function.segments for end in segment[:2]}:
             w = np.where(np.abs(w - knot) <= rounding, knot, w)
         return w

@@ -3,13 +3,11 @@
 import sys
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
-from typing import TypeVar
 
-Item = TypeVar("Item")
 _SHOWING = ContextVar("showing", default=False)
 
 
-def progress(items: Iterable[Item], description: str, total: int | None = None) -> Iterator[Item]:
+def progress[Item](items: Iterable[Item], description: str, total: int | None = None) -> Iterator[Item]:
     """The items, behind a bar unless an outer loop already has one."""
     if _SHOWING.get() or not sys.stderr.isatty():
         yield from items

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 from saddlemix.arrays import Array, Indices
 from saddlemix.derive.pieces import Graph
@@ -13,8 +13,6 @@ from saddlemix.problem.formula import Formula, Role
 from saddlemix.solve.naming import groups_of_one_shape, named_formulas, on_outputs
 from saddlemix.specialise.objectives import prepared
 from saddlemix.specialise.reading import read
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +27,7 @@ class Case:
         """In the form that the calculus takes."""
         return self.cached("prepared", lambda: prepared(self.given))
 
-    def cached(self, key: Hashable, derive: Callable[[], T]) -> T:
+    def cached[T](self, key: Hashable, derive: Callable[[], T]) -> T:
         """What follows from the free energy and this key."""
         if (self.limit, key) not in self.derived:
             self.derived[self.limit, key] = derive()
@@ -49,16 +47,16 @@ class Case:
     def graphs(self, role: Role) -> dict[str, Graph]:
         return {name: read(formula).graph for name, formula in self.formulas.items() if formula.role == role}
 
-    def at(self, params: Mapping[str, float], size: int = 0) -> "Case":
+    def at(self, params: Mapping[str, float], size: int = 0) -> Case:
         """At these parameters, and on `size` outputs if that is given."""
         named = {name: (formula.role, formula.given) for name, formula in self.functions.items()}
         functions, size = named_formulas(named, params), size or self.functions["loss"].size
         return replace(self, functions={name: on_outputs(formula, size) for name, formula in functions.items()})
 
-    def with_functions(self, **functions: Formula) -> "Case":
+    def with_functions(self, **functions: Formula) -> Case:
         return replace(self, functions={**self.functions, **functions})
 
-    def groups(self, values: Mapping[str, Array], count: int) -> Iterator[tuple[Indices, "Case"]]:
+    def groups(self, values: Mapping[str, Array], count: int) -> Iterator[tuple[Indices, Case]]:
         """Sets of points that one derivation serves, each with the case at the parameters of its first."""
         for points, params in groups_of_one_shape(lambda params: self.at(params).formulas.values(), values, count):
             yield points, self.at(params)

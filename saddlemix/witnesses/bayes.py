@@ -1,5 +1,7 @@
 """The least test error that any estimator can reach from αd samples."""
 
+from typing import cast
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -34,7 +36,7 @@ def bayes_error(mixture: GaussianMixture, alpha: ArrayLike) -> Array:
         overlap = (modes * (evidence / (1 + evidence))) @ modes.T
         scores = np.log(rho / rho.max()) + overlap[tested] - np.diag(overlap) / 2
         errors[at] = shares @ (1 - pick_probability(scores, overlap, tested))
-    return errors[()]
+    return cast(Array, errors[()])
 
 
 def _signal_and_weights(mixture: GaussianMixture) -> tuple[Array, Array]:

@@ -49,7 +49,7 @@ class DenseRidge:
     used: float
 
     @classmethod
-    def of(cls, problem: Problem, inputs: Inputs) -> "DenseRidge":
+    def of(cls, problem: Problem, inputs: Inputs) -> DenseRidge:
         moments = problem.mixture.moments
         assert isinstance(moments, DenseMoments)
         turned = principal(moments, problem.fit_bias)
@@ -58,7 +58,7 @@ class DenseRidge:
         strength = ridge_strength(problem.penalty) or 0.0
         return cls(mu, Sigma, moments.means.shape[1], strength, used_share(moments, problem.fit_bias))
 
-    def half(self, jets: Jets, values: Given) -> "DenseSeriesHalf":
+    def half(self, jets: Jets, values: Given) -> DenseSeriesHalf:
         mu = jets.lifted(self.mu) * values.get("signal", 1) ** 0.5
         data = {"mu": mu, "Sigma": jets.lifted(self.Sigma) * values.get("variance_factor", 1), "d": self.d}
         return DenseSeriesHalf(jets, data | _OPERATIONS | {"lam": self.strength * values["lam"]}, self.used)

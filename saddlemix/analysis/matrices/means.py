@@ -128,7 +128,7 @@ def wrong_pick(jets: Jets, labels: Indices, basis: Array) -> Callable[[Laurent, 
 
         def gaps(term: Array) -> Array:
             found = leads @ term[0, site % term.shape[1]]
-            return np.where(np.abs(found) < _TIE * np.abs(term).max(), 0, found)
+            return np.asarray(np.where(np.abs(found) < _TIE * np.abs(term).max(), 0, found))
 
         spread = covariance.mapped(lambda term: leads @ term[0, site % term.shape[1]] @ leads.T)
         return float((1 - orthants.below(mean.mapped(gaps), spread, last)).at(last) or 0)

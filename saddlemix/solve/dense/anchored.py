@@ -26,7 +26,7 @@ class Anchored(Penalty):
         self.data, self.blocks = self.exact.data, list[Ridge]()
         edges = np.linspace(0, self.data["d"], _BLOCKS + 1).astype(int)
         edges = np.delete(edges, np.s_[-_LEADING:-1])  # the axes rise in variance
-        for axes in map(slice, edges[:-1], edges[1:]):
+        for axes in map(slice, edges[:-1], edges[1:], strict=True):
             moments = {"mu": self.data["mu"][:, axes], "Sigma": self.data["Sigma"][:, axes, axes].copy()}
             self.blocks.append(Ridge(replace(reduction, coordinates=moments), strength, self.data["d"]))
         self.offsets: Given = {}

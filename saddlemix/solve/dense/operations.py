@@ -18,7 +18,9 @@ def combined(small: Array, large: Array) -> Array:
     """Σ_g small[g] ⊗ large[g]."""
     (*lead, sites, rows, columns), (_, height, width) = small.shape, large.shape
     blocks = small.reshape(*lead, sites, -1).mT @ large.reshape(sites, -1)
-    return blocks.reshape(-1, rows, columns, height, width).swapaxes(2, 3).reshape(*lead, 1, rows * height, -1)
+    return np.asarray(
+        blocks.reshape(-1, rows, columns, height, width).swapaxes(2, 3).reshape(*lead, 1, rows * height, -1)
+    )
 
 
 def contracted(matrix: Array, large: Array) -> Array:
@@ -26,7 +28,7 @@ def contracted(matrix: Array, large: Array) -> Array:
     lead, (sites, height, width) = matrix.shape[:-3], large.shape
     rows, columns = matrix.shape[-2] // height, matrix.shape[-1] // width
     blocks = matrix.reshape(-1, rows, height, columns, width).swapaxes(2, 3).reshape(*lead, rows * columns, -1)
-    return (large.reshape(sites, -1) @ blocks.mT).reshape(*lead, sites, rows, columns)
+    return np.asarray((large.reshape(sites, -1) @ blocks.mT).reshape(*lead, sites, rows, columns))
 
 
 def acting(small: Array, large: Array, vector: Array) -> Array:
@@ -61,7 +63,7 @@ def bridge(left: Array, right: Array, large: Array) -> Array:
 
 def across(matrix: Array, small: Array) -> Array:
     """The directions, which come first, become the rows of one product."""
-    return (small.reshape(*small.shape[:2], -1).swapaxes(0, 1) @ matrix).swapaxes(0, 1).reshape(small.shape)
+    return np.asarray((small.reshape(*small.shape[:2], -1).swapaxes(0, 1) @ matrix).swapaxes(0, 1).reshape(small.shape))
 
 
 def sample_mean(left: Array, right: Array | None = None) -> Array:
@@ -109,21 +111,21 @@ def inner(left: Array, right: Array) -> Array:
 
 def dots(left: Array, right: Array) -> Array:
     """The inner product of every vector on the left with every vector on the right, as one matrix."""
-    return (left[..., 0] @ right[..., 0].mT)[:, None]
+    return np.asarray((left[..., 0] @ right[..., 0].mT)[:, None])
 
 
 def probed(covariances: Array, response: Array, probes: Array | None = None) -> Array:
     """(Σ_g Z)ᵀ for a factor ZZᵀ of the response. A few `probes` with a mean square of I make Z narrow."""
     factor: Array = np.array([lapack.dpotrf(each.T, lower=True)[0] for each in response[:, 0]])
     factor = factor if probes is None else factor @ probes
-    return factor.mT[:, None] @ covariances
+    return np.asarray(factor.mT[:, None] @ covariances)
 
 
 def pair_traces(images: Array, matrix: Array) -> Array:
     """tr(Σ_g ZZᵀ Σ_h matrix), from the result of `probed`."""
     points, sites, _, size = images.shape
     weighted = images.reshape(points, -1, size) @ matrix[:, 0]
-    return (weighted.reshape(points, sites, -1) @ images.reshape(points, sites, -1).mT)[:, None]
+    return np.asarray((weighted.reshape(points, sites, -1) @ images.reshape(points, sites, -1).mT)[:, None])
 
 
 def _mirrored(stack: Array) -> Array:

@@ -193,10 +193,10 @@ class Sampled(Penalty):
 
     def _spread(self, columns: Array) -> Array:
         """From the outputs that the loss sees to all of them."""
-        return (self.basis @ columns.reshape(self.basis.shape[1], -1)).reshape(-1, columns.shape[1])
+        return np.asarray((self.basis @ columns.reshape(self.basis.shape[1], -1)).reshape(-1, columns.shape[1]))
 
     def _seen(self, columns: Array) -> Array:
-        return (self.basis.T @ columns.reshape(len(self.basis), -1)).reshape(-1, columns.shape[1])
+        return np.asarray((self.basis.T @ columns.reshape(len(self.basis), -1)).reshape(-1, columns.shape[1]))
 
 
 class Differentiable(Sampled):
@@ -205,7 +205,7 @@ class Differentiable(Sampled):
     def changes(self, given: Given) -> Given:
         def responded(pushes: Array) -> Array:
             by_sample = self.responses @ pushes[:, 0, 0].T
-            return by_sample.T[:, None, None]
+            return np.asarray(by_sample.T[:, None, None])
 
         sample = {"x": self.x, "xi": self.xi, "responded": responded}
         return dense_penalty_convex.changes({**given, **self.data, **sample})

@@ -112,7 +112,7 @@ class Average:
 
         def whole(rows: slice) -> list[Array]:
             batches = (batch(rows, slice(start, start + width)) for start in range(0, count, width))
-            return reduce(lambda sums, more: list(map(np.add, sums, more)), batches)
+            return reduce(lambda sums, more: list(map(np.add, sums, more, strict=True)), batches)
 
         found = zip(*(whole(slice(start, start + height)) for start in range(0, points * sites, height)), strict=True)
         means = [np.concatenate(pieces).reshape(points, sites, *pieces[0].shape[1:]) for pieces in found]
@@ -135,7 +135,7 @@ def _mean(request: str, nodes: Nodes, weights: Array, cases: int) -> Array:
         outer = (
             left.reshape(len(left), -1, left.shape[-1]) @ (right.reshape(len(right), -1, right.shape[-1]) * weights).mT
         )
-        return outer.reshape(cases, *left.shape[1:3], *right.shape[1:3])
+        return np.asarray(outer.reshape(cases, *left.shape[1:3], *right.shape[1:3]))
     if len(names) == 2:
         product: Array = nodes[names[0]] @ (nodes[names[1].rstrip("'")] * weights).mT
         return product

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr
 
-from saddlemix.arrays import Array, Indices
+from saddlemix.arrays import Array, Indices, Mask
 from saddlemix.errors import Failure
 from saddlemix.numerics.orthant import MAX_EXACT_RIVALS
 from saddlemix.problem.module_names import closed_form_name
@@ -85,7 +85,7 @@ def solve_in_closed_form(problem: Problem, alpha: Array, lam: Array) -> Results:
         }
         values["bias"] = found["b"][:, 0, :, 0] if problem.fit_bias else np.zeros((len(points), outputs))
         values["accuracy"] = np.full(len(points), PICK_ERROR * (outputs - 1 > MAX_EXACT_RIVALS and not exchangeable))
-        known = np.isfinite(sum(values[name] for name in OBSERVABLES))
+        known: Mask = np.isfinite([values[name] for name in OBSERVABLES]).all(axis=0)
         known &= outputs == 1 or outweighs_rounding(values)
         solution.reason[points[~known]] = Failure.PRECISION
         solution.fill(points[known], {name: value[known] for name, value in values.items()})

@@ -36,7 +36,7 @@ _REACH = 0.05  # the relative distance from the threshold over which `aligned` f
 class Threshold:
     """Each quadrature has a threshold of its own. They are found as they are needed."""
 
-    def __init__(self, setups: "Setups", problem: Problem, groups: Indices | None = None) -> None:
+    def __init__(self, setups: Setups, problem: Problem, groups: Indices | None = None) -> None:
         """With `groups`, a number for each class, it is they that are to be separated."""
         self.setups, self.problem, self.groups = setups, problem, groups
         plain = replace(problem, penalty=simplest_penalty(problem.penalty))
@@ -74,7 +74,7 @@ class Threshold:
         return alpha < inf and alpha < _FAR_BELOW * self.at(1)
 
     @cached_property
-    def next(self) -> "Threshold | None":
+    def next(self) -> Threshold | None:
         """That of the groups of classes which can still be separated just past this one, if there are any."""
         if not has_margins(self.problem.loss) or np.isnan(self.value) or self._unknowns is None:
             return None

@@ -24,14 +24,14 @@ if TYPE_CHECKING:
 _FAR = 1e5  # the unit of the scores between groups. It stands for infinity when a class is picked.
 
 
-def between_groups(setups: "Setups", problem: Problem, groups: Indices) -> Setup:
+def between_groups(setups: Setups, problem: Problem, groups: Indices) -> Setup:
     """The fitted branch for outputs that are equal within each group. `groups` numbers each class's."""
     basis = _between(groups)
     sampler = MaxMargin(groups[problem.training.class_index], basis)
     return setups.on_outputs(problem, basis[groups], sampler)
 
 
-def partly_separated(setups: "Setups", problem: Problem, groups: Indices, unit: float) -> Setup:
+def partly_separated(setups: Setups, problem: Problem, groups: Indices, unit: float) -> Setup:
     """Both branches at once, for the fitted loss and a ridge, since a test sample meets both.
 
     The margin and λ between groups are `unit`. They only set a scale, which must be near the other branch's.

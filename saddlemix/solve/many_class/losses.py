@@ -124,7 +124,9 @@ class EachOutput(_Loss):
             if v is not None:
                 matrix = root[:, :, None] * v[..., None] * root[:, None] + np.eye(self.dimension)[..., None]
                 moved = solve_at_nodes(matrix, moved)
-            return (turn.mT @ (root[:, :, None] * moved).reshape(len(z), self.dimension, -1)).reshape(moved.shape)
+            return np.asarray(
+                (turn.mT @ (root[:, :, None] * moved).reshape(len(z), self.dimension, -1)).reshape(moved.shape)
+            )
 
         return turn.mT @ z, self.function.value(z), turn.mT @ g, response
 

@@ -25,7 +25,7 @@ class MaxMargin(CrossEntropy):
 
         def response() -> Array:
             moves = _on_binding(spread, binding, to_leads[..., None])
-            return (to_leads.mT @ moves.reshape(len(p), self.dimension, -1)).reshape(moves.shape)
+            return np.asarray((to_leads.mT @ moves.reshape(len(p), self.dimension, -1)).reshape(moves.shape))
 
         return {"g": to_leads.mT @ p, "g_response": response} | _met(p)
 

@@ -150,7 +150,7 @@ class MatrixSaddle:
     def spread(self, unknowns: Array) -> Array:
         return spread_of(self.layout.split(unknowns)[self.layout.variance]).ravel()
 
-    def forms(self, unknowns: Array) -> Iterator[tuple["MatrixSaddle", Mask]]:
+    def forms(self, unknowns: Array) -> Iterator[tuple[MatrixSaddle, Mask]]:
         """This system in each of its forms, with the rows of `unknowns` that it suits."""
         wide = eigen(self.layout.split(unknowns)[self.layout.variance])[0].min(axis=(1, 2, 3)) > _WIDE
         yield self, ~wide

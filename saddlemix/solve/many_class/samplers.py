@@ -1,6 +1,7 @@
 """The optimum at a node for penalties other than ridge, and a quick one for the cross-entropy."""
 
 from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 from scipy.special import chdtrc
@@ -223,7 +224,9 @@ class Penalty(Sampler):
 
         def response() -> Array:
             moves = self.function.response(self.function.near(w), matrix, lam, basis[..., None])
-            return (basis.T @ moves.reshape(len(w), len(basis), -1)).reshape(len(w), self.dimension, *x.shape[1:])
+            return np.asarray(
+                (basis.T @ moves.reshape(len(w), len(basis), -1)).reshape(len(w), self.dimension, *x.shape[1:])
+            )
 
         nodes = self.observed(w) | {"x": x, "g": (field - weights.x_weight @ x) / lam, "x_response": response}
         if self.bend is None:
@@ -266,7 +269,9 @@ class GroupPenalty(Penalty):
 
         def response() -> Array:
             moves = self.grouped.moves(w, ridge, matrix, lam, basis[..., None])
-            return (basis.T @ moves.reshape(len(w), len(basis), -1)).reshape(len(w), self.dimension, *x.shape[1:])
+            return np.asarray(
+                (basis.T @ moves.reshape(len(w), len(basis), -1)).reshape(len(w), self.dimension, *x.shape[1:])
+            )
 
         def along_rays() -> Array:
             """Along each ray from the mean, the weights are 0 up to a distance whose chance is known."""
@@ -318,5 +323,7 @@ class ExchangeablePenalty(Penalty):
         nodes = self.observed(w) | {"x": x, "g": (field - a * x) / lam, "x_response": response}
         if self.bend is not None:  # as in `Penalty`
             smooth = (field * x).sum(axis=1, keepdims=True) / weights.root**2
-            nodes["nonzero"] += (a + lam * self.bend) * (smooth - response.trace()) / len(self.basis)
+            nodes["nonzero"] = cast(Array, nodes["nonzero"]) + (a + lam * self.bend) * (
+                smooth - response.trace()
+            ) / len(self.basis)
         return nodes

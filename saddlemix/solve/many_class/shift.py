@@ -136,5 +136,5 @@ def shifted_zeros(function: Separable, w: Array) -> Array:
         rises = pull(middle, 1)[0] >= 0
         low, high = np.where(rises, middle, low), np.where(rises, high, middle)
     (below, shifted), (above, _) = pull(low, -1), pull(low, 1)
-    zeros: Array = ((below <= 0) & (above >= 0)) * (shifted == 0).sum(axis=1, keepdims=True)
+    zeros: Array = ((below <= 0) & (above >= 0)) * (shifted == 0).sum(axis=1, keepdims=True, dtype=float)
     return zeros

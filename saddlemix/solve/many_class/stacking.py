@@ -37,7 +37,7 @@ class Stacking:
     stacks: tuple[Stack, ...]
 
     @classmethod
-    def of_mixture(cls, outputs: int, means: int, covariances: int, bias: bool) -> "Stacking":
+    def of_mixture(cls, outputs: int, means: int, covariances: int, bias: bool) -> Stacking:
         positive = (Stack(name, (covariances, outputs, outputs), "positive") for name in "QV")
         return cls(
             (

@@ -28,7 +28,7 @@ _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(4)
 class Condition:
     """At the unknowns `old`. `force` bounds its terms."""
 
-    saddle: "Saddle"
+    saddle: Saddle
     given: Given
     level: int
     old: Array
@@ -179,4 +179,4 @@ def imbalance(tails: Tails) -> Array:
     # Each depth is about the distance to the tail on its side, in deviations.
     up, down = np.sqrt(-top - np.log(np.exp(np.maximum(sided - top[:, None], -50)).sum(axis=1)))
     flat = np.array(tails.linear)[heaviest].all(axis=0) & (np.minimum(up, down) > np.sqrt(-np.log(_FLAT)))
-    return np.where(flat, (down - up) / (down + up), np.nan)
+    return np.asarray(np.where(flat, (down - up) / (down + up), np.nan))

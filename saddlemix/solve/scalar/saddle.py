@@ -96,7 +96,7 @@ class Saddle:
         def moved(step: Array) -> Array:
             grown = old[positive] * np.exp(step.T[positive])
             # Signed unknowns move in proportion to the spread, which is exact when everything only rescales.
-            widened = np.sqrt(np.add.reduce(grown[: self.variances])) / spread
+            widened = _spread(grown[: self.variances]) / spread
             result: Array = old + step.T * unit * exprel(np.minimum(np.log(widened), 4.0))
             result[positive] = grown
             return result.T
@@ -140,7 +140,7 @@ class Saddle:
         paired, positive = self.paired, self.positive
         new, response = self.penalty_half(given, level)
         new[positive] += floor
-        size, spread, force = np.abs(old), np.sqrt(np.add.reduce(old[self.variance])), self.force(given)
+        size, spread, force = np.abs(old), _spread(old[self.variance]), self.force(given)
         resolution: Array | float = 0.0
         if paired < len(old) and np.count_nonzero(spread < _NARROW * size[paired]):
             resolution = self._resolution(old, forces, force)
@@ -161,7 +161,7 @@ class Saddle:
         matrix *= unit
         scale, residual = unit.copy(), forces.copy()
         # Where the spread is about to grow fast, the signed unknowns must not use up the whole step.
-        scale[:paired] *= np.maximum(1.0, 0.1 * np.sqrt(np.add.reduce(new[self.variance])) / spread)
+        scale[:paired] *= np.maximum(1.0, 0.1 * _spread(new[self.variance]) / spread)
         scale[positive] = new[positive]
         residual[:paired] = new - old[:paired]
         for row in range(paired, len(old)):
@@ -257,3 +257,8 @@ class Saddle:
 
     def penalty_half(self, given: Given, level: int) -> tuple[Array, Array]:
         return self.penalty.module.equations(given, self.penalty.values(given), level)
+
+
+def _spread(variances: Array) -> Array:
+    total: Array = np.add.reduce(variances)
+    return np.sqrt(total)

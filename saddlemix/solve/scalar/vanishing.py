@@ -143,7 +143,9 @@ class BestConstant:
 
         def weighted(above: Array, below: Array) -> Array:
             """For each site above, along the first axis, and each one below."""
-            return (above[:, None] * deviations + below * deviations[:, None]) / (deviations[:, None] + deviations)
+            return np.asarray(
+                (above[:, None] * deviations + below * deviations[:, None]) / (deviations[:, None] + deviations)
+            )
 
         constants, parts = weighted(ends[1], ends[0]), weighted(shifts, shifts)
         constants = np.where(np.isinf(ends[1])[:, None], np.inf, np.where(np.abs(constants) < 1e-12, 0, constants))

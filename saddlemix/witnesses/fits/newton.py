@@ -67,7 +67,7 @@ def newton_multipliers(risk: Risk, loss: Entrywise, fit: Fit) -> Iterator[Fit]:
         )
         try:
             v = _minimum(smoothed, v, 0.03 * 0.3**number)
-        except (LinAlgError, ValueError):
+        except LinAlgError, ValueError:
             return
         margins, weights = smoothed.nearest(v)
         slopes, weight_slopes = margins.slope, weights.slope

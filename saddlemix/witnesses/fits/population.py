@@ -39,7 +39,7 @@ class Population:
     roots: Array  # Σ^½: (K, d) if diagonal, or (K, p, p) for each run of p coordinates
 
     @classmethod
-    def draw(cls, moments: Moments, d: int, rng: Generator) -> "Population":
+    def draw(cls, moments: Moments, d: int, rng: Generator) -> Population:
         if isinstance(moments, BlockMoments):
             sizes = apportion(moments.fractions, d)
             blocks = [_gaussian_means(gram, size, rng) for gram, size in zip(moments.grams, sizes, strict=True)]
@@ -79,4 +79,4 @@ def _gaussian_means(gram: Array, size: int, rng: Generator) -> Array:
     entries = rng.normal(size=(len(gram), size))
     if size >= len(gram):
         entries = np.asarray(np.linalg.solve(square_root(entries @ entries.T / size), entries))
-    return square_root(gram) @ entries
+    return np.asarray(square_root(gram) @ entries)

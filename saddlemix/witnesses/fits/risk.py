@@ -46,7 +46,7 @@ class Risk:
         self.kinked_loss = self.margin_loss if self.margin_loss and not self.margin_loss.is_smooth else None
 
     def outputs(self, fit: Fit) -> Array:
-        return self.x @ fit.weights + fit.bias
+        return np.asarray(self.x @ fit.weights + fit.bias)
 
     def loss(self, h: Array) -> tuple[float, Array]:
         """The summed loss of the outputs h, and its gradient."""

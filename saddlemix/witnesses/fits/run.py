@@ -100,7 +100,7 @@ def _measure(problem: Problem, alpha: float, lam: float, d: int, seed: tuple[int
     with threadpool_limits(1):  # the same rounding wherever the fit runs
         population = Population.draw(mixture.moments, d, rng)
         counts = _counts(problem, round(alpha * d))
-        x = population.sample(counts.sum(axis=1), rng, draw_scales(mixture.scales, counts.sum(), rng.spawn(1)[0]))
+        x = population.sample(counts.sum(axis=1), rng, draw_scales(mixture.scales, int(counts.sum()), rng.spawn(1)[0]))
         labels = np.indices(counts.shape)[1].repeat(counts.ravel())
         fit = minimise(risk := Risk(problem, x, problem.encoded(labels), lam))
         if fit is None:
@@ -113,7 +113,7 @@ def _measure(problem: Problem, alpha: float, lam: float, d: int, seed: tuple[int
             centring = np.eye(problem.outputs) - 1 / problem.outputs
             m, Q = m @ centring, centring @ Q @ centring
         test_error, class_errors = population_errors(problem, m + fit.bias, Q)
-    scalars = np.array([test_error, fit.train_error, fit.train_loss, fit.risk / d, np.mean(fit.weights != 0)])
+    scalars: Array = np.array([test_error, fit.train_error, fit.train_loss, fit.risk / d, np.mean(fit.weights != 0)])
     return Measurements(
         **dict(zip(OBSERVABLES, scalars, strict=True)), m=m, Q=Q, bias=fit.bias, class_errors=class_errors
     )

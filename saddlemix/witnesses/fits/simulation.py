@@ -40,7 +40,7 @@ class Simulation(Measurements):
     seeds: int
     classes: tuple[Any, ...]
 
-    def to_frame(self) -> "DataFrame":
+    def to_frame(self) -> DataFrame:
         """A table with a row for each point, and a `_stderr` column after each observable."""
         from pandas import DataFrame
 
@@ -59,7 +59,7 @@ class Simulation(Measurements):
             columns["bias" if outputs == 1 else f"bias[{label}]"] = source.bias[..., output].ravel()
         return columns
 
-    def plot(self, *observables: str, ax: "Axes | None" = None, **style: Any) -> "Axes":
+    def plot(self, *observables: str, ax: Axes | None = None, **style: Any) -> Axes:
         """Draw error bars (test and training error by default) against α, or against λ if only it varies.
 
         Pass the axes of `Solution.plot` to draw over its curves, in their colours.

@@ -27,7 +27,7 @@ class RowProximal:
     response: Callable[[], Array]  # ∂x/∂field, (N, n, n)
 
     @classmethod
-    def of_entries(cls, found: Proximal, signs: Array | float = 1.0) -> "RowProximal":
+    def of_entries(cls, found: Proximal, signs: Array | float = 1.0) -> RowProximal:
         """For a sum of functions of sign·x."""
         return cls(signs * found.x, found.value.sum(1), signs * found.slope, partial(_diagonal, found.x_response))
 
@@ -56,7 +56,7 @@ class Entrywise:
     def prox(self, field: Array, a: Array | float, c: Array | float) -> Proximal:
         return Proximal(*self._merged(lambda function, *own: tuple(vars(function.prox(*own)).values()), field, a, c))
 
-    def column(self, number: int) -> "Entrywise":
+    def column(self, number: int) -> Entrywise:
         return Entrywise([(function, mask[:, number]) for function, mask in self.groups])
 
     def _merged(self, method: Callable[..., tuple[Array, ...]], *arguments: Array | float) -> tuple[Array, ...]:
@@ -86,7 +86,7 @@ class FeaturePenalty:
     single: Convex | None
 
     @classmethod
-    def of(cls, problem: Problem) -> "FeaturePenalty":
+    def of(cls, problem: Problem) -> FeaturePenalty:
         if problem.penalty.form != "norm" or problem.outputs == 1:
             return cls(None, convex_of(problem.penalty))
         radial, *single = map(convex_of, problem.penalty.split())

@@ -40,7 +40,7 @@ def multiply(left: Array, right: Array) -> Array:
         raise Unreadable("two vectors are multiplied")
     if left.shape[-1] != right.shape[-2]:
         raise Unreadable(f"matrices of the shapes {left.shape[-2:]} and {right.shape[-2:]} are multiplied")
-    return left @ right
+    return np.asarray(left @ right)
 
 
 def _divide(left: Array, right: Array) -> Array:

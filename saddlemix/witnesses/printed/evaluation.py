@@ -73,7 +73,7 @@ class Scope:
         if table.setdefault(name, line) is not line:
             raise Unreadable(f"{name} is defined twice")
 
-    def with_value(self, name: Node, value: Array, *, is_local: bool = True) -> "Scope":
+    def with_value(self, name: Node, value: Array, *, is_local: bool = True) -> Scope:
         """A scope in which `name` has this value. Definitions see it too, unless it is local."""
         if not isinstance(name, Name):
             raise Unreadable("a variable is not a name")
@@ -156,7 +156,7 @@ class Scope:
             raise Unreadable(f"{node.name} depends on the index {free[0]}, which it does not have")
         return value
 
-    def _entered(self, applied: Call) -> tuple["Scope", Node]:
+    def _entered(self, applied: Call) -> tuple[Scope, Node]:
         """The body of a function, and the scope in which its variable is the argument."""
         line = self.functions[applied.function]
         assert isinstance(line.left, Call)

@@ -33,7 +33,7 @@ def integral(integrand: Function, log_factor: Function, lower: Array, upper: Arr
         last = np.where(matters, shares, 0).max(axis, keepdims=True)
         start, end = (grid(start, end, share.clip(0, 1)) for share in (first - 1 / 32, last + 1 / 32))
 
-    panel, place = map(along, np.divmod(np.arange(NODES), NODES // _PANELS))
+    panel, place = map(along, np.divmod(np.arange(float(NODES)), NODES // _PANELS))
     left, right = grid(start, end, panel / _PANELS), grid(start, end, (panel + 1) / _PANELS)
     t = (place + phases - NODES // _PANELS / 2) * _STEP
     from_left, from_right = expit(np.pi * np.sinh(t)), expit(-np.pi * np.sinh(t))

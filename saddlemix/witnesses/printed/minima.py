@@ -55,7 +55,7 @@ def smooth_minimum(function: Function, quadratic: Quadratic, start: Array) -> Ar
                 break
             step = np.where(worse, step / 2, step)
         x = x + step
-    return x * np.nan
+    return np.asarray(x * np.nan)
 
 
 def proximal(function: Function, step: Array, at: Array) -> Array:
@@ -87,7 +87,7 @@ def constrained_minimum(rows: Array, bounds: Array, quadratic: Quadratic) -> Arr
             multipliers[..., row, :] = np.maximum(moved, 0)
         if not np.abs(multipliers - before).max() > 1e-9 * multipliers.max():
             return np.asarray(free - pushes @ multipliers)
-    return free * np.nan
+    return np.asarray(free * np.nan)
 
 
 def split_minimum(on_entries: Tables | None, on_norms: Tables | None, quadratic: Quadratic, start: Array) -> Array:
@@ -115,7 +115,7 @@ def split_minimum(on_entries: Tables | None, on_norms: Tables | None, quadratic:
                 if on_norms and on_entries
                 else x
             )
-    return x * np.nan
+    return np.asarray(x * np.nan)
 
 
 def _damped(hessian: Array) -> Array:

@@ -19,7 +19,7 @@ class Call:
     """An operator or a function. One that binds a variable or an index has that as its second argument."""
 
     function: str
-    arguments: tuple["Node", ...]
+    arguments: tuple[Node, ...]
 
 
 Node = float | Name | Call
