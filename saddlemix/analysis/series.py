@@ -6,6 +6,7 @@ from math import gcd, inf, lcm
 from typing import Any
 
 import numpy as np
+from numpy.polynomial import Polynomial
 
 from saddlemix.analysis.closed import Closed, closed_form
 from saddlemix.analysis.digits import limit_of, of_diverging_margins
@@ -25,7 +26,7 @@ from saddlemix.numerics.laurent import Laurent, NoSeries
 from saddlemix.specialise.series import Series
 
 MOST_ORDER = 6
-_NEAR = 3e-4  # the distance from a limit at which a sampled gradient stands for the limit's
+_NEAR = 3e-4  # the least distance from a limit at which a gradient is taken
 _FLAT = "Terms that are smaller than any power are left out."
 _BESIDE = 1e-6  # the distance from `at` at which the pieces of a function, and the branch of a limit, are taken
 _METHOD = (
@@ -48,7 +49,7 @@ def series(subject: Subject, observable: str, quantity: str, at: float, order: i
         if (instance := subject.series_instance({quantity: beside})) is None:
             with suppress(FirstOrderOnly):
                 return _in_matrices(subject, nearby, observable, quantity, approach, order)
-            return _first_order(subject, observable, quantity, approach, order)
+            return _first_order(subject, nearby, observable, quantity, approach, order)
         if any(np.isinf(subject.values(nearby, name)).any() for name in instance.layout.loss.module.POSITIVE[:1]):
             instance = of_diverging_margins(instance, observable)
         return _order_by_order(instance, observable, quantity, approach, order)
@@ -128,7 +129,9 @@ def _in_matrices(
     return Series(observable, quantity, approach.at, approach.side, terms, exact, closed.values, notes=notes)
 
 
-def _first_order(subject: Subject, observable: str, quantity: str, approach: Approach, order: int) -> Series:
+def _first_order(
+    subject: Subject, nearby: Any, observable: str, quantity: str, approach: Approach, order: int
+) -> Series:
     """Where the means are sampled, their noise would swamp a second term. The first is the gradient."""
     if order > 1:
         raise InputError("With many outputs or dense covariances, this series goes to the first order. Give order=1.")
@@ -136,16 +139,25 @@ def _first_order(subject: Subject, observable: str, quantity: str, approach: App
         approach.at == 0 and quantity not in ("alpha", "lam") and subject.range(quantity).holds(0)
     )
     unit = 1 if is_ordinary else _unit(subject, observable, quantity, approach)
-    distance = 0.0 if is_ordinary else _NEAR**unit
-    moved = subject.moved({quantity: (place := approach.value(np.array([distance])))})
-    found = moved.solve(moved.rows, {})
-    slope = gradient(moved, found, observable, quantity).item() if order or distance else 0.0
-    slope *= (-(place[0] ** 2) if approach.at == inf else approach.side) * unit * distance ** (1 - 1 / unit)
-    terms = [moved.column(found, observable)[0] - slope * distance ** (1 / unit), slope]
+
+    def derived(distance: float) -> tuple[float, float]:
+        """The observable and its slope, at this value of the series' variable."""
+        moved = subject.moved({quantity: (place := approach.value(np.array([distance**unit])))})
+        found = moved.solve(moved.rows, {})
+        slope = gradient(moved, found, observable, quantity).item() if order or distance else 0.0
+        slope *= (-(place[0] ** 2) if approach.at == inf else approach.side) * unit * distance ** (unit - 1)
+        return moved.column(found, observable)[0], slope
+
+    # Extrapolation would magnify the noise of sampled means.
+    distances = np.zeros(1) if is_ordinary else _NEAR * np.arange(1, 2 if subject.accuracy(nearby) else 5)
+    values, slopes = np.transpose([*map(derived, distances.tolist())])
+    slope = Polynomial.fit(distances, slopes, len(distances) - 1, domain=[0, 4 * _NEAR])
+    terms = [values[0] - slope.integ(lbnd=0)(distances[0]), slope(0)]
     if not np.isfinite(terms).all():
         raise ConvergenceError(f"{observable} is not finite about {quantity}={approach.at:g}, or was not solved there.")
     powers = {Fraction(n, unit): float(term) for n, term in enumerate(terms[: 1 + order])}
-    note = "The first term is one linear solve with the Jacobian of the equations."
+    note = "The first term is a linear solve with the Jacobian of the equations"
+    note += "." if is_ordinary else ", taken beside the limit."
     return Series(observable, quantity, approach.at, approach.side, powers, notes=(note,))
 
 

@@ -10,7 +10,6 @@ from saddlemix.checks.case import Case, tolerance
 from saddlemix.checks.report import Comparison, Finding, Skipped
 from saddlemix.errors import ConvergenceError, InputError
 from saddlemix.problem.moments import DenseMoments
-from saddlemix.solve.many_class.modules import quadratic_name
 
 _SOLVED = 1e-10  # the error of an error that rests on no sampling
 _MOST_KINDS = 1000  # of samples or of coordinates
@@ -26,20 +25,7 @@ def series(case: Case) -> Iterator[Finding]:
     yield _remainder(case, case.alpha, case.alpha * (1 + 0.05 * _NEARER), order)
     if case.solution.accuracy > 0:
         return
-    far = 1e5 * max(1, case.lam)
-    if problem.outputs > 1 and (problem.loss.form == "each" or not quadratic_name(problem.penalty)):
-        yield from _first_term(case, far)
-    else:
-        yield _remainder(case, inf, far / _NEARER, 1)
-
-
-def _first_term(case: Case, far: float) -> Iterator[Finding]:
-    """Such a series is a gradient near the limit, with about three digits. Its remainder is then of its own order."""
-    path = np.array([far, 2 * far])
-    summed, solved = case.model.series("test_error", "alpha", inf, 1, lam=case.lam)(path), case.varied(alpha=path)
-    fall, expected = (float(errors[0] - errors[1]) for errors in (summed, solved.test_error))
-    yield Comparison(f"test_error at alpha={far:.5g}, about inf", summed[0], solved.test_error[0], tolerance(1, solved))
-    yield Comparison("its fall as alpha doubles", fall, expected, 1e-2 * abs(expected) + _SOLVED)
+    yield _remainder(case, inf, 1e5 * max(1, case.lam) / _NEARER, 1)
 
 
 def _remainder(case: Case, at: float, path: Array, order: int) -> Finding:

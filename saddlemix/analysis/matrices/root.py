@@ -26,6 +26,7 @@ from saddlemix.halves import Given
 from saddlemix.numerics.joining import summed
 from saddlemix.numerics.laurent import FinerPowers, Laurent, NoSeries
 from saddlemix.solve.many_class.saddle import new_values
+from saddlemix.solve.many_class.stacking import PADDING
 
 _RUNGS = np.array([1e-6, 1e-7])
 _MOST_STEPS = 30
@@ -66,7 +67,7 @@ def terms_of(
     raise NoSeries("its powers are no simple fractions")
 
 
-def _refined(root: "_Root", wanted: Callable[[Halves, Given], Laurent]) -> tuple[dict[Fraction, float], bool]:
+def _refined(root: _Root, wanted: Callable[[Halves, Given], Laurent]) -> tuple[dict[Fraction, float], bool]:
     before, last = None, root.order * root.denominator
     for level in range(root.equations.finest_level + 1):
         series = wanted(root.halves, root.results(root.series(level), level))
@@ -182,7 +183,7 @@ class _Root:
     def _rows(self) -> list[tuple[int, float]]:
         """The power at which each equation first feels the unknowns, and how strongly."""
         push = np.random.default_rng(0).normal(size=len(self._start))
-        changes = map(sub, self._missed({0: self._start, 1: push}, 0), self._missed({0: self._start}, 0))
+        changes = map(sub, self._missed({0: self._base, 1: push}, 0), self._missed({0: self._base}, 0), strict=True)
         rows = [(lead - 1, np.abs(change.at(lead)).max()) for change in changes if (lead := change.lead()) is not None]
         if len(rows) < len(self.leading.terms):
             raise NoSeries("only Gaussian tails fix the bias, and they are smaller than any power")
@@ -193,8 +194,16 @@ class _Root:
         return np.concatenate([np.ravel(term / self.leading.units[name]) for name, term in self.leading.terms.items()])
 
     @cached_property
+    def _base(self) -> Array:
+        """Where the Jacobian is taken. A singular Q has no derivative of its root, so its conjugate is padded."""
+        base, name = self._start.copy(), f"{self.equations.layout.variance}_hat"
+        like = self.leading.terms[name]
+        base[self.leading.places[name]] += PADDING * np.broadcast_to(np.eye(like.shape[-1]), like.shape).ravel()
+        return base
+
+    @cached_property
     def _drift(self) -> Array:
-        return self._residual({0: self._start}, 0, 1)
+        return self._residual({0: self._base}, 0, 1)
 
     def _solved(self, right: Array) -> Array:
         """By conjugate residuals. The directions are kept, so later solves need few more."""
@@ -204,7 +213,7 @@ class _Root:
                 if np.linalg.norm(left) <= 1e-5 * np.linalg.norm(right) or np.abs(left).max() < 1e-15:
                     break
                 direction = left / np.linalg.norm(left)
-                image = self._residual({0: self._start, 1: direction}, 0, 1) - self._drift
+                image = self._residual({0: self._base, 1: direction}, 0, 1) - self._drift
                 for old, old_image in zip(self.directions, self.images, strict=True):
                     direction, image = direction - (share := image @ old_image) * old, image - share * old_image
                 if (size := np.linalg.norm(image)) < 1e-7:
