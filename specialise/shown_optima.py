@@ -23,6 +23,7 @@ from saddlemix.specialise.reading import read, vector_expression
 _VARIABLE = Matrix("variable")  # it is shown as x, once the optimiser has its own letter
 _ENTRIES_NOTE = "Sum and mean run over a vector's entries. Inside them, arithmetic and functions act on each entry."
 _NORMS_NOTE = "The function norms lists, for each feature, the norm of its weights."
+_ramp = sp.Function("ramp")
 _norms = sp.Function("norms", commutative=True)
 
 
@@ -93,6 +94,15 @@ def loss_lines(loss: Formula, scores: Matrix, sites: Sequence[Index]) -> Steps:
         terms = names[0]((2 * target - 1 if loss.size > 1 else target) * each)
     pieces = {name(x): by_pieces(graph) for name, graph in zip(names, graphs, strict=True)}
     return {operators.loss(scores, *sites): entry_sum(terms), **pieces}
+
+
+def tangent_lines(scores: Matrix, site: Index) -> Steps:
+    """A loss that is linear in each score on both sides of 0."""
+    each = _Entry(*scores.args)
+    return {
+        operators.loss(scores, site): entry_sum(_Entry("left", site) * each + _Entry("jump", site) * _ramp(each)),
+        _ramp(x): sp.Piecewise((0, x <= 0), (x, True)),
+    }
 
 
 def penalty_lines(penalty: Formula, weights: sp.Expr, is_joined: bool = False) -> tuple[sp.Expr, Steps]:

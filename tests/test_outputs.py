@@ -10,6 +10,8 @@ from cases import assert_meets, each, load, model_of
 from hypothesis import given
 from output_combinations import trial
 from scipy.optimize import minimize
+from scipy.special import ndtri
+from scipy.stats import qmc
 from strategies import generators
 
 import saddlemix as sm
@@ -209,6 +211,7 @@ def test_a_series_of_a_typed_loss():
         ("Sum((1 - y)*Max(0, 1 + h - Sum(y*h)))", "ridge", "kink"),
         ("sqrt(Sum((h - y)**2))", "ridge", "kink"),
         ("log(Sum(exp(h))) - 2*Sum(y*h)", "ridge", "unbounded below"),
+        ("log(1 + Sum(exp(h))) - Sum(y*h)", "ridge", "the bias has no best value"),
         ("Sum(h**2) - log(Sum(y*h))", "ridge", "not real"),
         ("Sum(-(h - y)**2)", "ridge", "not convex"),
         ("Sum(exp(h)) - y*h", "ridge", "is a vector"),
@@ -235,3 +238,28 @@ def test_a_parameter_may_still_be_called_h():
 def test_a_random_combination_works(seed):
     _, words, fault = trial(seed)
     assert fault is None, words
+
+
+@pytest.mark.parametrize("classes", [3, 4])
+def test_scores_that_tie_on_a_kink_share_the_win(classes):
+    """The label's loss and the rivals' both have a kink at 0. Their proximals are written out here."""
+    loss = "Sum(y*(Max(0, 1 - h)**2/4 + Max(0, -h)) + (1 - y)*Max(0, h))"
+    found = sm.Model(sm.Mixture.orthogonal(classes, 0.5), loss).solve(3, 0.3)
+    normal = ndtri(qmc.Sobol(classes, rng=0).random(2**17))
+    z, v = found.m[0] + found.bias + normal @ np.linalg.cholesky(found.Q[0]).T, found.V[0].diagonal()
+    own = np.where(z > -v / 2, np.maximum(z, (z + v / 2) / (1 + v / 2)), np.minimum((z + 1.5 * v) / (1 + v / 2), 0))
+    scores = np.where(np.arange(classes) == 0, own, z - z.clip(0, v))
+    greatest = scores == scores.max(axis=1, keepdims=True)
+    assert found.train_error == pytest.approx(1 - np.mean(greatest[:, 0] / greatest.sum(axis=1)), abs=5e-4)
+
+
+def test_a_sparse_group_penalty_counts_its_zeros_as_the_law_of_the_weights_does():
+    found = sm.Model(ALIKE, "cross_entropy", SPARSE_GROUP).solve(3, 0.05)
+    assert found.nonzero_fraction == pytest.approx(1 - np.diff(found.weight_cdf([-1e-9, 1e-9]))[0], abs=1.5e-3)
+
+
+def test_training_margins_where_an_output_has_no_weights():
+    found = sm.Model(UNEQUAL, "hinge", "elastic_net").solve(0.5, 1.5)
+    assert found.V[0].diagonal().min() < 1e-100
+    wrong, wrong_or_tied = found.margin_cdf([-1e-3, 0], train=True)
+    assert wrong < found.train_error < wrong_or_tied < wrong + 0.03

@@ -27,6 +27,7 @@ from saddlemix.witnesses.general.vectors import FeaturePenalty
 
 GRAM = [[1.5, 0.4, -0.2], [0.4, 1.0, 0.3], [-0.2, 0.3, 0.7]]
 UNEQUAL = sm.Mixture.isotropic(GRAM, variance=[0.3, 0.6, 1.0], weights=[0.5, 0.3, 0.2])
+TWO_TIED = sm.Mixture.isotropic(GRAM, variance=[0.3, 0.6, 1.0], weights=[0.4, 0.4, 0.2])
 EXCHANGEABLE = sm.Mixture.orthogonal(3, 0.5)
 DENSE = sm.Mixture.dense([[1, 0], [0, 1], [-0.5, -0.5]], np.multiply.outer([1, 2, 0.5], [[1, 0.3], [0.3, 1]]))
 
@@ -160,6 +161,10 @@ def test_fits_are_centred_exactly_when_the_loss_ignores_a_shift(loss, is_centred
         (EXCHANGEABLE, TWO_SIDED, SPARSE_GROUP, (2, 0.3)),
         (UNEQUAL, "hinge", "ridge", (0.5, 0)),
         (EXCHANGEABLE, DISTANCE, "ridge", (2, np.inf)),
+        (TWO_TIED, SMOOTHED, "ridge", (2, np.inf)),
+        (TWO_TIED, "square", "ridge", (2, np.inf)),
+        (TWO_TIED, "hinge", "ridge", (2, np.inf)),
+        (UNEQUAL, "hinge", "ridge", (2, np.inf)),
         (DENSE, "square", "group_lasso", (2, 0.3)),
     ],
 )

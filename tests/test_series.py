@@ -160,6 +160,23 @@ def test_a_sampled_series_has_its_first_term():
     assert sampled.coefficients == pytest.approx(exact.coefficients, rel=2e-3)
 
 
+@pytest.mark.parametrize(("loss", "penalty"), [("logistic", "ridge"), ("square", "lasso")])
+def test_a_first_term_at_a_limit_with_a_problem_for_each_output(loss, penalty):
+    model = sm.Model(sm.Mixture.isotropic(GRAM, [0.3, 0.6, 1], weights=[0.5, 0.3, 0.2]), loss, penalty)
+    distances = np.linspace(1e-3, 2e-2, 12)
+    fit = np.polynomial.Polynomial.fit(distances, model.solve(1 / distances, 0.3).test_error, 7)
+    series = model.series("test_error", "alpha", inf, 1, lam=0.3)
+    assert series.coefficients == pytest.approx([fit(0), fit.deriv()(0)], abs=1e-8)
+
+
+def test_scores_that_keep_their_sum_make_q_singular():
+    """The two scores are (1 ± z)/2, so this is a loss of the margin z, with half the ridge."""
+    mixture = sm.Mixture.isotropic(np.eye(2), [0.3, 0.6], weights=[0.6, 0.4])
+    scores = sm.Model(mixture, "sqrt(1 + Sum((h - y)**2))").series("test_error", "alpha", 2, 1, lam=0.3)
+    margin = sm.Model(mixture, "sqrt(1 + (1 - z)**2/2)").series("test_error", "alpha", 2, 1, lam=0.15)
+    assert scores.coefficients == pytest.approx(margin.coefficients, abs=1e-8)
+
+
 def dense_mixture(classes, seed=0):
     rng = np.random.default_rng(seed)
     roots = rng.normal(size=(classes, 8, 13)) / np.sqrt(13)

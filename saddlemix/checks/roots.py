@@ -44,7 +44,7 @@ class Root:
         m, b = found.m, found.bias
         Q, V = (matrices * (np.abs(matrices).max() > _FLOOR**power) for matrices, power in ((found.Q, 2), (found.V, 1)))
         if unit:
-            m, Q, V, b = m / unit, Q / unit**2, V / unit, (b - b.mean() * (outputs > 1 and "H" not in values)) / unit
+            m, Q, V, b = m / unit, Q / unit**2, V / unit, b / unit
         if "e" in values:  # exchangeable classes
             centring = np.eye(outputs) - 1 / outputs
             matrices = {"m": problem.targets.T @ m, "Q": Q[0], "V": V[0]}
@@ -97,7 +97,11 @@ def root_at(model: Model, alpha: float, lam: float) -> Root:
     solution = model.solve(alpha, lam)
     if 0 < lam < inf and alpha < inf:
         return Root(model, solution, solution)
-    ((_, finite, _),) = solver_for(model.problem)._regimes(np.array([alpha]), np.array([lam]))
+    solver = solver_for(model.problem)
+    ((_, finite, _),) = solver._regimes(np.array([alpha]), np.array([lam]))
+    if lam == inf and model.problem.outputs > 1 and shape(model.problem.penalty).minimisers == (0, 0):
+        # Beside the best constant, the bias's vanishing part is lost to rounding.
+        finite = solver._restored(solver._vanishing.parts(np.array([alpha]), solver.backend.solve)[1])
     if lam == 0 and (finite.alpha[0] != alpha < inf or not np.isfinite(finite.Q).all()):
         raise InputError("Neither branch of lam=0 holds on a threshold, or between two.")
     return Root(model, solution, finite.reshaped(()))

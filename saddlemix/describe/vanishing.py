@@ -4,7 +4,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import sympy as sp
+from sympy.core.function import AppliedUndef
 
+from saddlemix.arrays import Indices
 from saddlemix.derive import limits
 from saddlemix.derive import vanishing as derived
 from saddlemix.derive.closed_forms import closed_mean
@@ -13,24 +15,25 @@ from saddlemix.derive.free_energy import M, alpha, b, lam, q
 from saddlemix.derive.functions import textbook
 from saddlemix.derive.indices import Total, entry
 from saddlemix.derive.matrices import Matrix
-from saddlemix.derive.means import derivative_symbol
+from saddlemix.derive.means import derivative_symbol, wrong
 from saddlemix.derive.pieces import Graph, Piece, graph, x
 from saddlemix.derive.rescaling import epsilon
 from saddlemix.derive.stationarity import ENERGY, Half, half_of
 from saddlemix.derive.terms import Term
+from saddlemix.describe.samples import shown
 from saddlemix.describe.settings import setting_of, with_one_kind
 from saddlemix.describe.simplest import Setting
 from saddlemix.errors import InputError
 from saddlemix.problem.problem import Problem
 from saddlemix.solve import regimes
 from saddlemix.solve.lookup import shape
-from saddlemix.solve.many_class.constant import best_scores
+from saddlemix.solve.many_class.constant import Scores, best_scores
 from saddlemix.solve.many_class.modules import simplest_penalty
 from saddlemix.solve.vanishing import Vanishing
 from saddlemix.specialise import operators
 from saddlemix.specialise.display import Pairs, Written, substituted
 from saddlemix.specialise.reading import Reading, read
-from saddlemix.specialise.shown_optima import by_pieces
+from saddlemix.specialise.shown_optima import by_pieces, tangent_lines
 from saddlemix.specialise.structures import k, y
 
 Writer = Callable[[Problem, list[Half], Setting, list[Graph]], Written]
@@ -41,6 +44,8 @@ _UNIT_NOTES = (
     "Here $m$, $b$, $V$ and the root of $Q$ are in the unit $epsilon$, which vanishes.",
     "So is $f$, the rise of the free energy over that of W = 0.",
 )
+_TANGENT_NOTE = "At the best constant, each output's loss has the slope $left$ from the left, which rises by $jump$."
+_NEXT_ORDER_NOTE = "An output whose slopes do not jump has its bias fixed by the next order."
 _BIAS_NOTES = (
     "The step function is 1/2 at 0.",
     "If several $b$ are least, the tails of the vanishing margins pick one.",
@@ -85,23 +90,50 @@ def one_output(problem: Problem, write: Writer) -> Shown:
 
 def many_outputs(problem: Problem, write: Writer) -> Shown:
     limit, scores = regimes.strongly_penalised(problem), best_scores(problem)
-    if scores.has_kink:
-        raise InputError("The equations at lam=inf need a loss with no kink at the best constant. solve takes any.")
-    if shape(problem.penalty).is_sparse or not scores.picked.all():
-        at_rest = problem.varied("population", None)
-        (loss, _), setting = setting_of(at_rest, use_symmetry=False)
-        for name in ("m", "Q", "V", "m_hat", "Q_hat", "V_hat"):
-            setting.fix(name, 0)
-        setting.notes.append(LEAST_PENALTY_NOTE)
-        result = write(at_rest, [loss], setting, [read(problem.penalty).graph])
-        result.equations[:0] = [(Matrix(name), sp.S.Zero) for name in "mQV"]
-        return replace(result, free_energy=alpha * result.free_energy), setting, False
+    if shape(problem.penalty).is_sparse or scores.picked.sum() == 1:
+        return *_scores_alone(problem, scores, write), False
     limit = replace(limit, penalty=simplest_penalty(limit.penalty))
+    if scores.has_kink:  # the loss keeps its module, and is shown as its tangent
+        limit = replace(limit, loss=problem.loss)
     halves, setting = setting_of(limit)
-    setting.notes.append("Here $y$ is minus the loss's slope at the best constant.")
-    setting.notes += ["Its Hessian there is $H$."] * ("H" in setting.values)
-    setting.fix("V_hat", 0)
-    return _in_unit(problem, setting, lambda: write(limit, halves, setting, [read(limit.penalty).graph])), setting, True
+    if not scores.has_kink:
+        setting.notes.append("Here $y$ is minus the loss's slope at the best constant.")
+        setting.notes += ["Its Hessian there is $H$."] * ("H" in setting.values)
+        setting.fix("V_hat", 0)
+    result = _in_unit(problem, setting, lambda: write(limit, halves, setting, [read(limit.penalty).graph]))
+    if scores.has_kink:
+        result = _with_tangent(result, setting, scores, shown(problem).training.class_index)
+    if not scores.picked.all():
+        setting.values["B"] = scores.lags
+        setting.notes.append("The best constant, less its greatest entry, is $B$.")
+        lag = Matrix("B") / epsilon
+        result = result.mapped(lambda expr: expr.replace(wrong, lambda mean, *others: wrong(mean + lag, *others)))
+    return result, setting, True
+
+
+def _scores_alone(problem: Problem, scores: Scores, write: Writer) -> tuple[Written, Setting]:
+    at_rest = problem.varied("population", None)
+    (loss, _), setting = setting_of(at_rest, use_symmetry=False)
+    for name in ("m", "Q", "V", "m_hat", "Q_hat", "V_hat"):
+        setting.fix(name, 0)
+    setting.notes.append(LEAST_PENALTY_NOTE)
+    result = write(at_rest, [loss], setting, [read(problem.penalty).graph])
+    if scores.has_kink:  # the slope has no one value there
+        risk = Total(setting.applied(loss).term.weight * operators.loss(Matrix("x"), k), k)
+        result.equations[:] = [(Matrix("b"), operators.argmin(risk, Matrix("x"))) for _ in result.equations]
+    result.equations[:0] = [(Matrix(name), sp.S.Zero) for name in "mQV"]
+    return replace(result, free_energy=alpha * result.free_energy), setting
+
+
+def _with_tangent(result: Written, setting: Setting, scores: Scores, labels: Indices) -> Written:
+    """In place of a loss for each output, its slopes on both sides of the best constant."""
+    assert scores.jumps is not None
+    setting.values |= {"left": (-scores.forces - scores.jumps / 2)[labels], "jump": scores.jumps[labels]}
+    setting.notes.append(_TANGENT_NOTE)
+    setting.notes += [_NEXT_ORDER_NOTE] * (not scores.jumps.any(axis=0).all())
+    others = [pair for pair in result.definitions if not isinstance(pair[0], AppliedUndef)]
+    own = [pair for pair in result.definitions if pair[0].func in (operators.penalty, operators.radial)]
+    return replace(result, definitions=[*others, *own, *tangent_lines(Matrix("x"), k).items()])
 
 
 def _in_unit(problem: Problem, setting: Setting, write: Callable[[], Written]) -> Written:

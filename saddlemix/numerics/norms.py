@@ -33,22 +33,22 @@ class Grouped(Separable):
         return self.segments != flat()
 
     def value(self, x: Array) -> Array:
-        size = np.minimum(_length(x), self.norm.segments[-1].upper)  # rounding must not leave a ball
+        size = np.minimum(length_of(x), self.norm.segments[-1].upper)  # rounding must not leave a ball
         return self.singles.value(x) + self.norm.value(size)
 
     def slope(self, x: Array, side: int) -> Array:
-        size = _length(x) + 1e-300
+        size = length_of(x) + 1e-300
         return np.asarray(self.singles.slope(x, side) + self.norm.slope(size, -1) * x / size)
 
     def scalar(self, field: Array, a: Array, lam: Array) -> Array:
         """`coupled`, for a multiple of the identity."""
         if self.has_singles:
             return self.solved(field, a * np.eye(field.shape[1]), lam)[0]
-        size = _length(field) + 1e-300
+        size = length_of(field) + 1e-300
         return field / size * self.norm.scalar(size, a, lam)
 
     def stiffness(self, x: Array, a: Array, lam: Array) -> Array:
-        return np.where(_length(x) > 0, self.singles.stiffness(x, a, lam), 1.0)
+        return np.where(length_of(x) > 0, self.singles.stiffness(x, a, lam), 1.0)
 
     def solved(self, field: Array, matrix: Array, lam: Array) -> tuple[Array, Array]:
         """The x that minimises xᵀ·matrix·x/2 − fieldᵀx + λ times this function, and that ridge.
@@ -60,7 +60,7 @@ class Grouped(Separable):
         # Under an infinite ridge, x vanishes along the part of the field that r's kink does not hold.
         origin = np.clip(zeros[..., :1], self.segments[0].lower, self.segments[-1].upper)
         free = field - np.clip(field, *(lam * self.singles.slope(origin, side) for side in (-1, 1)))
-        reach = _length(free) + 1e-300
+        reach = length_of(free) + 1e-300
         ridge, size = self._ridge_for(reach, summed(free * (matrix @ free)) / reach**2 + least, lam)
         x, low, high, going = 0 * field, zeros, zeros + np.inf, size > 0
         ridge, result = np.where(going, np.maximum(ridge, least), 1), np.zeros_like(field)
@@ -75,7 +75,7 @@ class Grouped(Separable):
             else:
                 turned = axes.mT @ here / (values.mT + own)
                 found, softness = axes @ turned, summed(turned**2 / (values.mT + own))
-            length = _length(found)
+            length = length_of(found)
             stiffness = np.minimum(length**2 / (softness + 1e-300), 1e12 * (own + least))
             wanted, size = self._ridge_for(length * stiffness, np.maximum(stiffness - own, least), lam)
             wanted = np.maximum(wanted, least)
@@ -93,7 +93,7 @@ class Grouped(Separable):
 
     def moves(self, x: Array, ridge: Array, matrix: Array, lam: Array, pushes: Array) -> Array:
         """As `response`, at a result of `solved`."""
-        size, local = _length(x), self.near(x)
+        size, local = length_of(x), self.near(x)
         free, unit = local.free & (size > 0), x / (size + 1e-300)
         knots = [end for segment in self.norm.segments for end in segment[:2] if 0 < end < np.inf]
         is_held = np.any([np.abs(size - knot) < 10 * _TOLERANCE * knot for knot in knots], axis=0)
@@ -105,6 +105,16 @@ class Grouped(Separable):
         floor = _LEAST * np.einsum("caa->ca", matrix)[..., None]
         np.einsum("caan->can", hessian)[...] += np.where(free, lam * local.curvature + ridge + floor, 1)
         return solve_at_nodes(hessian, pushes * free[:, :, None])
+
+    def yielding(self, x: Array, ridge: Array, matrix: Array, lam: Array) -> Array:
+        """For each entry as it leaves 0, the curvature that it loses because the others give way."""
+        losses = []
+        for column, kept in zip(matrix.swapaxes(0, 1), 1 - np.eye(x.shape[1]), strict=True):
+            others = x * kept[:, None]
+            others *= length_of(x) / (length_of(others) + 1e-300)  # so as to stay on a kink of the norm
+            push = (column * kept)[:, :, None]
+            losses.append(summed(push * self.moves(others, ridge, matrix, lam, push[..., None])[:, :, 0]))
+        return np.concatenate(losses, axis=1)
 
     def _ridge_for(self, reach: Array, curvature: Array, lam: Array) -> tuple[Array, Array]:
         """The ridge and the norm at the minimum, if ‖x‖ = reach/(curvature + ridge)."""
@@ -121,5 +131,5 @@ def _stiffened(local: Local, more: Array) -> Local:
     return local._replace(curvature=local.curvature + more)
 
 
-def _length(vectors: Array) -> Array:
+def length_of(vectors: Array) -> Array:
     return np.sqrt(summed(vectors**2))

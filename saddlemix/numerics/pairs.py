@@ -20,6 +20,8 @@ _BENDS = (-12.0, -6.0, -3.0, -1.2, 0.0, 1.2, 3.0, 6.0, 12.0)  # more, for a curv
 _BESIDE = np.array([-0.2, -0.03, -0.004, 0, 0.004, 0.03, 0.2])  # and more, about a place that is nearly a kink
 _MOST_DEGREE = 150
 _SAMPLES = 2**11
+# The chances that a random order puts each of two rivals before or after the first output.
+_TIE_BREAKS = {(0, 0): 1 / 3, (0, 1): 1 / 6, (1, 0): 1 / 6, (1, 1): 1 / 3}
 SAMPLED_ERROR = 5e-4  # of `chance_of_greatest`, unless there are three outputs
 
 
@@ -93,7 +95,7 @@ class Hermite:
 def chance_of_greatest(
     outputs: Sequence[Proximal], correlation: Array, gains: Array, offsets: Array, seed: int
 ) -> Array:
-    """That offset + gain·optimiser is greatest for the first output. Any that tie with it win half the time.
+    """That offset + gain·optimiser is greatest for the first output. Those that tie share the win evenly.
 
     Given its field, each rival's must be below a limit. `correlation` is that of the fields, times the gains' signs.
     """
@@ -103,39 +105,46 @@ def chance_of_greatest(
     edges = first.edges(np.unique(np.concatenate(knots)))
 
     def gaps(xi: Array) -> Array:
-        """From each rival's mean to its limit."""
+        """From each rival's mean to its two limits. Between those it ties."""
         score = offsets[0] + gains[0] * first.at(xi)[0]
         ends = [np.sign(gain) * np.array(rival.scores((score - offset) / gain)) for rival, gain, offset in rivals]
-        return np.asarray(np.clip(ends, -CERTAIN, CERTAIN).mean(axis=1) - np.moveaxis(factor[..., 1:, :1], -2, 0) * xi)
+        means = np.moveaxis(factor[..., 1:, :1], -2, 0) * xi
+        return np.asarray(np.clip(ends, -CERTAIN, CERTAIN) - means[:, None])
 
     xi, rest = on_panels(edges)[0], factor[..., 1:, 1:]
-    if len(rivals) != 2:
+    if len(rivals) != 2:  # the limits jump at knots, so nodes stand on both sides of those
+        beside = np.nan_to_num(edges[..., len(_EDGES) :]).clip(_EDGES[0], _EDGES[-1])
+        xi = np.sort(np.concatenate([xi, beside - 1e-9, beside + 1e-9], axis=-1))
         return _sampled(gaps(xi), ndtr(xi), rest, seed)
     spreads = np.moveaxis(np.linalg.norm(rest, axis=-1, keepdims=True), -2, 0)
     shared = rest[..., 1, :1] / spreads[1]
     # The scores nearly sum to a constant, so the integrand nearly has a kink where the two limits meet.
-    low, high = gaps(xi) / spreads
+    low, high = gaps(xi).mean(axis=1) / spreads
     apart = low - np.sign(shared) * high
-    place = (np.abs(np.diff(np.sign(apart))) * np.exp(-(xi[..., 1:] ** 2))).argmax(axis=-1, keepdims=True) + np.arange(
-        2
-    )
+    crossings = np.abs(np.diff(np.sign(apart))) * np.exp(-(xi[..., 1:] ** 2))
+    place = crossings.argmax(axis=-1, keepdims=True) + np.arange(2)
     (before, after), (left, right) = (np.split(np.take_along_axis(a, place, -1), 2, -1) for a in (apart, xi))
     meeting = left + (right - left) * before / (before - after)
     xi, weights = on_panels(np.concatenate([edges, meeting + _BESIDE], axis=-1))
-    low, high = (gaps(xi) / spreads).clip(-CERTAIN, CERTAIN)
-    return np.asarray(np.vecdot(weights, bivariate(low, high, shared + 0 * xi)))
+    limits = (gaps(xi) / spreads[:, None]).clip(-CERTAIN, CERTAIN)
+    orders = _TIE_BREAKS if (limits[:, 0] != limits[:, 1]).any() else {(0, 0): 1}
+    chances = (share * bivariate(limits[0, i], limits[1, j], shared + 0 * xi) for (i, j), share in orders.items())
+    return np.asarray(np.vecdot(weights, sum(chances)))
 
 
 def _sampled(gaps: Array, below: Array, factor: Array, seed: int) -> Array:
     """The rivals are drawn, and for each draw the first field is integrated. `below` is its chance at the nodes."""
-    chances, draws = np.empty(below.shape[:2]), _normal(len(gaps), seed)
+    chances, count, has_ties = np.empty(below.shape[:2]), len(gaps), (gaps[:, 0] != gaps[:, 1]).any()
+    draws, ranks = np.split(_normal(2 * count + 1 if has_ties else count, seed), [count])
+    # A random order breaks ties, and so tells which limit each rival has in each draw.
+    sides = (ranks[1:] < ranks[0]).astype(int) if has_ties else np.zeros((count, 1), int)
     for case in np.ndindex(chances.shape):
-        pairs = zip(gaps[:, *case, :, None].astype(np.float32), (factor[case] @ draws).astype(np.float32), strict=True)
-        lead = reduce(np.minimum, (gap - draw for gap, draw in pairs))
+        limits, fields = gaps[:, :, *case].astype(np.float32), (factor[case] @ draws).astype(np.float32)
+        rivals = zip(limits, sides, fields, strict=True)
+        lead = reduce(np.minimum, (gap.T[:, side] - draw for gap, side, draw in rivals))
         ahead, size = np.maximum(lead, 0), np.abs(lead) + 1e-30
-        chances[case] = np.diff(below[case]) @ ((ahead[1:] + ahead[:-1]) / (size[1:] + size[:-1])).mean(
-            axis=1, dtype=float
-        )
+        shares: Array = (ahead[1:] + ahead[:-1]) / (size[1:] + size[:-1])
+        chances[case] = np.diff(below[case]) @ shares.mean(axis=1, dtype=float)
     return chances
 
 

@@ -18,6 +18,7 @@ from saddlemix.problem.formula import Formula, Shape, subject_of
 
 _SCALES = (0.1, 0.5, 1.0, 3.0, 10.0)  # of the scores at which a loss is probed
 _ROUNDING = 1e-9
+_FAR = 1e4  # a shift of all scores
 # Where a loss is least: at one point, wherever the label leads every rival by a margin, or as those leads grow.
 Floor = Literal["point", "margin", "tail"]
 
@@ -110,6 +111,9 @@ class ScoreLoss:
                 f"has a jump or a kink near h = {_shown(places, np.ones(places.shape[2], dtype=bool))}. Only a Sum "
                 "over single outputs, with no other Sum in it, may have kinks."
             )
+        before, after = summed(self._slope(np.ones((1, self.size, 1)) * [-_FAR, _FAR])).ravel()
+        if not self.ignores_shift and -_ROUNDING < max(before, -after) < _ROUNDING:
+            return "levels off as all scores move together, so the bias has no best value."
         heights = self._height(self._descent)[0, 0]
         if not heights[-1] >= heights[-2] - 1e-2 * (1 + abs(heights[0])):
             return f"is unbounded below on {self.size} classes."

@@ -30,6 +30,11 @@ class Vanishing:
 
     def solve(self, alpha: Array, backend: Callable[[Problem, Array, Array], Results]) -> Results:
         """The limit's results, but for a W and a λ that are finite. With many outputs, the greatest bias is 0."""
+        constant, found = self.parts(alpha, backend)
+        return replace(found, bias=constant + found.bias)
+
+    def parts(self, alpha: Array, backend: Callable[[Problem, Array, Array], Results]) -> tuple[Array, Results]:
+        """The best constant, and results that hold only the part of the bias that vanishes."""
         penalty, limit = shape(self.problem.penalty), self.limit
         # The limit holds for any λ, which only sets its unit. At this one, the field makes weights of about 1.
         features = self.problem.mixture.moments.features
@@ -40,14 +45,14 @@ class Vanishing:
         found.nonzero_fraction[found.Q.any(axis=(1, 2, 3)) & (found.nonzero_fraction < 1) & self._loses_weights] = 1
         exponent = penalty.degree_at_zero - 1 or 1
         unit = max(_UNIT, 1e-200 ** (1 / exponent))
-        return replace(
+        return constant, replace(
             found,
             problem=self.problem,
             lam=found.lam * unit**-exponent / penalty.strength_at_zero,
             m=unit * found.m,
             Q=unit**2 * found.Q,
             V=unit * found.V,
-            bias=constant + unit * found.bias,
+            bias=unit * found.bias,
         )
 
     @cached_property
@@ -144,7 +149,7 @@ class Vanishing:
             by_scale = np.multiply.outer(wrong[self.problem.mixture.class_index], np.ones((1, len(found.alpha))))
             found.test_error[:], found.class_errors[:] = self.problem.test_errors(by_scale)
             found.train_error[:] = samples.share @ wrong[samples.class_index]
-        return np.where(scores.picked, 0, scores.bias - scores.bias.max())
+        return scores.lags
 
 
 def _alike(count: int) -> dict[str, Array]:

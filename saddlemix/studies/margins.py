@@ -15,6 +15,7 @@ from saddlemix.solve.many_class.setups import targets_of
 from saddlemix.studies.fields import VANISHED, LossSide, at_sites
 
 _YIELDING = 1e8  # stands for the infinite V of an output that fits its data
+_AT_REST = 1e-100  # a step size for an output that does not respond
 _ON_KINK = 1e-6  # of the spread: margins that are this close above a value are taken to sit on it
 
 
@@ -58,7 +59,8 @@ class _Apart(EachOutput):
 
     def optimum(self, field: Array, weights: Field, sites: Indices, blur: float) -> Nodes:
         turn = self.to_margins[sites]
-        centre, precision = turn @ field, 1 / np.einsum("caa->ca", turn @ weights.g_weight @ turn.mT)[..., None]
+        steps = np.einsum("caa->ca", turn @ weights.g_weight @ turn.mT)[..., None]
+        centre, precision = turn @ field, 1 / (steps + _AT_REST)
         pulls, one = precision * centre, np.ones((1, 1))
         with np.errstate(all="ignore"):  # each piece of a function is evaluated everywhere
             z = [self.function.of_entry(n).scalar(pulls[:, n], precision[:, n], one) for n in range(self.dimension)]

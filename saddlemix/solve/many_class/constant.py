@@ -24,7 +24,16 @@ class Scores(NamedTuple):
     heights: Array
     forces: Array  # minus the slopes
     bends: Array | None = None  # the Hessians, if they differ
-    has_kink: bool = False
+    jumps: Array | None = None  # of the slopes, where each output has a loss of its own
+
+    @property
+    def has_kink(self) -> bool:
+        return self.jumps is not None and bool(self.jumps.any())
+
+    @property
+    def lags(self) -> Array:
+        """The bias, less its greatest entry."""
+        return np.where(self.picked, 0, self.bias - self.bias.max())
 
 
 @lru_cache(maxsize=8)
@@ -75,11 +84,9 @@ def _of_each_output(shares: Array, loss: Formula, fit_bias: bool) -> Scores:
         bends = np.array(
             [pieces(part).near(z).curvature for part, z in zip((parts * 2)[:2], constant.outputs, strict=True)]
         )
-    heights, forces, bends = (part[own, outputs] for part in (constant.heights, -signs * (left + right) / 2, bends))
-    is_kinked = bool((left < right).any())
-    return Scores(
-        constant.bias, _greatest(constant.bias), heights.sum(axis=1), forces, bends[..., None] * own, is_kinked
-    )
+    by_sign = constant.heights, -signs * (left + right) / 2, bends, right - left
+    heights, forces, bends, jumps = (part[own, outputs] for part in by_sign)
+    return Scores(constant.bias, _greatest(constant.bias), heights.sum(axis=1), forces, bends[..., None] * own, jumps)
 
 
 def _greatest(bias: Array) -> Mask:

@@ -8,7 +8,7 @@ from scipy.special import chdtrc
 
 from saddlemix.arrays import Array, Indices, Mask
 from saddlemix.numerics import cubature, softmax
-from saddlemix.numerics.norms import Grouped
+from saddlemix.numerics.norms import Grouped, length_of
 from saddlemix.numerics.orthant import MAX_EXACT_RIVALS, pick_probability
 from saddlemix.numerics.proximal import Separable
 from saddlemix.numerics.scores import summed
@@ -282,12 +282,11 @@ class GroupPenalty(Penalty):
             """The field must overcome the norm's kink, and what is left of it for each weight that weight's own."""
             zero, width, whole = np.zeros((1, 1, 1)), blur * _deviation(weights.root) / 3, basis @ field
             left, right = (lam * self.grouped.singles.slope(zero, side) for side in (-1, 1))
-            own = whole - matrix @ w + np.einsum("caa->ca", matrix)[..., None] * w
+            # This has one slope on both sides of a weight's threshold, so the smoothing has no bias of first order.
+            stiffness = np.einsum("caa->ca", matrix)[..., None] - self.grouped.yielding(w, ridge, matrix, lam)
+            own = whole - matrix @ w + stiffness * w
             each = np.where(left < right, smoothed_step(own - right, width) + smoothed_step(left - own, width), 1)
-            reach, least = (
-                np.sqrt(summed((whole - whole.clip(left, right)) ** 2)),
-                lam * self.norm_threshold,
-            )
+            reach, least = length_of(whole - whole.clip(left, right)), lam * self.norm_threshold
             every = np.where(least > 0, smoothed_step(reach - least, np.minimum(width, least / 4)), 1)
             return np.asarray(every * each.mean(axis=1, keepdims=True))
 
