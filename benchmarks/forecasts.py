@@ -92,7 +92,7 @@ def real_errors(source, positive, lam, sizes):
     for _ in range(20 if len(X) > 2000 else 100):
         order = rng.permutation(len(X))[:20_000]
         features, labels = X[order], y[order]
-        model = LogisticRegression(C=1 / (lam * X.shape[1]), tol=1e-5, max_iter=2000)
+        model = LogisticRegression(alpha=lam * X.shape[1], tol=1e-5, max_iter=2000)
         errors.append([1 - model.fit(features[:n], labels[:n]).score(features[n:], labels[n:]) for n in sizes])
     return np.mean(errors, axis=0), np.std(errors, axis=0, ddof=1) / np.sqrt(len(errors))
 

@@ -40,7 +40,7 @@ def fit_seconds(variances: list[float], d: int = 1000, alpha: int = 4) -> float:
     labels = np.arange(alpha * d) % len(variances)
     means = rng.normal(size=(len(variances), d)) / np.sqrt(d)
     x = means[labels] + np.sqrt(variances)[labels, None] * rng.normal(size=(alpha * d, d))
-    return seconds(lambda: LogisticRegression(C=1 / LAM, tol=1e-6, max_iter=10**6).fit(x / np.sqrt(d), labels))
+    return seconds(lambda: LogisticRegression(alpha=LAM, tol=1e-6, max_iter=10**6).fit(x / np.sqrt(d), labels))
 
 
 def point_seconds(model: sm.Model) -> float:

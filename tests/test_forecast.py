@@ -53,7 +53,7 @@ def test_a_forecast_of_gaussian_data_meets_fits_on_new_data_in_scikit_learns_uni
         return 5 + rng.normal(size=(rows, d)) @ colour * (1 + labels[:, None] / 2) + 0.25 * labels[:, None], labels
 
     found, test = sm.forecast(*sample(3000), samples=[100, 400, 6000], C=0.3, fits=0), sample(20_000)
-    model = LogisticRegression(C=0.3, solver="newton-cholesky")
+    model = LogisticRegression(alpha=1 / 0.3, solver="newton-cholesky")
     errors = [np.mean([1 - model.fit(*sample(size)).score(*test) for _ in range(8)]) for size in found.samples]
     assert found.test_error == pytest.approx(errors, rel=0.15)
     assert found.lam == pytest.approx(1 / (0.3 * d))

@@ -67,7 +67,7 @@ def test_the_default_is_not_optimistic_on_small_samples_of_digits():
         order = np.random.default_rng(seed).permutation(len(labels))
         mixture = sm.Mixture.from_data(images[order[:300]], labels[order[:300]])
         forecasts.append(sm.Model(mixture, "logistic").solve(sizes / 64, lam).test_error)
-        fit = LogisticRegression(C=1 / (64 * lam), solver="newton-cholesky").fit
+        fit = LogisticRegression(alpha=64 * lam, solver="newton-cholesky").fit
         errors.append(
             [1 - fit(images[order[:n]], labels[order[:n]]).score(images[order[n:]], labels[order[n:]]) for n in sizes]
         )

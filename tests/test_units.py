@@ -289,7 +289,7 @@ def test_a_time_stamp_among_real_features_agrees_with_fits():
     noise = rng.normal(size=len(X))
     found = sm.Model(sm.Mixture.from_data(np.column_stack([X, 1.7e9 + 3e7 * noise]), y), "logistic").solve(10, 0.1)
     # For the fits, 100 deviations are as free of the ridge as 3e7.
-    rows, fit = np.column_stack([X, 100 * noise]), LogisticRegression(C=1 / 3.1, solver="newton-cholesky").fit
+    rows, fit = np.column_stack([X, 100 * noise]), LogisticRegression(alpha=3.1, solver="newton-cholesky").fit
     orders = (np.split(rng.permutation(len(y)), [310]) for _ in range(60))
     errors = [1 - fit(rows[train], y[train]).score(rows[test], y[test]) for train, test in orders]
     assert found.test_error == pytest.approx(np.mean(errors), rel=0.2)

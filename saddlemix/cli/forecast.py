@@ -16,7 +16,7 @@ def forecast(
     drop: Annotated[list[str] | None, Option(metavar="COLUMN", help="Leave out a column. Repeatable.")] = None,
     samples: Annotated[str | None, Option(help="Training sizes: 100,1000, or START:STOP:COUNT[:log].")] = None,
     lam: Annotated[float | None, Option(help="A fixed ridge.  [default: the best at each size]")] = None,
-    c: Annotated[float | None, Option("--C", help="A fixed ridge, as scikit-learn's C.")] = None,
+    c: Annotated[float | None, Option("--C", help="A fixed ridge, as 1/alpha of LogisticRegression.")] = None,
     standardise: Annotated[bool, Option("--standardise", help="Give each feature the variance 1 first.")] = False,
     clusters: Annotated[str, Option(metavar="auto|N", help="Clusters a class. A number takes plain moments.")] = "auto",
     fits: Annotated[int, Option(help="Real fits at each size that the data allow.")] = 10,

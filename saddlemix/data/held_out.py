@@ -76,7 +76,7 @@ def _fitted(features: Array, labels: Indices, C: float) -> LogisticRegression:
     targets, scales = np.eye(labels.max() + 1)[labels], np.sqrt((features**2).mean(axis=0) + 1 / (C * len(labels)))
     for solver in ("newton-cg", "newton-cholesky"):
         with warnings.catch_warnings(action="ignore"):
-            model = LogisticRegression(C=C, solver=solver, tol=1e-6, max_iter=_MOST_STEPS).fit(features, labels)
+            model = LogisticRegression(alpha=1 / C, solver=solver, tol=1e-6, max_iter=_MOST_STEPS).fit(features, labels)
         residuals = (model.predict_proba(features) - targets)[:, -len(model.coef_) :]
         if (np.abs(residuals.T @ features + model.coef_ / C) < _TOLERANCE * len(labels) * scales).all():
             return model

@@ -49,7 +49,7 @@ class Task:
     def fit(self, alpha: float, lam: float, seed: int) -> dict[str, float]:
         """Logistic regression on some of the images, tested on all the others."""
         train = _balanced_draw(self.y, max(round(alpha * self.pixels / 2), 1), np.random.default_rng(seed))
-        fit = LogisticRegression(C=1 / lam, solver="newton-cg", tol=1e-9, max_iter=1000)
+        fit = LogisticRegression(alpha=lam, solver="newton-cg", tol=1e-9, max_iter=1000)
         fit.fit(self.X[train] / np.sqrt(self.X.shape[1]), self.y[train])
         margins = self.y * (self.X @ fit.coef_[0] / np.sqrt(self.X.shape[1]) + fit.intercept_)
         return {

@@ -33,7 +33,7 @@ class Forecast:
 
     @property
     def C(self) -> Array:
-        """The argument of scikit-learn's `LogisticRegression` that is the same as `lam`."""
+        """The inverse of the `alpha` of scikit-learn's `LogisticRegression` that is the same as `lam`."""
         return 1 / (self.lam * self.d)
 
     @property

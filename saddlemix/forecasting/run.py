@@ -42,7 +42,7 @@ def forecast(
 ) -> Forecast:
     """The test error of logistic regression with a ridge on data like these, for each number of `samples`.
 
-    The ridge is the best at each size, unless `lam` or scikit-learn's `C` fixes it. `standardise` gives each feature
+    The ridge is the best at each size, unless `lam` or `C` = 1/(λd) fixes it. `standardise` gives each feature
     the variance 1 first. Each size that the data allow gets so many real `fits`. `n_jobs` is joblib's, so the work
     runs wherever `joblib.parallel_config` says.
     """

@@ -1,4 +1,4 @@
-"""The best ridge at one size, among round values of scikit-learn's C. Each trial is costly, so there are few."""
+"""The best ridge at one size, among round values of C = 1/(λd). Each trial is costly, so there are few."""
 
 import logging
 

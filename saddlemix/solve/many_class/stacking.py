@@ -10,7 +10,7 @@ import numpy as np
 
 from saddlemix.arrays import Array, Indices
 from saddlemix.halves import Given
-from saddlemix.numerics.stacks import eigen, inverse, shifted, spectral, total, trace
+from saddlemix.numerics.stacks import eigen, shifted, spectral, total, trace
 
 # Q may be singular, so the logarithm is that of Q plus this share of its trace. No root moves.
 PADDING = 1e-6
@@ -100,7 +100,8 @@ class Chart:
 
     def __init__(self, layout: Stacking, unknowns: Array) -> None:
         self.layout, self.at = layout, layout.split(unknowns)
-        self.roots = {name: spectral(np.sqrt, _padded(self.at[name])) for name in layout.names("positive")}
+        self.spectra = {name: eigen(_padded(self.at[name])) for name in layout.names("positive")}
+        self.roots = {name: (axes * np.sqrt(values)) @ axes.mT for name, (values, axes) in self.spectra.items()}
         self.spread, self.signed = spread_of(self.at[layout.variance]), layout.names("signed")
         self.units = {
             name: self.spread + np.abs(self.at[name]).max(axis=(-2, -1), keepdims=True) for name in self.signed
@@ -126,12 +127,14 @@ class Chart:
     def towards(self, new: Given) -> tuple[dict[str, Array], Callable[[Given], dict[str, Array]]]:
         """The step to new order parameters, and its differential, which is exact where the step is 0."""
         step, whiteners = {name: (new[name] - self.at[name]) / self.units[name] for name in self.signed}, {}
-        for name, root in self.roots.items():
-            whitener = inverse(root)
-            ratios, vectors = eigen(whitener @ _padded(new[name]) @ whitener)
-            ratios = np.maximum(ratios, _LEAST_RATIO * np.maximum(ratios[..., -1:], 1e-250))
+        for name, (values, axes) in self.spectra.items():
+            # Along the old axes, a nearly singular direction's rounding stays out of the others.
+            whitener: Array = (axes / np.sqrt(values)).mT
+            ratios, turn = eigen(whitener @ _padded(new[name]) @ whitener.mT)
+            greatest: Array = np.maximum(ratios[..., -1:], 1e-250)
+            ratios, vectors = np.maximum(ratios, _LEAST_RATIO * greatest), axes @ turn
             step[name] = (vectors * np.log(ratios)) @ vectors.mT
-            whiteners[name] = (vectors / np.sqrt(ratios)) @ vectors.mT @ whitener
+            whiteners[name] = (vectors / np.sqrt(ratios)) @ turn.mT @ whitener
 
         def change(moved: Given) -> dict[str, Array]:
             matrices = {name: side @ _padded(moved[f"d{name}"]) @ side.mT for name, side in whiteners.items()}

@@ -81,7 +81,7 @@ def _scikit_learn(risk: Risk) -> Fit:
     # With two outputs, scikit-learn fits their difference, which bears half the penalty.
     spread = np.array([[-0.5, 0.5]]) if outputs == 2 else np.eye(outputs)
     model = LogisticRegression(
-        C=(2 if outputs == 2 else 1) / risk.lam, fit_intercept=problem.fit_bias, solver="newton-cg", tol=1e-13
+        alpha=risk.lam / (2 if outputs == 2 else 1), fit_intercept=problem.fit_bias, solver="newton-cg", tol=1e-13
     ).fit(risk.x, risk.y[:, 0] if outputs == 1 else risk.y.argmax(1), risk.kappa[:, 0])
     return Fit(model.coef_.T @ spread, model.intercept_ @ spread)
 
