@@ -1,8 +1,10 @@
+import gc
 import os
 
 # The tests already fill the cores, and a plot must not open a window.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ["MPLBACKEND"] = "Agg"
+gc.set_threshold(50_000)  # SymPy makes many small objects
 
 from hypothesis import settings
 

@@ -90,7 +90,7 @@ class ManyClassBackend:
         if not at_zero or problem.loss.form == "each" or ridge not in shape(problem.penalty).variants:
             return self.setups.solve(problem, alpha, lam, near, self.accuracy)
         threshold = self._threshold(critical := problem.varied("fitted", ridge))
-        if problem.is_fitted and has_margins(problem.loss) and threshold.is_far_above(alpha.max()):
+        if problem.is_fitted and has_margins(problem.loss) and threshold.far_above(alpha.max()):
             return self.setups.branch(problem, alpha, lam, self.accuracy, None)
         solution, rest = Results.blank(problem, alpha, lam), np.ones(len(alpha), dtype=bool)
         if problem.is_fitted:  # further on only directions without noise fit the data, and Q and V have no logarithm
@@ -171,7 +171,7 @@ class ManyClassBackend:
 
     def threshold(self, problem: Problem, most: float = np.inf) -> float:
         found = self._threshold(problem)
-        return found.at(1) if found.is_far_above(most) else found.value
+        return found.far_above(most) or found.value
 
     def _threshold(self, problem: Problem) -> Threshold:
         if (mixture := problem.unscaled or problem.mixture) not in self._thresholds:

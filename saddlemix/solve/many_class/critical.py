@@ -28,7 +28,7 @@ _WEAK, _EASY = 1e-4, 0.2  # ridges, in units of the least variance. At 1, no sam
 _WEAK_ON_NODES = (2e-2, 6e-3, 1.8e-3, 5e-4, 1.4e-4)
 # The relative change allowed between levels: while nodes are cheap, after that, and at the finest level.
 _GOAL, _ENOUGH, _AT_WORST = 1e-5, 2e-4, 1e-2
-_FAR_BELOW = 0.75
+_FAR_BELOW = {1: 0.75, 2: 0.9}  # by level, a share of its threshold that is surely below the true one
 _CHEAP = 100_000
 _REACH = 0.05  # the relative distance from the threshold over which `aligned` fades
 
@@ -69,9 +69,10 @@ class Threshold:
             last_change = np.nan_to_num(change, nan=np.inf)
         return np.nan
 
-    def is_far_above(self, alpha: float) -> bool:
-        """A coarse quadrature tells that much, at a small share of the cost of `value`."""
-        return alpha < inf and alpha < _FAR_BELOW * self.at(1)
+    def far_above(self, alpha: float) -> float | None:
+        """A rough threshold, if a coarse quadrature shows that it is well above `alpha`. That costs far less."""
+        levels = _FAR_BELOW.items() if alpha < inf else ()
+        return next((self.at(level) for level, share in levels if alpha < share * self.at(level)), None)
 
     @cached_property
     def next(self) -> Threshold | None:

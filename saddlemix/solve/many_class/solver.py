@@ -127,7 +127,8 @@ def solve_setup(
             if known.any():
                 at = layout.split(found.unknowns[known])
                 numbers = dict(zip(OBSERVABLES, found.observables[known].T, strict=True))
-                numbers["nonzero_fraction"] = numbers["nonzero_fraction"].clip(0, 1)
+                # Smoothed steps overshoot a little.
+                numbers |= {name: numbers[name].clip(0, 1) for name in ("train_error", "nonzero_fraction")}
                 extras = {
                     "accuracy": np.maximum(found.accuracy[known], setup.least_error),
                     "level": found.level[known],
