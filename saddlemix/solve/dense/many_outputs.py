@@ -26,6 +26,7 @@ from saddlemix.solve.many_class.averages import Sampler
 from saddlemix.solve.many_class.modules import NO_PENALTY
 from saddlemix.solve.many_class.refinement import DEFAULT_ACCURACY
 from saddlemix.solve.many_class.setups import Setup, general_setup, output_basis, outweighs_rounding
+from saddlemix.solve.many_class.solver import within_shares
 from saddlemix.solve.many_class.stacking import Chart
 from saddlemix.solve.reduction import Reduction
 
@@ -166,7 +167,7 @@ class _Point:
         at = self.setup.layout.split(root)
         test_error, class_errors = self.setup.errors(at)
         errors = {"test_error": test_error, "class_errors": class_errors}
-        return {**self.observables, **self.setup.overlaps(at), **errors, "level": self.level}
+        return {**within_shares(self.observables), **self.setup.overlaps(at), **errors, "level": self.level}
 
     def _proposal(self, level: int, progress: float) -> Proposal:
         lam = self.lam**progress * max(self.strong, self.lam) ** (1 - progress)

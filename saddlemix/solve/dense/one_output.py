@@ -63,6 +63,8 @@ def solve_sampled(
         start = system.start(np.array([point]))
         guess = _guess(system, walk, point) if guesses is None else guesses[[point]]
         root = Anderson().root(_proposal(system, point, None), start if guess is None else guess, _SAMPLED_TOLERANCE)
+        if root is None and (rest := system.rest(np.array([point]))) is not None:
+            root = Anderson().root(_proposal(system, point, None), rest, _SAMPLED_TOLERANCE)
         if root is None:
             root = followed(partial(_proposal, system, point), start, _SAMPLED_TOLERANCE)
         if root is not None:
@@ -71,7 +73,9 @@ def solve_sampled(
             _record(solution, walk, system, point, root, _SAMPLED_LEVEL, problem, reduction)
     solution.accuracy[:] = _SAMPLED_TOLERANCE  # all that is left where the field has no noise
     # Where no weight of the sample is left and the bias is 0, the errors hang on tails that it cannot see.
-    solution.blank_out(np.flatnonzero((solution.nonzero_fraction == 0) & (np.abs(solution.bias[:, 0]) < 1e-3)))
+    # A kink of the loss that holds W at exactly 0 leaves no such tails.
+    is_empty = (solution.nonzero_fraction == 0) & solution.Q.any(axis=(1, 2, 3))
+    solution.blank_out(np.flatnonzero(is_empty & (np.abs(solution.bias[:, 0]) < 1e-3)))
     return solution
 
 

@@ -127,15 +127,18 @@ def solve_setup(
             if known.any():
                 at = layout.split(found.unknowns[known])
                 numbers = dict(zip(OBSERVABLES, found.observables[known].T, strict=True))
-                # Smoothed steps overshoot a little.
-                numbers |= {name: numbers[name].clip(0, 1) for name in ("train_error", "nonzero_fraction")}
                 extras = {
                     "accuracy": np.maximum(found.accuracy[known], setup.least_error),
                     "level": found.level[known],
                     "class_errors": setup.errors(at)[1],
                 }
-                solution.fill(points[known], {**numbers, **setup.overlaps(at), **extras})
+                solution.fill(points[known], {**within_shares(numbers), **setup.overlaps(at), **extras})
     return solution
+
+
+def within_shares(observables: Given) -> Given:
+    """Smoothed steps overshoot 0 and 1 a little."""
+    return {**observables, **{name: observables[name].clip(0, 1) for name in ("train_error", "nonzero_fraction")}}
 
 
 def check_reach(accuracy: float | None, least: float) -> None:
