@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from saddlemix.arrays import Array, Indices
+from saddlemix.arrays import Array, Indices, Mask
 from saddlemix.errors import InputError
 from saddlemix.halves import Given
 from saddlemix.numerics.cubature import sum_zero_basis
@@ -20,6 +20,7 @@ from saddlemix.solve.dense.penalties import ENTRIES, Ridge, Sampled, penalty_fun
 from saddlemix.solve.lookup import generated, ignores_shift, shape
 from saddlemix.solve.many_class import samplers, setups
 from saddlemix.solve.many_class.averages import Field, Nodes
+from saddlemix.solve.many_class.kinks import held_outputs
 from saddlemix.solve.many_class.losses import Exchangeable
 from saddlemix.solve.many_class.saddle import GeneratedHalf, measurable
 from saddlemix.solve.reduction import Reduction
@@ -66,14 +67,16 @@ class _Weights:
         else:
             stacks = dict(measurable(self.side.conjugates(point)))
             if not isinstance(moments, DenseMoments):
-                return self._independent(self.side, stacks)
+                return self._independent(self.side, stacks, ~held_outputs(self.problem, point.Q)[..., None])
             stacks["m_hat"] = as_sites(stacks["m_hat"])
         assert isinstance(moments, DenseMoments)
         return self._coupled(moments, stacks)
 
-    def _independent(self, side: LossSide, given: Given) -> Array:
+    def _independent(self, side: LossSide, given: Given, is_free: Mask) -> Array:
         moments, structure = self.problem.mixture.moments, side.reduction.structure
         sampler, data = samplers.penalty_sampler(self.function, self.basis), setups.coordinate_data(side.reduction)
+        if isinstance(sampler, samplers.GroupPenalty) and not is_free.all():
+            sampler = sampler.by_output()
         half = GeneratedHalf(generated(half_name("penalty", None, structure)), data, len(data["p"]), sampler)
         if side.is_exchangeable:
             assert isinstance(moments, BlockMoments)
@@ -83,7 +86,8 @@ class _Weights:
             w = self._spread(nodes["x"]) if self.is_gaussian else nodes["w"]
             if self.is_gaussian:  # every rule has its first two moments exactly
                 return np.hstack([w, w**2])
-            return self._counted(w, nodes["nonzero"]() if callable(nodes["nonzero"]) else nodes["nonzero"])
+            nonzero = nodes["nonzero"]() if callable(nodes["nonzero"]) else nodes["nonzero"]
+            return self._counted(w * is_free, (nonzero * is_free).mean(axis=1, keepdims=True))
 
         table = at_sites(half, given, observed, 0 if self.is_gaussian else None)[0]
         if self.is_gaussian:

@@ -3,7 +3,7 @@
 The size of V is held at 1 while λ vanishes, and α is the unknown in its place: see `saddlemix.derive.threshold`.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from math import inf
 from typing import TYPE_CHECKING
@@ -18,7 +18,7 @@ from saddlemix.problem.problem import Problem
 from saddlemix.solve.lookup import has_margins
 from saddlemix.solve.many_class.groups import between_groups
 from saddlemix.solve.many_class.modules import simplest_penalty
-from saddlemix.solve.many_class.saddle import MatrixHalf, MatrixSaddle
+from saddlemix.solve.many_class.saddle import MatrixSaddle, WrappedHalf
 
 if TYPE_CHECKING:
     from saddlemix.solve.many_class.backend import Setups
@@ -124,23 +124,7 @@ class Threshold:
         return np.asarray(alpha * np.nan_to_num(self.at(level) / self.value, nan=1) ** share)
 
 
-@dataclass(frozen=True)
-class _Wrapped:
-    half: MatrixHalf
-
-    @property
-    def sites(self) -> int:
-        return self.half.sites
-
-    @property
-    def finest_level(self) -> int:
-        return self.half.finest_level
-
-    def cost(self, level: int) -> int:
-        return self.half.cost(level)
-
-
-class _LossForAlpha(_Wrapped):
+class _LossForAlpha(WrappedHalf):
     """It reads the size of V as α, and passes that on."""
 
     def equations(self, given: Given, level: int) -> Given:
@@ -152,7 +136,7 @@ class _LossForAlpha(_Wrapped):
         return {**self.half.linearised({**given, **held, "V": held["unit_V"], "dV": held["dunit_V"]}, level), **held}
 
 
-class _PenaltyForAlpha(_Wrapped):
+class _PenaltyForAlpha(WrappedHalf):
     """It gives V back in the unit in which its size is α."""
 
     def equations(self, given: Given, level: int) -> Given:

@@ -13,7 +13,7 @@ from saddlemix.halves import Given
 from saddlemix.numerics import cubature
 from saddlemix.numerics.proximal import FirstApart, Segment, Separable
 from saddlemix.numerics.scores import Derivatives, Smooth, proximal, summed
-from saddlemix.numerics.stacks import inverse, shifted, solve_at_nodes, trace
+from saddlemix.numerics.stacks import inverse, solve_at_nodes
 from saddlemix.solve.many_class.averages import Average, Field, Nodes, Sampler, smoothed_step
 from saddlemix.solve.many_class.pairwise import Pairwise, margins
 from saddlemix.solve.many_class.samplers import towards_boundary
@@ -90,23 +90,31 @@ class EachOutput(_Loss):
         self.function = FirstApart(functions[0].segments, functions[1]) if functions[1:] else functions[0]
         self.functions, self.to_margins = functions, self.basis[self.label_first] * (2 * np.eye(size, 1) - 1)
 
+    @property
+    def has_kink(self) -> bool:
+        return any(one.has_kink for one in self.functions)
+
+    def pairwise(self) -> Pairwise:
+        return Pairwise(partial(margins, self.labels, [(self.functions * 2)[:2]] * self.dimension))
+
     def corrections(self, field: Field, level: int) -> dict[str, Callable[[], Array]]:
         """Without the entries of V between outputs, the means are over two fields. Nodes add what those change."""
         apart, v = _Apart(self.labels, self.dimension, self.functions), field.g_weight * self.basis
-        exact = Pairwise(partial(margins, self.labels, [(self.functions * 2)[:2]] * self.dimension))
-        means = (average(field.mean, field.root, 1, v, _PAIRWISE) for average in (exact, Average(apart, level)))
+        means = (
+            average(field.mean, field.root, 1, v, _PAIRWISE) for average in (self.pairwise(), Average(apart, level))
+        )
         return {name: partial(np.subtract, *pair) for name, *pair in zip(_PAIRWISE, *means, strict=True)}
 
     def optimum(self, field: Array, weights: Field, sites: Indices, blur: float) -> Nodes:
         def response() -> Array:
             """Only a Jacobian needs it. Nodes would miss the narrow band on a kink, so there V is made wider."""
-            deviation = np.sqrt(trace(weights.root @ weights.root) / self.dimension)
+            deviations = np.linalg.norm(weights.root, axis=-1, keepdims=True)
             slope = np.abs(nodes["g"]).mean(axis=(1, 2), keepdims=True) + 1e-300
-            least = np.maximum(blur * deviation / slope - trace(weights.g_weight) / self.dimension, 0)
-            return self._solved(field, shifted(weights.g_weight, least), sites)[3]()
+            least = np.maximum(blur * deviations / slope - weights.g_weight, 0) * self.basis
+            return self._solved(field, weights.g_weight + least, sites)[3]()
 
         nodes = super().optimum(field, weights, sites, blur)
-        return nodes | {"g_response": response} if any(one.has_kink for one in self.functions) else nodes
+        return nodes | {"g_response": response} if self.has_kink else nodes
 
     def _solved(self, field: Array, v: Array | None, sites: Indices) -> tuple[Array, Array, Array, Callable[[], Array]]:
         turn = self.to_margins[sites]

@@ -88,6 +88,22 @@ class GeneratedHalf:
 
 
 @dataclass(frozen=True)
+class WrappedHalf:
+    half: MatrixHalf
+
+    @property
+    def sites(self) -> int:
+        return self.half.sites
+
+    @property
+    def finest_level(self) -> int:
+        return self.half.finest_level
+
+    def cost(self, level: int) -> int:
+        return self.half.cost(level)
+
+
+@dataclass(frozen=True)
 class SummedHalf:
     """The terms of one half. Their shares of each result and observable add up."""
 
@@ -129,13 +145,15 @@ class MatrixSaddle:
     layout: Stacking
     alpha: Array
     lam: Array
-    easy: Given  # for each point, the alpha and lam from which a path to it starts, and any floor under Q̂ and V̂
+    easy: Given  # for each point, the alpha and lam from which a path to it starts
+    # `easy` may also hold a floor under Q̂ and V̂, and a noise on the scores, which the path lowers.
     aligned: Callable[[Array, int], Array] | None = None  # the α that a level is to use
     sharp_loss: MatrixHalf | None = None  # the same equations, in a form that is quicker to integrate where Q is large
     origin: Array | None = None  # for each point, unknowns that replace the cold start
     reports_energy: bool = True  # that of a fitted branch is not, so the refinement need not wait for it
     most_drift: float = np.inf  # of the spread between two levels, relative, where no observable shows it
     others: Given = field(default_factory=dict)  # further numbers, for each point
+    at_rest: Array | None = None  # for each point, unknowns near W = 0
     base: int = 0
     finest_level: int = 0
 
@@ -159,8 +177,8 @@ class MatrixSaddle:
     def start(self, points: Indices) -> Array:
         return self.layout.cold_start(len(points)) if self.origin is None else self.origin[points]
 
-    def rest(self, points: Indices) -> None:
-        return None
+    def rest(self, points: Indices) -> Array | None:
+        return None if self.at_rest is None else self.at_rest[points]
 
     def linearise(self, unknowns: Array, points: Indices, progress: Array | None, level: int) -> Linearisation:
         return self._linearised(unknowns, self.problem_at(points, progress, self.base + level), self.base + level)[0]
@@ -196,7 +214,7 @@ class MatrixSaddle:
         answer = self.penalty.linearised({**problem, **forces}, level)
         residual, change = chart.towards(answer)
         columns, compliance = change(answer), np.zeros(len(unknowns))
-        if self.penalty.finest_level:
+        if self.penalty.finest_level and "noise" not in self.easy:  # a kink feels any W
             # A strong lasso leaves so little of W that the loss hardly feels it. Sampling noise in the least
             # eigenvalues of Q and V then swamps the Jacobian, and fixed-point steps do better.
             coupled = spread_of(answer[layout.variance]) > _FAINT
@@ -217,14 +235,16 @@ class MatrixSaddle:
         values = {"alpha": self.alpha[points], "lam": self.lam[points]}
         if self.aligned is not None:
             values["alpha"] = self.aligned(values["alpha"], level)
+        others = {name: value[points] for name, value in self.others.items()}
         if progress is not None:
-            values = {
-                name: self.easy[name][points] ** (1 - progress) * value**progress for name, value in values.items()
-            }
+            # With noise, first travel under it, so that the path crosses no sharp transition.
+            gone = np.minimum(2 * progress, 1) if "noise" in self.easy else progress
+            values = {name: self.easy[name][points] ** (1 - gone) * value**gone for name, value in values.items()}
+            if "noise" in self.easy:
+                others["noise"] *= (self.easy["noise"][points] / others["noise"]) ** (1 + gone - 2 * progress)
             if "floor" in self.easy:
                 values["floor"] = self.easy["floor"][points] * (_FAINTEST**progress - _FAINTEST)
-        values |= {name: value[points] for name, value in self.others.items()}
-        return {name: value.reshape(-1, 1, 1, 1) for name, value in values.items()}
+        return {name: value.reshape(-1, 1, 1, 1) for name, value in (values | others).items()}
 
 
 def measurable(given: Given) -> Given:

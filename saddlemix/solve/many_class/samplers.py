@@ -254,12 +254,16 @@ class Penalty(Sampler):
 class GroupPenalty(Penalty):
     """With a term in the norm of a feature's weights."""
 
-    def __init__(self, function: Grouped, basis: Array) -> None:
+    def __init__(self, function: Grouped, basis: Array, *, counts_each_output: bool = False) -> None:
         super().__init__(function, basis)
+        self.counts_each_output = counts_each_output
         self.grouped, self.bend = function, None
         with np.errstate(divide="ignore"):  # the curvature of a power may be infinite there
             self.norm_threshold = max(float(function.norm.slope(np.zeros(1), 1)[0]), 0)
         self.threshold += self.norm_threshold
+
+    def by_output(self) -> GroupPenalty:
+        return GroupPenalty(self.grouped, self.basis, counts_each_output=True)
 
     def optimum(self, field: Array, weights: Field, sites: Indices, blur: float) -> Nodes:
         basis, lam = self.basis, weights.g_weight
@@ -288,7 +292,7 @@ class GroupPenalty(Penalty):
             each = np.where(left < right, smoothed_step(own - right, width) + smoothed_step(left - own, width), 1)
             reach, least = length_of(whole - whole.clip(left, right)), lam * self.norm_threshold
             every = np.where(least > 0, smoothed_step(reach - least, np.minimum(width, least / 4)), 1)
-            return np.asarray(every * each.mean(axis=1, keepdims=True))
+            return np.asarray(every * (each if self.counts_each_output else each.mean(axis=1, keepdims=True)))
 
         nodes = self.observed(w) | {"x": x, "g": (field - weights.x_weight @ x) / lam, "x_response": response}
         is_plain = self.norm_threshold > 0 and not (self.grouped.has_singles or weights.mean.any())

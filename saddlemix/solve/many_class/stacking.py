@@ -14,6 +14,7 @@ from saddlemix.numerics.stacks import eigen, shifted, spectral, total, trace
 
 # Q may be singular, so the logarithm is that of Q plus this share of its trace. No root moves.
 PADDING = 1e-6
+_WIDTHS = 10  # the deviations in a large move of scores that lie on a kink
 _LEAST_RATIO = 1e-12  # of a new Q or V to the old one
 
 
@@ -35,6 +36,7 @@ class Stacking:
     """The first positive stack is a variance, and sets the scale of the signed ones. There is one bias at most."""
 
     stacks: tuple[Stack, ...]
+    has_kinks: bool = False  # on which each output's scores may lie, with a spread of their own
 
     @classmethod
     def of_mixture(cls, outputs: int, means: int, covariances: int, bias: bool) -> Stacking:
@@ -107,6 +109,9 @@ class Chart:
             name: self.spread + np.abs(self.at[name]).max(axis=(-2, -1), keepdims=True) for name in self.signed
         }
         self.units |= dict.fromkeys(layout.names("bias", "held"), 1 + self.spread)
+        if layout.has_kinks:
+            widths = _WIDTHS * np.sqrt(np.einsum("...aa->...a", total(self.at[layout.variance])))[..., None]
+            self.units = {name: np.minimum(unit, widths) for name, unit in self.units.items()}
 
     def changes(self, steps: Array) -> Given:
         """The differentials of the unknowns."""

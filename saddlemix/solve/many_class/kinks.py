@@ -1,0 +1,138 @@
+"""A loss of each output with a kink, where the penalty couples the outputs.
+
+The kink can hold one output's weights at exactly 0, and its scores on the kink, while the others' stay large.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from saddlemix.arrays import Array, Mask
+from saddlemix.halves import Given
+from saddlemix.numerics.stacks import shifted, trace
+from saddlemix.problem.problem import Problem
+from saddlemix.results.results import Results
+from saddlemix.solve.constants import at_constant
+from saddlemix.solve.lookup import shape
+from saddlemix.solve.many_class.constant import Scores, best_scores
+from saddlemix.solve.many_class.losses import EachOutput
+from saddlemix.solve.many_class.saddle import GeneratedHalf, MatrixSaddle, WrappedHalf, new_values
+from saddlemix.solve.many_class.samplers import VANISHING, GroupPenalty
+from saddlemix.solve.many_class.stacking import Stacking
+
+LEAST_SPREAD = 1e-3  # of one output's scores, as a share of that of all
+_NOISE, _EASY_NOISE = 1e-4, 0.3  # on the scores
+_HELD = 300  # a variance below so many times the noise's is the noise's doing
+_STEP = 1e-4  # in a chart's units
+_MOST_ROWS = 2000  # outputs at sites, in one batch of differences
+
+
+@dataclass(frozen=True)
+class KinkedHalf(GeneratedHalf):
+    """Nodes miss the narrow band on a kink. So its differentials are differences of the exact means for a diagonal V.
+
+    Only those along the other entries of V come from nodes. The values, and so the root, are the module's own.
+    """
+
+    def linearised(self, given: Given, level: int) -> Given:
+        across = given["dV"] * (1 - np.eye(outputs := given["V"].shape[-1]))
+        still = {f"d{name}": 0 * given[f"d{name}"] for name in "mQb"}
+        found = super().linearised({**given, **still, "dV": across}, level)
+        places = {name: np.insert(given[f"d{name}"], 0, 0, axis=0) * _STEP + given[name] for name in "mQVb"}
+        lead = places["Q"].shape[:2]
+        rows = {
+            name: np.broadcast_to(stack, (*lead, *stack.shape[-3:])).reshape(-1, *stack.shape[-3:])
+            for name, stack in (places | {"alpha": given["alpha"]}).items()
+        }
+        size = max(_MOST_ROWS // (self.sites * outputs), 1)
+        batches = [
+            self._apart({name: stack[start : start + size] for name, stack in rows.items()})
+            for start in range(0, len(rows["Q"]), size)
+        ]
+
+        def change(name: str) -> Array:
+            values = np.concatenate([batch[name] for batch in batches])
+            values = values.reshape(*lead, *values.shape[1:])
+            return np.asarray(found[f"d{name}"] + (values[1:] - values[0]) / _STEP)
+
+        return {**found, **{f"d{name}": change(name) for name in batches[0]}}
+
+    def _apart(self, given: Given) -> Given:
+        assert isinstance(self.sampler, EachOutput)
+        return new_values(self.module.equations({**self.data, **given, "average": self.sampler.pairwise()}))
+
+
+@dataclass(frozen=True)
+class _NoisyHalf(WrappedHalf):
+    """A penalty half that adds a little noise to every score, and rounds the loss's kinks about as much."""
+
+    problem: Problem
+
+    def equations(self, given: Given, level: int) -> Given:
+        found = self.half.equations(given, level)
+        Q, V = _floored(found["new_Q"], found["new_V"], given)
+        counted = found["nonzero_fraction"] * ~held_outputs(self.problem, Q)[:, None, :, None]
+        return {**found, "new_Q": Q, "new_V": V, "nonzero_fraction": counted.mean(axis=-2)}
+
+    def linearised(self, given: Given, level: int) -> Given:
+        found = self.half.linearised(given, level)
+        Q, V = _floored(found["Q"], found["V"], given)
+        return {**found, "Q": Q, "V": V, "dQ": shifted(found["dQ"], LEAST_SPREAD**2 * trace(found["dQ"]))}
+
+
+def _floored(Q: Array, V: Array, given: Given) -> tuple[Array, Array]:
+    noise = given["noise"]
+    return shifted(Q, LEAST_SPREAD**2 * trace(Q) + noise**2), shifted(V, noise / (1 + given["alpha"]))
+
+
+def held_outputs(problem: Problem, Q: Array) -> Mask:
+    """For each point, the outputs that a kink holds at W = 0. They have little but the noise."""
+    variances = np.einsum("nkaa->na", Q)
+    if problem.loss.form != "each" or problem.loss.variant or (jumps := best_scores(problem).jumps) is None:
+        return np.zeros(variances.shape, dtype=bool)
+    return np.asarray(jumps.any(axis=0) & (variances < _HELD * LEAST_SPREAD**2 * variances.sum(axis=1, keepdims=True)))
+
+
+def with_held_weights(solution: Results, problem: Problem) -> Results:
+    """Where only the noise is left, W is 0, and the classes that the best constant leaves tied share the wins."""
+    scores, samples, outputs = best_scores(problem), problem.training, np.eye(problem.outputs)
+    is_partly_held = held_outputs(problem, solution.Q).any(axis=1)
+    solution.accuracy[is_partly_held] = solution.accuracy[is_partly_held].clip(LEAST_SPREAD)
+    is_held = np.abs(solution.Q).max(axis=(1, 2, 3)) < _HELD * _noise(problem, solution.lam) ** 2
+    if scores.has_kink and (points := np.flatnonzero(is_held)).size:
+        wrong, alpha = 1 - scores.picked / scores.picked.sum(), solution.alpha[points]
+        values = at_constant(problem, alpha, scores.heights[samples.class_index, None])
+        values["free_energy"] = values["free_energy"] + solution.lam[points] * shape(problem.penalty).least
+        by_cluster = wrong[problem.mixture.class_index, None, None] + 0 * problem.mixture.scales.values[:, None] * alpha
+        values["test_error"], values["class_errors"] = problem.test_errors(by_cluster)
+        values |= dict.fromkeys("QV", VANISHING * outputs) | dict.fromkeys(("m", "nonzero_fraction"), np.zeros(()))
+        solution.fill(points, values | {"bias": scores.bias, "train_error": samples.share @ wrong[samples.class_index]})
+    return solution
+
+
+def _noise(problem: Problem, lam: Array) -> Array:
+    """Unless the best constant lies on a kink, W never vanishes whole, and needs next to none."""
+    degree = shape(problem.penalty).degree_at_zero
+    size = np.maximum(lam, 1) ** (-1 / (degree - 1) if degree > 1 else 0)  # that W would have
+    return np.asarray(size * (_NOISE if best_scores(problem).has_kink else VANISHING))
+
+
+def smoothed(system: MatrixSaddle, problem: Problem) -> MatrixSaddle:
+    """With that noise, a path that lowers it, and a start at W = 0."""
+    scores, noise, half = best_scores(problem), _noise(problem, system.lam), system.penalty
+    assert isinstance(half, GeneratedHalf)
+    assert isinstance(half.sampler, GroupPenalty)
+    return replace(
+        system,
+        penalty=_NoisyHalf(replace(half, sampler=half.sampler.by_output()), problem),
+        layout=replace(system.layout, has_kinks=True),
+        easy={**system.easy, "noise": np.full(len(noise), _EASY_NOISE)},
+        others={"noise": noise},
+        at_rest=_constant(system.layout, scores, noise**2, noise / (1 + system.alpha)) if scores.has_kink else None,
+    )
+
+
+def _constant(layout: Stacking, scores: Scores, Q: Array, V: Array) -> Array:
+    at = layout.split(layout.cold_start(len(Q)))
+    sizes = {name: at[name] * size[:, None, None, None] for name, size in (("Q", Q), ("V", V))}
+    return layout.joined(at | sizes | {"b": at["b"] + scores.bias[:, None]})
