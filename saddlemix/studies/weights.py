@@ -60,17 +60,17 @@ class _Weights:
         self.is_gaussian = self.strength is not None and not self.shifts
 
     def at_point(self, point: Results) -> Array:
-        moments = self.problem.mixture.moments
+        moments, is_free = self.problem.mixture.moments, ~held_outputs(self.problem, point.Q)[..., None]
         if self.side is None:
             given = state(self.problem, point)[1]
             stacks = {name: given[name].reshape(1, -1, 1, 1) for name in ("m_hat", "Q_hat", "V_hat", "lam")}
         else:
             stacks = dict(measurable(self.side.conjugates(point)))
             if not isinstance(moments, DenseMoments):
-                return self._independent(self.side, stacks, ~held_outputs(self.problem, point.Q)[..., None])
+                return self._independent(self.side, stacks, is_free)
             stacks["m_hat"] = as_sites(stacks["m_hat"])
         assert isinstance(moments, DenseMoments)
-        return self._coupled(moments, stacks)
+        return self._coupled(moments, stacks, is_free)
 
     def _independent(self, side: LossSide, given: Given, is_free: Mask) -> Array:
         moments, structure = self.problem.mixture.moments, side.reduction.structure
@@ -107,7 +107,7 @@ class _Weights:
     def _spread(self, x: Array) -> Array:
         return x if x.shape[1] == len(self.basis) else self.basis @ x
 
-    def _coupled(self, moments: DenseMoments, given: Given) -> Array:
+    def _coupled(self, moments: DenseMoments, given: Given, is_free: Mask) -> Array:
         reduction, d = dense_reduction(moments), moments.means.shape[1]
         constant = constant_directions(moments, self.problem.fit_bias)
         if self.is_picked and (np.abs((constant**2).sum(axis=1) - 0.5) < 0.5 - 1e-9).any():
@@ -118,7 +118,7 @@ class _Weights:
         if not self.is_gaussian:
             sample = Sampled(reduction, self.problem.penalty, self.basis, _SAMPLE, 0)
             is_found = np.isfinite(sample.equations(given)["Q"]).all()
-            w = sample.by_feature(sample.own)
+            w = sample.by_feature(sample.own) * is_free
             return np.where(is_found, self._counted(w, sample.penalty.observed(w)["nonzero"]).mean(axis=2), np.nan)
         lam = self.strength * given["lam"] if self.strength else _least_ridge(reduction, given["V_hat"])
         found, size = Ridge(reduction, 1.0).equations({**given, "lam": lam}), self.basis.shape[1]

@@ -22,6 +22,7 @@ from saddlemix.solve.dense.bias import with_sharp_bias
 from saddlemix.solve.dense.matrix_half import as_sites
 from saddlemix.solve.dense.penalties import Penalty, Ridge, Sampled, free_energy
 from saddlemix.solve.dense.walk import Walk
+from saddlemix.solve.many_class import kinks
 from saddlemix.solve.many_class.averages import Sampler
 from saddlemix.solve.many_class.modules import NO_PENALTY
 from saddlemix.solve.many_class.refinement import DEFAULT_ACCURACY
@@ -65,10 +66,13 @@ def solve(
     accuracy: float | None,
 ) -> Results:
     setup = setup_of(problem, reduction)
+    if is_kinked := isinstance(setup.loss, kinks.KinkedHalf):
+        setup = replace(setup, layout=replace(setup.layout, has_kinks=True))
     solution, walk = Results.blank(problem, alpha, lam), Walk(alpha, lam)
     cold, strong = setup.layout.cold_start(1), problem.mixture.typical_variance
     for number in walk:
         point = _Point(setup, penalty, alpha[number], lam[number], strong)
+        point.noise = kinks.least_noise(problem, lam[number]).item() if is_kinked else 0
         start = walk.nearest(number)
         if near is not None and near.converged[number]:
             start = setup.layout.joined(setup.unknowns(near.taken(np.array([number]))))
@@ -78,10 +82,12 @@ def solve(
             found = point.solved(cold if start is None else start, cold, accuracy or DEFAULT_ACCURACY)
         if found:
             walk.roots[number], values = found
+            if isinstance(penalty, Sampled) and (held := kinks.held_outputs(problem, values["Q"])).any():
+                values = {**values, "nonzero_fraction": np.mean((penalty.by_feature(penalty.own) != 0) & ~held.T)}
             solution.reason[number] = Failure.PRECISION
             if not setup.layout.bias or outweighs_rounding(values).all():
                 solution.fill(np.array([number]), values)
-    return solution
+    return kinks.with_held_weights(solution, problem) if is_kinked else solution
 
 
 @dataclass
@@ -91,6 +97,7 @@ class _Point:
     alpha: float
     lam: float
     strong: float  # a λ at which the equations are easy
+    noise: float = 0  # on the scores, under a loss with a kink
     observables: dict[str, Array] = field(default_factory=dict)  # at the last proposal
     conjugates: dict[str, Array] = field(default_factory=dict)  # likewise
     level: int = 0  # likewise
@@ -172,6 +179,7 @@ class _Point:
     def _proposal(self, level: int, progress: float) -> Proposal:
         lam = self.lam**progress * max(self.strong, self.lam) ** (1 - progress)
         problem = {"alpha": np.full((1, 1, 1, 1), self.alpha), "lam": np.full((1, 1, 1, 1), lam)}
+        noise = {"noise": self.noise**progress * kinks.EASY_NOISE ** (1 - progress), **problem}
         layout, loss = self.setup.layout, self.setup.loss
 
         def propose(unknowns: Array) -> tuple[Array, Callable[[Array], Array]]:
@@ -188,7 +196,8 @@ class _Point:
             step, change = self._mean_step(chart, given, forces, answer, min(level, 1))
             self.conjugates = conjugates | {"m_hat": conjugates["m_hat"] + change}
             answer = self.penalty.equations(self.conjugates, answer)
-            towards = chart.towards({"m": chart.at["m"], "Q": answer["Q"], "V": answer["V"]})[0]
+            Q, V = kinks.floored(answer["Q"], answer["V"], noise) if self.noise else (answer["Q"], answer["V"])
+            towards = chart.towards({"m": chart.at["m"], "Q": Q, "V": V})[0]
             return layout.joined(towards | {name: step[name] for name in "mb"}), chart.moved
 
         return propose

@@ -29,6 +29,7 @@ _LEAST_PAIRS = 16
 _MOST_SWEEPS = 5000
 _SWEEP_TOLERANCE = 1e-7
 _RELAXATION = 1.7
+_UNEVEN = 10  # a ratio of two outputs' curvatures, up to which one step size serves both
 
 
 class Penalty(Protocol):
@@ -75,14 +76,25 @@ def penalty_function(formula: Formula) -> Separable:
 
 
 def _proximal(function: Separable) -> Callable[[Array, Array, Array], Array]:
-    """That of a norm's term follows that of the single weights' terms, if those scale with the weights."""
-    if not isinstance(function, Grouped) or not function.has_singles:
+    """With a step size for each weight.
+
+    That of a norm's term follows that of the single weights' terms, if those scale with the weights.
+    """
+    if not isinstance(function, Grouped):
         return function.scalar
-    for lower, upper, _, _, _, slopes, straight in function.segments:
-        if not straight or slopes(0.0)[1] or not {lower, upper} <= {-np.inf, 0, np.inf}:
-            return function.scalar
-    of_norm = grouped(function.norm, None)
-    return lambda field, a, lam: of_norm.scalar(a * function.singles.scalar(field, a, lam), a, lam)
+    scales = all(
+        straight and not slopes(0.0)[1] and {lower, upper} <= {-np.inf, 0, np.inf}
+        for lower, upper, _, _, _, slopes, straight in function.segments
+    )
+    rest = grouped(function.norm, None) if scales else function
+
+    def proximal(field: Array, a: Array, lam: Array) -> Array:
+        field = a * function.singles.scalar(field, a, lam) if scales and function.has_singles else field
+        if (a == a[:, :1]).all():
+            return rest.scalar(field, a[:, :1], lam)
+        return rest.solved(field, a * np.eye(a.shape[1]), lam)[0]
+
+    return proximal
 
 
 def _data(reduction: Reduction) -> Given:
@@ -178,8 +190,9 @@ class Sampled(Penalty):
 
     def _scale(self, matrix: Array) -> Array:
         scale: Array = np.maximum(matrix.diagonal(), 1e-12 * matrix.diagonal().max())[:, None]
-        if isinstance(self.penalty.function, Grouped):  # its proximal takes one step size for a feature
-            return np.tile(self.by_feature(scale).mean(axis=1), (len(self.basis), 1))
+        rows = self.by_feature(scale)
+        if isinstance(self.penalty.function, Grouped) and (rows < _UNEVEN * rows.min(axis=1, keepdims=True)).all():
+            return np.tile(rows.mean(axis=1), (len(self.basis), 1))  # its proximal is then far quicker
         return scale
 
     def by_feature(self, columns: Array) -> Array:
@@ -188,7 +201,6 @@ class Sampled(Penalty):
 
     def _applied(self, method: Callable[[Array, Array, Array], Array], x: Array, a: Array, lam: float) -> Array:
         rows, steps = self.by_feature(x), self.by_feature(a)
-        steps = steps[:, :1] if isinstance(self.penalty.function, Grouped) else steps
         return method(rows, steps, np.full((1, 1, 1), lam)).swapaxes(0, 1).reshape(x.shape)
 
     def _spread(self, columns: Array) -> Array:

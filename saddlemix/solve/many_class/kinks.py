@@ -21,7 +21,7 @@ from saddlemix.solve.many_class.samplers import VANISHING, GroupPenalty
 from saddlemix.solve.many_class.stacking import Stacking
 
 LEAST_SPREAD = 1e-3  # of one output's scores, as a share of that of all
-_NOISE, _EASY_NOISE = 1e-4, 0.3  # on the scores
+_NOISE, EASY_NOISE = 1e-4, 0.3  # on the scores
 _HELD = 300  # a variance below so many times the noise's is the noise's doing
 _STEP = 1e-4  # in a chart's units
 _MOST_ROWS = 2000  # outputs at sites, in one batch of differences
@@ -70,17 +70,17 @@ class _NoisyHalf(WrappedHalf):
 
     def equations(self, given: Given, level: int) -> Given:
         found = self.half.equations(given, level)
-        Q, V = _floored(found["new_Q"], found["new_V"], given)
+        Q, V = floored(found["new_Q"], found["new_V"], given)
         counted = found["nonzero_fraction"] * ~held_outputs(self.problem, Q)[:, None, :, None]
         return {**found, "new_Q": Q, "new_V": V, "nonzero_fraction": counted.mean(axis=-2)}
 
     def linearised(self, given: Given, level: int) -> Given:
         found = self.half.linearised(given, level)
-        Q, V = _floored(found["Q"], found["V"], given)
+        Q, V = floored(found["Q"], found["V"], given)
         return {**found, "Q": Q, "V": V, "dQ": shifted(found["dQ"], LEAST_SPREAD**2 * trace(found["dQ"]))}
 
 
-def _floored(Q: Array, V: Array, given: Given) -> tuple[Array, Array]:
+def floored(Q: Array, V: Array, given: Given) -> tuple[Array, Array]:
     noise = given["noise"]
     return shifted(Q, LEAST_SPREAD**2 * trace(Q) + noise**2), shifted(V, noise / (1 + given["alpha"]))
 
@@ -88,7 +88,8 @@ def _floored(Q: Array, V: Array, given: Given) -> tuple[Array, Array]:
 def held_outputs(problem: Problem, Q: Array) -> Mask:
     """For each point, the outputs that a kink holds at W = 0. They have little but the noise."""
     variances = np.einsum("nkaa->na", Q)
-    if problem.loss.form != "each" or problem.loss.variant or (jumps := best_scores(problem).jumps) is None:
+    is_coupled = (problem.loss.form, problem.loss.variant, problem.penalty.form) == ("each", None, "norm")
+    if not is_coupled or (jumps := best_scores(problem).jumps) is None:
         return np.zeros(variances.shape, dtype=bool)
     return np.asarray(jumps.any(axis=0) & (variances < _HELD * LEAST_SPREAD**2 * variances.sum(axis=1, keepdims=True)))
 
@@ -98,7 +99,7 @@ def with_held_weights(solution: Results, problem: Problem) -> Results:
     scores, samples, outputs = best_scores(problem), problem.training, np.eye(problem.outputs)
     is_partly_held = held_outputs(problem, solution.Q).any(axis=1)
     solution.accuracy[is_partly_held] = solution.accuracy[is_partly_held].clip(LEAST_SPREAD)
-    is_held = np.abs(solution.Q).max(axis=(1, 2, 3)) < _HELD * _noise(problem, solution.lam) ** 2
+    is_held = np.abs(solution.Q).max(axis=(1, 2, 3)) < _HELD * least_noise(problem, solution.lam) ** 2
     if scores.has_kink and (points := np.flatnonzero(is_held)).size:
         wrong, alpha = 1 - scores.picked / scores.picked.sum(), solution.alpha[points]
         values = at_constant(problem, alpha, scores.heights[samples.class_index, None])
@@ -110,7 +111,7 @@ def with_held_weights(solution: Results, problem: Problem) -> Results:
     return solution
 
 
-def _noise(problem: Problem, lam: Array) -> Array:
+def least_noise(problem: Problem, lam: Array) -> Array:
     """Unless the best constant lies on a kink, W never vanishes whole, and needs next to none."""
     degree = shape(problem.penalty).degree_at_zero
     size = np.maximum(lam, 1) ** (-1 / (degree - 1) if degree > 1 else 0)  # that W would have
@@ -119,20 +120,20 @@ def _noise(problem: Problem, lam: Array) -> Array:
 
 def smoothed(system: MatrixSaddle, problem: Problem) -> MatrixSaddle:
     """With that noise, a path that lowers it, and a start at W = 0."""
-    scores, noise, half = best_scores(problem), _noise(problem, system.lam), system.penalty
+    scores, noise, half = best_scores(problem), least_noise(problem, system.lam), system.penalty
     assert isinstance(half, GeneratedHalf)
     assert isinstance(half.sampler, GroupPenalty)
     return replace(
         system,
         penalty=_NoisyHalf(replace(half, sampler=half.sampler.by_output()), problem),
         layout=replace(system.layout, has_kinks=True),
-        easy={**system.easy, "noise": np.full(len(noise), _EASY_NOISE)},
+        easy={**system.easy, "noise": np.full(len(noise), EASY_NOISE)},
         others={"noise": noise},
-        at_rest=_constant(system.layout, scores, noise**2, noise / (1 + system.alpha)) if scores.has_kink else None,
+        at_rest=resting(system.layout, scores, noise**2, noise / (1 + system.alpha)) if scores.has_kink else None,
     )
 
 
-def _constant(layout: Stacking, scores: Scores, Q: Array, V: Array) -> Array:
+def resting(layout: Stacking, scores: Scores, Q: Array, V: Array) -> Array:
     at = layout.split(layout.cold_start(len(Q)))
     sizes = {name: at[name] * size[:, None, None, None] for name, size in (("Q", Q), ("V", V))}
     return layout.joined(at | sizes | {"b": at["b"] + scores.bias[:, None]})
