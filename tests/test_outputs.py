@@ -263,3 +263,27 @@ def test_training_margins_where_an_output_has_no_weights():
     assert found.V[0].diagonal().min() < 1e-100
     wrong, wrong_or_tied = found.margin_cdf([-1e-3, 0], train=True)
     assert wrong < found.train_error < wrong_or_tied
+
+
+OVERLAPPING = sm.Mixture.isotropic(0.4 * np.array(GRAM), variance=[0.3, 0.6, 1.0], weights=[0.45, 0.4, 0.15])
+
+
+def test_the_hinge_gives_a_small_class_no_weights_under_a_group_penalty():
+    """With so many samples the penalty counts for little, and under a ridge each output is solved alone."""
+    coupled, apart = (sm.Model(OVERLAPPING, "hinge", penalty).solve(300, 0.1) for penalty in ("group_lasso", "ridge"))
+    assert_alike(coupled, apart, 1e-3, ("test_error", "train_loss", "nonzero_fraction"))
+    assert coupled.nonzero_fraction == pytest.approx(2 / 3, abs=1e-4)
+    assert np.diff(coupled.weight_cdf([-1e-9, 1e-9])) == pytest.approx(1 / 3, abs=1e-4)
+
+
+def test_a_strong_group_lasso_leaves_the_hinge_its_best_constant():
+    """Every score is −1, so each sample loses 2 on its own output, and the three classes tie."""
+    found = sm.Model(OVERLAPPING, "hinge", "group_lasso").solve(4, 10)
+    values = [getattr(found, name) for name in NAMES]
+    assert values == pytest.approx([2 / 3, 2 / 3, 2, 8, 0])
+
+
+@pytest.mark.parametrize("seed", [15, 2210, 3251])
+def test_dense_combinations_at_the_edge_of_their_range(seed):
+    """A kink that holds W at 0, a training error next to 0, and the law of no weights at all."""
+    assert trial(seed)[2] is None

@@ -128,7 +128,9 @@ def weight_cdf(solution: Results, w: ArrayLike) -> Array:
         else:
             from saddlemix.studies.weights import weight_law
 
-            below = weight_law(problem, found, weights.ravel()).below
+            below = np.tile(1.0 * (weights.ravel() >= 0), (len(_coordinates(problem)[0]), len(found.alpha), 1))
+            if (some := np.flatnonzero(found.nonzero_fraction)).size:
+                below[:, some] = weight_law(problem, found.taken(some), weights.ravel()).below
         return np.tensordot(_coordinates(problem)[0], below, 1)
 
     return _of_weights(solution, measure, weights.shape, scale_free=False)

@@ -42,7 +42,6 @@ def weight_law(problem: Problem, found: Results, at: Array) -> Law:
     weights = _Weights(problem, at)
     with np.errstate(all="ignore"):  # each piece of a function is evaluated everywhere
         table = np.stack([weights.at_point(found.taken(point)) for point in np.arange(len(found.alpha))[:, None]], 1)
-    table[:, found.nonzero_fraction == 0] = np.append(at >= 0, 0)
     return Law(table[..., :-1].clip(0, 1), table[..., -1].clip(0, 1))
 
 
