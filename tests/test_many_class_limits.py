@@ -110,8 +110,37 @@ def test_a_rare_class_stays_separable_past_the_threshold():
     assert np.isinf(found.Q[-1]).all()
     far, near = np.abs(found.test_error[:2] - found.test_error[-1])
     assert near < 0.6 * far
-    with pytest.raises(sm.InputError, match="only some of the classes"):
-        sm.Model(mixture, "cross_entropy", "lasso").solve(1.5 * threshold, 0)
+
+
+RARE = sm.Mixture.orthogonal(3, 0.5, weights=[0.6, 0.35, 0.05])
+
+
+@pytest.mark.parametrize("penalty", ["lasso", "group_lasso"])
+def test_any_penalty_picks_how_a_rare_class_is_separated(penalty):
+    """The test error nears its limit as 1/log λ, so its gap about halves from the first penalty to the second."""
+    found = sm.Model(RARE, "cross_entropy", penalty).solve(1.4 * sm.separability_threshold(RARE), [1e-3, 1e-6, 0])
+    for name in ("train_loss", "nonzero_fraction"):
+        assert getattr(found, name)[2] == pytest.approx(getattr(found, name)[1], abs=3e-3)
+    far, near = found.test_error[2] - found.test_error[:2]
+    assert 0.4 * far < near < 0.55 * far
+
+
+def test_a_typed_tail_between_two_thresholds():
+    """It is the cross-entropy of twice the scores, which has the same limit."""
+    alpha, typed = 1.4 * sm.separability_threshold(RARE), "log(1 + Sum((1 - y)*exp(2*h - 2*Sum(y*h))))"
+    found, expected = (sm.Model(RARE, loss).solve(alpha, 0) for loss in (typed, "cross_entropy"))
+    assert [found.test_error, found.train_loss] == pytest.approx([expected.test_error, expected.train_loss], abs=2e-4)
+
+
+def test_a_loss_with_a_margin_between_two_thresholds():
+    """The rare class costs nothing, so the loss is that of the other two alone."""
+    alpha = 1.4 * sm.separability_threshold(RARE)
+    found = sm.Model(RARE, "Sum((1 - y)*Max(0, 1 + h - Sum(y*h))**2)").solve(alpha, 0)
+    common = sm.Mixture.orthogonal(2, 0.5, weights=np.array([0.6, 0.35]) / 0.95)
+    pair = sm.Model(common, "Max(0, 1 - z)**2").solve(0.95 * alpha, 0)
+    assert found.train_loss == pytest.approx(0.95 * pair.train_loss, abs=3e-4)
+    assert found.margin_cdf(0.5, train=True) == pytest.approx(0.95 * pair.margin_cdf(0.5, train=True), abs=2e-3)
+    assert np.isinf(found.V).any()
 
 
 def test_the_error_is_continuous_at_the_separability_threshold():

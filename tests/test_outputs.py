@@ -287,3 +287,9 @@ def test_a_strong_group_lasso_leaves_the_hinge_its_best_constant():
 def test_dense_combinations_at_the_edge_of_their_range(seed):
     """A kink that holds W at 0, a training error next to 0, and the law of no weights at all."""
     assert trial(seed)[2] is None
+
+
+def test_a_lasso_leaves_no_weights_on_uneven_variances():
+    mixture = sm.Mixture.diagonal([[0.5, 0.2], [-0.3, 0.4]], [[0.4, 0.9], [0.8, 0.5]], weights=[0.6, 0.4])
+    found = sm.Model(mixture, "log(cosh(1 - z))", "elastic_net", class_weight="balanced").solve(9, inf)
+    assert found.weight_cdf([-0.1, 0]).tolist() == [0, 1]

@@ -32,7 +32,7 @@ def below_by_site(role: Role, problem: Problem, found: Results, at: Array) -> Ar
         for formula in (problem.losses if role == "loss" else [problem.penalty])
     ]
     below = chances[0] if len(chances) == 1 else np.where(given["y"][..., None] > 0, chances[1], chances[0])
-    vanished = (found.Q == 0).all(axis=(1, 2, 3))[:, None]
+    vanished = (found.nonzero_fraction == 0 if role == "penalty" else (found.Q == 0).all(axis=(1, 2, 3)))[:, None]
     return np.where(vanished, at >= (0 if role == "penalty" else (given["y"] * found.bias.T)[..., None]), below)
 
 

@@ -20,11 +20,13 @@ from saddlemix.solve.dense.penalties import ENTRIES, Ridge, Sampled, ridge_stren
 from saddlemix.solve.dense.setups import DenseSetups, constrained
 from saddlemix.solve.dense.sparse import can_be_sparse, solve_sparse
 from saddlemix.solve.limits import Backend
-from saddlemix.solve.lookup import graph_module
+from saddlemix.solve.lookup import graph_module, has_margins
 from saddlemix.solve.many_class.backend import ManyClassBackend
+from saddlemix.solve.many_class.between import deciding_penalty
 from saddlemix.solve.many_class.modules import NO_PENALTY, simplest_penalty
 from saddlemix.solve.many_class.setups import output_basis
 from saddlemix.solve.many_class.shift import without_idle_constraint
+from saddlemix.solve.regimes import margins_diverge
 from saddlemix.solve.scalar import two_class
 from saddlemix.solve.units import least_variance
 from saddlemix.system.memory import keep_freed_memory, require_memory
@@ -62,9 +64,11 @@ class DenseBackend:
         moments, ratio = self._principal(problem, whiten=not strength)
         inner, points = problem.on(moments), (alpha * ratio, lam * ratio)
         if isinstance(moments, DiagonalMoments):
-            if problem.outputs > 1 and problem.unscaled is not None:  # some classes may be separated under the ridge
+            if problem.outputs > 1 and problem.unscaled is not None:  # some classes may be separated under the penalty
                 own = replace(problem, mixture=problem.unscaled)
-                inner = replace(inner, unscaled=own.on(self._principal(own, whiten=False)[0]).mixture)
+                is_round = deciding_penalty(own).name == "ridge"
+                turned = own.on(self._principal(own, whiten=False)[0]) if is_round else own
+                inner = replace(inner, unscaled=turned.mixture)  # any other penalty has its own axes
             found = self.diagonal.solve(inner, *points, near)
         else:
             reduction = dense_reduction(moments)
@@ -121,7 +125,9 @@ class DenseBackend:
         if problem.outputs == 1 or not (problem.is_fitted or problem.penalty.variant == "free"):
             return False
         own = replace(problem, mixture=problem.unscaled or problem.mixture)
-        return isinstance(self._principal(own, whiten=False)[0], DenseMoments)
+        # Weights that stay finite between two thresholds have a law, on the user's axes.
+        keeps_axes = has_margins(own.loss) and own.loss.variant is None and not margins_diverge(own)
+        return keeps_axes or isinstance(self._principal(own, whiten=False)[0], DenseMoments)
 
     def _principal(self, problem: Problem, whiten: bool) -> tuple[DenseMoments | DiagonalMoments, float]:
         """Moments in fewer dimensions, and the ratio by which α, λ and the free energy grow in them."""

@@ -8,20 +8,18 @@ from typing import Any
 import numpy as np
 
 from saddlemix.arrays import Array, Mask
-from saddlemix.errors import Failure, InputError
-from saddlemix.numerics.newton import find_roots
+from saddlemix.errors import Failure
 from saddlemix.problem.formula import Variant
 from saddlemix.problem.mixture import GaussianMixture
 from saddlemix.problem.module_names import half_name
 from saddlemix.problem.problem import Problem
 from saddlemix.results.results import Results
-from saddlemix.solve.constants import at_mean_loss
 from saddlemix.solve.lookup import generated, has_margins, shape
 from saddlemix.solve.many_class.averages import Sampler
+from saddlemix.solve.many_class.between import Between
 from saddlemix.solve.many_class.critical import Threshold
-from saddlemix.solve.many_class.groups import partly_separated
 from saddlemix.solve.many_class.modules import NO_PENALTY, simplest_penalty
-from saddlemix.solve.many_class.saddle import GeneratedHalf, MatrixHalf, MatrixSaddle
+from saddlemix.solve.many_class.saddle import GeneratedHalf, MatrixHalf
 from saddlemix.solve.many_class.setups import Setup, coordinate_data, general_setup, reduction_of, setup_of
 from saddlemix.solve.many_class.shift import without_idle_constraint
 from saddlemix.solve.many_class.solver import modules, solve, solve_setup, values_per_point
@@ -110,7 +108,7 @@ class ManyClassBackend:
         if problem.is_fitted and (close := alpha > (1 - _UNEVEN) * threshold.value).any() and threshold.next:
             take(close, partial(self._extrapolated, problem, threshold))
         while not problem.is_fitted and rest.any() and (after := threshold.next) is not None:
-            take(~(alpha >= after.value), partial(self._partly_separated, given, threshold, after))
+            take(~(alpha >= after.value), Between(self.setups, given, threshold, after, self.accuracy).solve)
             threshold = after
         take(rest, partial(self._solved, problem, threshold))
         return solution
@@ -131,41 +129,12 @@ class ManyClassBackend:
             solution.accuracy[...] = np.abs(weights) @ known.accuracy
         return solution
 
-    def _partly_separated(
-        self, problem: Problem, before: Threshold, after: Threshold, alpha: Array, lam: Array
-    ) -> Results:
-        # The penalty picks the direction in which W diverges, so its units matter here.
-        far = replace(problem, mixture=problem.unscaled or problem.mixture, unscaled=None).varied("fitted", "far")
-        ridge = simplest_penalty(far.penalty) if "far" in shape(problem.penalty).variants else None
-        is_known = problem.loss.name == "cross_entropy" and ridge is not None and ridge.name == "ridge"
-        if ridge is None or not is_known:
-            raise InputError(
-                f"From alpha={before.value:.4g} to {after.value:.4g}, only some of the classes can be separated. "
-                "lam=0 then needs the cross-entropy, and a penalty that grows as w**2. Use a small positive lam."
-            )
-        assert after.groups is not None
-        found, far, groups = Results.blank(problem, alpha, lam), replace(far, penalty=ridge), after.groups
-
-        def setup_at(here: float) -> Setup:
-            return partly_separated(self.setups, far, groups, float(np.fmin(1 - here / after.value, 1)))
-
-        # In these units the root hardly moves with α, so that of the middle is a start for all.
-        middle = np.array([np.sqrt(before.value * np.fmin(after.value, 4 * before.value))])
-        setup, easy = setup_at(middle[0]), {"alpha": middle, "lam": lam[:1]}
-        with np.errstate(all="ignore"):
-            system = MatrixSaddle(setup.loss, setup.penalty, setup.layout, middle, lam[:1], easy, base=1)
-            origin = find_roots(system, np.arange(1)).unknowns
-        for point in np.arange(len(alpha))[:, None]:
-            at = alpha[point], lam[point]
-            found.absorb(point, solve_setup(problem, setup_at(at[0][0]), *at, self.accuracy, None, (easy, origin)))
-        found.V[...] = np.where(np.abs(found.V) > 0, np.copysign(np.inf, found.V), found.V)
-        return replace(found, free_energy=at_mean_loss(found)["free_energy"])
-
     def modules(self, problem: Problem) -> dict[str, Any]:
         found = self.setups.modules(problem := without_idle_constraint(problem))
+        variants = problem.loss.variant, problem.penalty.variant
         if problem.is_fitted and problem.loss.form != "each":
             return found | {"chart": generated("threshold")}
-        if (problem.loss.name, problem.loss.variant, problem.penalty.variant) == ("cross_entropy", None, "free"):
+        if problem.loss.form == "scores" and margins_diverge(problem) and variants == (None, "free"):
             return found | {"mixed_penalty": self.setups.along_module(problem)}  # between two thresholds
         return found
 

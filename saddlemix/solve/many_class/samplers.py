@@ -280,7 +280,8 @@ class GroupPenalty(Penalty):
         def along_rays() -> Array:
             """Along each ray from the mean, the weights are 0 up to a distance whose chance is known."""
             xi = inverse(weights.root) @ field
-            return np.asarray(chdtrc(self.dimension, (self.threshold * lam) ** 2 * summed(xi**2) / summed(field**2)))
+            stretch = summed(xi**2) / summed((basis @ field) ** 2)
+            return np.asarray(chdtrc(self.dimension, (self.threshold * lam) ** 2 * stretch))
 
         def past_kinks() -> Array:
             """The field must overcome the norm's kink, and what is left of it for each weight that weight's own."""
