@@ -15,7 +15,7 @@ from saddlemix.problem.moments import BlockMoments, DenseMoments
 from saddlemix.problem.problem import Problem
 from saddlemix.results.results import Results
 from saddlemix.solve.dense.bases import constant_directions, dense_reduction
-from saddlemix.solve.dense.matrix_half import as_sites
+from saddlemix.solve.dense.operations import as_sites
 from saddlemix.solve.dense.penalties import ENTRIES, Ridge, Sampled, penalty_function, ridge_strength
 from saddlemix.solve.lookup import generated, ignores_shift, shape
 from saddlemix.solve.many_class import samplers, setups

@@ -20,6 +20,7 @@ from saddlemix.results.results import Results
 from saddlemix.solve.dense import operations
 from saddlemix.solve.dense.bases import dense_reduction, principal, used_share
 from saddlemix.solve.dense.half import DenseHalf
+from saddlemix.solve.dense.operations import as_sites
 from saddlemix.solve.dense.penalties import ridge_strength
 from saddlemix.solve.scalar.polish import Precise
 from saddlemix.solve.scalar.saddle import Side
@@ -83,13 +84,9 @@ class DenseSeriesHalf:
         return {**self.convex.energy(found), "nonzero_fraction": self.used}
 
     def equations(self, given: Given) -> Given:
-        found = self.solved({**given, "m_hat": given["m_hat"].mapped(_as_sites)})
-        new = {"new_m": found["m"].mapped(_as_sites), "new_Q": found["Q"], "new_V": found["V"]}
+        found = self.solved({**given, "m_hat": given["m_hat"].mapped(as_sites)})
+        new = {"new_m": found["m"].mapped(as_sites), "new_Q": found["Q"], "new_V": found["V"]}
         return new | self.observables(found)
-
-
-def _as_sites(means: Array) -> Array:
-    return means.swapaxes(-3, -1)
 
 
 def dense_inputs(problem: Problem) -> tuple[Problem, list[int]]:

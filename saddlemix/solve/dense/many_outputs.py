@@ -19,7 +19,7 @@ from saddlemix.problem.problem import Problem
 from saddlemix.results.results import OBSERVABLES, Adjacent, Results
 from saddlemix.solve.dense.anchored import Anchored
 from saddlemix.solve.dense.bias import with_sharp_bias
-from saddlemix.solve.dense.matrix_half import as_sites
+from saddlemix.solve.dense.operations import as_sites
 from saddlemix.solve.dense.penalties import Penalty, Ridge, Sampled, free_energy
 from saddlemix.solve.dense.walk import Walk
 from saddlemix.solve.many_class import kinks

@@ -7,6 +7,7 @@ import numpy as np
 
 from saddlemix.arrays import Array
 from saddlemix.halves import Given
+from saddlemix.solve.dense.operations import as_sites
 from saddlemix.solve.dense.penalties import Penalty, Ridge, free_energy
 from saddlemix.solve.many_class.saddle import measurable
 
@@ -59,11 +60,6 @@ class DenseMatrixHalf:
             for start in range(0, points, step)
         ]
         return {name: np.concatenate([part[name] for part in parts], axis=-4) for name in parts[0]}
-
-
-def as_sites(means: Array) -> Array:
-    """A matrix with a column for each mean as a stack of those columns, or back."""
-    return means.swapaxes(-3, -1)
 
 
 def _turned(name: str, value: Array) -> Array:

@@ -140,3 +140,8 @@ def _mirrored(stack: Array) -> Array:
 
 _FOR_JACOBIANS = dots, probed, pair_traces, acting, between, bridge, across, sample_mean
 OPERATIONS = {each.__name__: each for each in (combined, contracted, resolvent, congruent, inner, *_FOR_JACOBIANS)}
+
+
+def as_sites(means: Array) -> Array:
+    """A matrix with a column for each mean as a stack of those columns, or back."""
+    return means.swapaxes(-3, -1)

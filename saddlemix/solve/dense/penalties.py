@@ -15,7 +15,7 @@ from saddlemix.numerics.stacks import inverse, root_change, shifted, spectral, s
 from saddlemix.problem.formula import Formula
 from saddlemix.problem.moments import DenseMoments
 from saddlemix.solve.dense.bases import where_noisy
-from saddlemix.solve.dense.operations import OPERATIONS, resolvent
+from saddlemix.solve.dense.operations import OPERATIONS, as_sites, resolvent
 from saddlemix.solve.lookup import pieces, weight_function
 from saddlemix.solve.many_class import samplers
 from saddlemix.solve.many_class.averages import Field
@@ -266,7 +266,7 @@ def of_outputs(reduction: Reduction, penalties: Sequence[Formula], strengths: Ar
     def equations(given: Given) -> Given:
         # V̂ is diagonal. Where W vanishes, rounding gives it either sign.
         conjugates = {
-            "m_hat": given["m_hat"].swapaxes(-3, -1),
+            "m_hat": as_sites(given["m_hat"]),
             "Q_hat": given["Q_hat"],
             "V_hat": np.abs(given["V_hat"]),
         }

@@ -10,7 +10,7 @@ from saddlemix.problem.problem import Problem
 from saddlemix.results.results import Results
 from saddlemix.solve.dense import many_outputs
 from saddlemix.solve.dense.bases import dense_reduction
-from saddlemix.solve.dense.matrix_half import as_sites
+from saddlemix.solve.dense.operations import as_sites
 from saddlemix.solve.dense.penalties import ENTRIES, Sampled
 from saddlemix.solve.lookup import weight_function
 from saddlemix.solve.many_class.saddle import new_values

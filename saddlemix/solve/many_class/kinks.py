@@ -13,7 +13,7 @@ from saddlemix.numerics.stacks import shifted, trace
 from saddlemix.problem.problem import Problem
 from saddlemix.results.results import Results
 from saddlemix.solve.constants import at_constant
-from saddlemix.solve.lookup import shape
+from saddlemix.solve.lookup import shape, weight_function
 from saddlemix.solve.many_class.constant import Scores, best_scores
 from saddlemix.solve.many_class.losses import EachOutput
 from saddlemix.solve.many_class.saddle import GeneratedHalf, MatrixSaddle, WrappedHalf, new_values
@@ -97,13 +97,15 @@ def held_outputs(problem: Problem, Q: Array) -> Mask:
 def with_held_weights(solution: Results, problem: Problem) -> Results:
     """Where only the noise is left, W is 0, and the classes that the best constant leaves tied share the wins."""
     scores, samples, outputs = best_scores(problem), problem.training, np.eye(problem.outputs)
-    is_partly_held = held_outputs(problem, solution.Q).any(axis=1)
-    solution.accuracy[is_partly_held] = solution.accuracy[is_partly_held].clip(LEAST_SPREAD)
-    is_held = np.abs(solution.Q).max(axis=(1, 2, 3)) < _HELD * least_noise(problem, solution.lam) ** 2
+    noise, is_partly_held = least_noise(problem, solution.lam), held_outputs(problem, solution.Q).any(axis=1)
+    least_error = np.where(is_partly_held, LEAST_SPREAD, noise / (1 + solution.alpha))
+    solution.accuracy[:] = np.maximum(solution.accuracy, least_error * solution.converged)
+    is_held = np.abs(solution.Q).max(axis=(1, 2, 3)) < _HELD * noise**2
     if scores.has_kink and (points := np.flatnonzero(is_held)).size:
         wrong, alpha = 1 - scores.picked / scores.picked.sum(), solution.alpha[points]
         values = at_constant(problem, alpha, scores.heights[samples.class_index, None])
-        values["free_energy"] = values["free_energy"] + solution.lam[points] * shape(problem.penalty).least
+        at_zero = weight_function(problem.penalty).value(np.zeros((1, problem.outputs, 1))).item()
+        values["free_energy"] = values["free_energy"] + solution.lam[points] * at_zero
         by_cluster = wrong[problem.mixture.class_index, None, None] + 0 * problem.mixture.scales.values[:, None] * alpha
         values["test_error"], values["class_errors"] = problem.test_errors(by_cluster)
         values |= dict.fromkeys("QV", VANISHING * outputs) | dict.fromkeys(("m", "nonzero_fraction"), np.zeros(()))
@@ -129,11 +131,11 @@ def smoothed(system: MatrixSaddle, problem: Problem) -> MatrixSaddle:
         layout=replace(system.layout, has_kinks=True),
         easy={**system.easy, "noise": np.full(len(noise), EASY_NOISE)},
         others={"noise": noise},
-        at_rest=resting(system.layout, scores, noise**2, noise / (1 + system.alpha)) if scores.has_kink else None,
+        at_rest=_resting(system.layout, scores, noise**2, noise / (1 + system.alpha)) if scores.has_kink else None,
     )
 
 
-def resting(layout: Stacking, scores: Scores, Q: Array, V: Array) -> Array:
+def _resting(layout: Stacking, scores: Scores, Q: Array, V: Array) -> Array:
     at = layout.split(layout.cold_start(len(Q)))
     sizes = {name: at[name] * size[:, None, None, None] for name, size in (("Q", Q), ("V", V))}
     return layout.joined(at | sizes | {"b": at["b"] + scores.bias[:, None]})

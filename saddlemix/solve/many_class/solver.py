@@ -136,7 +136,10 @@ def solve_setup(
                     "class_errors": setup.errors(at)[1],
                 }
                 solution.fill(points[known], {**within_shares(numbers), **setup.overlaps(at), **extras})
-    return with_held_weights(solution, problem) if isinstance(setup.loss, KinkedHalf) else solution
+    if isinstance(setup.loss, KinkedHalf):
+        solution = with_held_weights(solution, problem)
+        check_reach(accuracy, solution.accuracy.max())
+    return solution
 
 
 def within_shares(observables: Given) -> Given:
@@ -146,4 +149,4 @@ def within_shares(observables: Given) -> Given:
 
 def check_reach(accuracy: float | None, least: float) -> None:
     if accuracy is not None and accuracy < least:
-        raise InputError(f"accuracy cannot be below {least:g} for this many classes. Ask for less.")
+        raise InputError(f"accuracy cannot be below {least:g} for this model. Ask for less.")

@@ -19,15 +19,16 @@ from saddlemix.problem.module_names import half_name
 from saddlemix.problem.moments import DenseMoments
 from saddlemix.problem.problem import Problem
 from saddlemix.results.results import Results
+from saddlemix.solve.dense import many_outputs
 from saddlemix.solve.dense.bases import dense_reduction
 from saddlemix.solve.dense.penalties import of_outputs
 from saddlemix.solve.lookup import generated, margin_function, pieces, shape
 from saddlemix.solve.many_class.constant import best_scores
-from saddlemix.solve.many_class.modules import NO_PENALTY, simplest_penalty
+from saddlemix.solve.many_class.modules import simplest_penalty
 from saddlemix.solve.many_class.pairwise import Pairwise, correlation_of, diagonal, margins, outer
 from saddlemix.solve.many_class.saddle import GeneratedHalf, new_values
 from saddlemix.solve.many_class.samplers import VANISHING
-from saddlemix.solve.many_class.setups import coordinate_data, general_setup, outweighs_rounding, reduction_of
+from saddlemix.solve.many_class.setups import coordinate_data, outweighs_rounding, reduction_of
 from saddlemix.solve.many_class.solver import next_order_bias
 from saddlemix.solve.reduction import LEAST_VARIANCE, Reduction
 
@@ -86,8 +87,7 @@ def _reduction(problem: Problem, outputs: Sequence[Problem]) -> Reduction:
 class _Pairs:
     def __init__(self, problem: Problem, outputs: Sequence[Problem], gains: Array) -> None:
         self.problem, self.outputs, self.gains, self.reduction = problem, outputs, gains, _reduction(problem, outputs)
-        stand_in = replace(self.reduction, structure="diagonal", coordinates={"p": np.ones(1)})
-        self.setup = general_setup(replace(problem, penalty=NO_PENALTY), stand_in)
+        self.setup = many_outputs.setup_of(problem, self.reduction)
         self.labels, self.is_dense = problem.training.class_index, self.reduction.structure == "dense"
         self.penalties = [simplest_penalty(output.penalty) for output in outputs]
         self.is_ridge = all(penalty.name == "ridge" for penalty in self.penalties)
