@@ -4,6 +4,7 @@ import os
 # The tests already fill the cores, and a plot must not open a window.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ["MPLBACKEND"] = "Agg"
+os.environ.setdefault("SYMPY_CACHE_SIZE", "100000")  # many tests derive the same steps
 
 from hypothesis import settings
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from saddlemix.arrays import Array, Mask
+from saddlemix.arrays import Array
 from saddlemix.numerics.special import log_mass
 
 FINEST_LEVEL = 8
@@ -165,16 +165,16 @@ def _cut(
     The weights sum to 1.
     """
     inside = [np.clip(bend, *ends) for bend, _ in bends if np.any((ends[0] < bend) & (bend < ends[1]))]
-    cuts = list(np.sort(np.broadcast_arrays(*inside), axis=0)) if inside else []
-    scores: list[Array] = [(field.at(np.array(cut)) - centre) / deviation for cut in cuts]
+    cuts: list[Array] = list(np.sort(np.broadcast_arrays(*inside), axis=0)) if inside else []
+    scores = [(field.at(np.array(cut)) - centre) / deviation for cut in cuts]
     # Where the function is nearly a wall, the optimiser turns sharply as the field passes 0.
     turn, peak, parts = -centre / deviation, np.clip(0, *edges), []
     for span, (low, high) in zip(
         pairwise([ends[0], *cuts, ends[1]]), pairwise([edges[0], *scores, edges[1]]), strict=True
     ):
         # A point that needs no such cut gets an empty part, so that its rule does not depend on the others.
-        within: Mask = (low < turn) & (turn < high) & (np.abs(turn) < _reach(level))
-        marks = [low, np.where(within, turn, np.clip(-1e3, low, high)), high] if np.any(within) else [low, high]
+        within = (low < turn) & (turn < high) & (np.abs(turn) < _reach(level))
+        marks = [low, np.where(within, turn, np.clip(-1e3, low, high)), high] if within.any() else [low, high]
         parts += [_tanh_sinh(field, centre, deviation, span, pair, level, peak) for pair in pairwise(marks)]
     weight, *nodes = map(np.concatenate, zip(*(np.broadcast_arrays(*part[:6]) for part in parts), strict=True))
     return [weight / (weight.sum(0) + 1e-300), *nodes]
