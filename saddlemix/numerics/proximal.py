@@ -132,6 +132,8 @@ class Separable:
         result = np.zeros_like(field)
         x, active = (result if start is None else start).copy(), np.arange(field.shape[2])
         diagonal = np.einsum("caa->ca", matrix)[..., None]
+        if x.shape[1] == 1:  # a lone entry can be next to 0, where no relative change settles
+            return self.of_entry(0).scalar(field, diagonal + (0 if ridge is None else ridge), lam)
         for _ in range(_MOST_STEPS):
             before = x.copy()
             for i in range(x.shape[1]):

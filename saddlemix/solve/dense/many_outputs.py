@@ -66,7 +66,7 @@ def solve(
     accuracy: float | None,
 ) -> Results:
     setup = setup_of(problem, reduction)
-    if is_kinked := isinstance(setup.loss, kinks.KinkedHalf):
+    if is_kinked := kinks.has_kinks(problem):
         setup = replace(setup, layout=replace(setup.layout, has_kinks=True))
     solution, walk = Results.blank(problem, alpha, lam), Walk(alpha, lam)
     cold, strong = setup.layout.cold_start(1), problem.mixture.typical_variance

@@ -108,7 +108,9 @@ class ManyClassBackend:
         if problem.is_fitted and (close := alpha > (1 - _UNEVEN) * threshold.value).any() and threshold.next:
             take(close, partial(self._extrapolated, problem, threshold))
         while not problem.is_fitted and rest.any() and (after := threshold.next) is not None:
-            take(~(alpha >= after.value), Between(self.setups, given, threshold, after, self.accuracy).solve)
+            assert after.groups is not None
+            between = Between(self.setups, given, threshold.value, after.value, after.groups, self.accuracy)
+            take(~(alpha >= after.value), between.solve)
             threshold = after
         take(rest, partial(self._solved, problem, threshold))
         return solution

@@ -13,53 +13,21 @@ from saddlemix.numerics.stacks import shifted, trace
 from saddlemix.problem.problem import Problem
 from saddlemix.results.results import Results
 from saddlemix.solve.constants import at_constant
-from saddlemix.solve.lookup import shape, weight_function
+from saddlemix.solve.lookup import margin_function, shape, weight_function
 from saddlemix.solve.many_class.constant import Scores, best_scores
-from saddlemix.solve.many_class.losses import EachOutput
-from saddlemix.solve.many_class.saddle import GeneratedHalf, MatrixSaddle, WrappedHalf, new_values
+from saddlemix.solve.many_class.saddle import GeneratedHalf, MatrixSaddle, WrappedHalf
 from saddlemix.solve.many_class.samplers import VANISHING, GroupPenalty
 from saddlemix.solve.many_class.stacking import Stacking
 
 LEAST_SPREAD = 1e-3  # of one output's scores, as a share of that of all
 _NOISE, EASY_NOISE = 1e-4, 0.3  # on the scores
+_WIDEST = 10  # a variance of all scores, past which that share stops growing
 _HELD = 300  # a variance below so many times the noise's is the noise's doing
-_STEP = 1e-4  # in a chart's units
-_MOST_ROWS = 2000  # outputs at sites, in one batch of differences
 
 
-@dataclass(frozen=True)
-class KinkedHalf(GeneratedHalf):
-    """Nodes miss the narrow band on a kink. So its differentials are differences of the exact means for a diagonal V.
-
-    Only those along the other entries of V come from nodes. The values, and so the root, are the module's own.
-    """
-
-    def linearised(self, given: Given, level: int) -> Given:
-        across = given["dV"] * (1 - np.eye(outputs := given["V"].shape[-1]))
-        still = {f"d{name}": 0 * given[f"d{name}"] for name in "mQb"}
-        found = super().linearised({**given, **still, "dV": across}, level)
-        places = {name: np.insert(given[f"d{name}"], 0, 0, axis=0) * _STEP + given[name] for name in "mQVb"}
-        lead = places["Q"].shape[:2]
-        rows = {
-            name: np.broadcast_to(stack, (*lead, *stack.shape[-3:])).reshape(-1, *stack.shape[-3:])
-            for name, stack in (places | {"alpha": given["alpha"]}).items()
-        }
-        size = max(_MOST_ROWS // (self.sites * outputs), 1)
-        batches = [
-            self._apart({name: stack[start : start + size] for name, stack in rows.items()})
-            for start in range(0, len(rows["Q"]), size)
-        ]
-
-        def change(name: str) -> Array:
-            values = np.concatenate([batch[name] for batch in batches])
-            values = values.reshape(*lead, *values.shape[1:])
-            return np.asarray(found[f"d{name}"] + (values[1:] - values[0]) / _STEP)
-
-        return {**found, **{f"d{name}": change(name) for name in batches[0]}}
-
-    def _apart(self, given: Given) -> Given:
-        assert isinstance(self.sampler, EachOutput)
-        return new_values(self.module.equations({**self.data, **given, "average": self.sampler.pairwise()}))
+def has_kinks(problem: Problem) -> bool:
+    is_coupled = (problem.loss.form, problem.loss.variant, problem.penalty.form) == ("each", None, "norm")
+    return is_coupled and any(margin_function(part).has_kink for part in problem.loss.split())
 
 
 @dataclass(frozen=True)
@@ -77,21 +45,25 @@ class _NoisyHalf(WrappedHalf):
     def linearised(self, given: Given, level: int) -> Given:
         found = self.half.linearised(given, level)
         Q, V = floored(found["Q"], found["V"], given)
-        return {**found, "Q": Q, "V": V, "dQ": shifted(found["dQ"], LEAST_SPREAD**2 * trace(found["dQ"]))}
+        share = LEAST_SPREAD**2 * (trace(Q) < _WIDEST)
+        return {**found, "Q": Q, "V": V, "dQ": shifted(found["dQ"], share * trace(found["dQ"]))}
 
 
 def floored(Q: Array, V: Array, given: Given) -> tuple[Array, Array]:
     noise = given["noise"]
-    return shifted(Q, LEAST_SPREAD**2 * trace(Q) + noise**2), shifted(V, noise / (1 + given["alpha"]))
+    return shifted(Q, LEAST_SPREAD**2 * np.minimum(trace(Q), _WIDEST) + noise**2), shifted(
+        V, noise / (1 + given["alpha"])
+    )
 
 
 def held_outputs(problem: Problem, Q: Array) -> Mask:
     """For each point, the outputs that a kink holds at W = 0. They have little but the noise."""
     variances = np.einsum("nkaa->na", Q)
-    is_coupled = (problem.loss.form, problem.loss.variant, problem.penalty.form) == ("each", None, "norm")
-    if not is_coupled or (jumps := best_scores(problem).jumps) is None:
+    if not has_kinks(problem) or (jumps := best_scores(problem).jumps) is None:
         return np.zeros(variances.shape, dtype=bool)
-    return np.asarray(jumps.any(axis=0) & (variances < _HELD * LEAST_SPREAD**2 * variances.sum(axis=1, keepdims=True)))
+    # Beside an output whose weights are about to diverge, the others' are small without being held.
+    whole = variances.sum(axis=1, keepdims=True).clip(max=Q.shape[1] * _WIDEST)
+    return np.asarray(jumps.any(axis=0) & (variances < _HELD * LEAST_SPREAD**2 * whole))
 
 
 def with_held_weights(solution: Results, problem: Problem) -> Results:

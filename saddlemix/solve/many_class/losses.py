@@ -82,7 +82,23 @@ class SmoothLoss(_Loss):
         return x, height, g, response
 
 
-class EachOutput(_Loss):
+class PairwiseSampler(Sampler):
+    """Without the entries of V between outputs, its means are over two fields. Nodes add what those change."""
+
+    @abstractmethod
+    def pairwise(self) -> Pairwise: ...
+
+    @abstractmethod
+    def uncorrected(self) -> Sampler:
+        """On the same nodes, for a diagonal V."""
+
+    def corrections(self, field: Field, level: int) -> dict[str, Callable[[], Array]]:
+        v, averages = field.g_weight * np.eye(self.dimension), (self.pairwise(), Average(self.uncorrected(), level))
+        means = (average(field.mean, field.root, 1, v, _PAIRWISE) for average in averages)
+        return {name: partial(np.subtract, *pair) for name, *pair in zip(_PAIRWISE, *means, strict=True)}
+
+
+class EachOutput(_Loss, PairwiseSampler):
     """A loss of each output's margin, where V couples them. `functions` are the rivals' and the label's."""
 
     def __init__(self, labels: Indices, size: int, functions: list[Separable]) -> None:
@@ -97,13 +113,8 @@ class EachOutput(_Loss):
     def pairwise(self) -> Pairwise:
         return Pairwise(partial(margins, self.labels, [(self.functions * 2)[:2]] * self.dimension))
 
-    def corrections(self, field: Field, level: int) -> dict[str, Callable[[], Array]]:
-        """Without the entries of V between outputs, the means are over two fields. Nodes add what those change."""
-        apart, v = _Apart(self.labels, self.dimension, self.functions), field.g_weight * self.basis
-        means = (
-            average(field.mean, field.root, 1, v, _PAIRWISE) for average in (self.pairwise(), Average(apart, level))
-        )
-        return {name: partial(np.subtract, *pair) for name, *pair in zip(_PAIRWISE, *means, strict=True)}
+    def uncorrected(self) -> Sampler:
+        return _Apart(self.labels, self.dimension, self.functions)
 
     def optimum(self, field: Array, weights: Field, sites: Indices, blur: float) -> Nodes:
         def response() -> Array:

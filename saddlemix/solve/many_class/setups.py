@@ -21,8 +21,8 @@ from saddlemix.solve.lookup import generated, graph_module, ignores_shift, margi
 from saddlemix.solve.many_class import losses, margins, samplers
 from saddlemix.solve.many_class.averages import Sampler
 from saddlemix.solve.many_class.constant import best_scores
-from saddlemix.solve.many_class.kinks import KinkedHalf
 from saddlemix.solve.many_class.modules import quadratic_name, simplest_penalty
+from saddlemix.solve.many_class.pairwise_half import PairwiseHalf
 from saddlemix.solve.many_class.saddle import GeneratedHalf, MatrixHalf
 from saddlemix.solve.many_class.stacking import Stacking
 from saddlemix.solve.reduction import LEAST_VARIANCE, Reduction, positive_variances, reduced, without_idle
@@ -228,9 +228,9 @@ def general_setup(
         m = (np.linalg.pinv(reduction.U) @ found.m @ basis).mT
         return matrices | {"m": m[:, None], "b": (found.bias @ basis)[:, None, :, None]}
 
-    is_kinked = isinstance(sampler, losses.EachOutput) and sampler.has_kink and problem.loss.variant is None
+    has_pairs = isinstance(sampler, losses.PairwiseSampler) and problem.loss.variant != "population"
     return Setup(
-        loss := (KinkedHalf if is_kinked else GeneratedHalf)(module, data, len(labels), sampler),
+        loss := (PairwiseHalf if has_pairs else GeneratedHalf)(module, data, len(labels), sampler),
         _penalty(problem.penalty, reduction.structure, coordinate_data(reduction), basis),
         Stacking.of_mixture(basis.shape[1], reduction.U.shape[1], reduction.C.shape[1], problem.fit_bias),
         errors,

@@ -12,7 +12,7 @@ from saddlemix.problem.formula import Variant
 from saddlemix.problem.problem import Problem
 from saddlemix.results.results import OBSERVABLES, Adjacent, Results
 from saddlemix.solve.many_class.closed_form import closed_form_module, has_closed_form, solve_in_closed_form
-from saddlemix.solve.many_class.kinks import KinkedHalf, smoothed, with_held_weights
+from saddlemix.solve.many_class.kinks import has_kinks, smoothed, with_held_weights
 from saddlemix.solve.many_class.refinement import MOST_DRIFT, adjacent_roots, refined_roots
 from saddlemix.solve.many_class.saddle import MatrixSaddle, new_values
 from saddlemix.solve.many_class.setups import Setup, outweighs_rounding, setup_of
@@ -108,7 +108,7 @@ def solve_setup(
     system = MatrixSaddle(setup.loss, setup.penalty, layout, alpha, lam, easy, aligned, setup.sharp_loss, origin)
     system.reports_energy = problem.loss.variant in (None, "population") and start is None
     system.most_drift = MOST_DRIFT if problem.loss.variant == "population" else np.inf
-    if isinstance(setup.loss, KinkedHalf):
+    if is_kinked := has_kinks(problem):
         system = smoothed(system, problem)
     count = min(len(alpha), 1 + len(alpha) * (values + problem.outputs**2) // _CHUNK_VALUES)
 
@@ -136,7 +136,7 @@ def solve_setup(
                     "class_errors": setup.errors(at)[1],
                 }
                 solution.fill(points[known], {**within_shares(numbers), **setup.overlaps(at), **extras})
-    if isinstance(setup.loss, KinkedHalf):
+    if is_kinked:
         solution = with_held_weights(solution, problem)
         check_reach(accuracy, solution.accuracy.max())
     return solution

@@ -5,6 +5,7 @@ So V is diagonal, and all that is left of the matrix equations are the entries o
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -18,12 +19,14 @@ from saddlemix.results.results import Results
 from saddlemix.solve import regimes
 from saddlemix.solve.constants import at_mean_loss
 from saddlemix.solve.limits import Backend, Solver
+from saddlemix.solve.many_class.backend import Setups
+from saddlemix.solve.many_class.between import Between, deciding_penalty
 from saddlemix.solve.many_class.constant import best_scores
-from saddlemix.solve.many_class.modules import simplest_penalty
+from saddlemix.solve.many_class.modules import NO_PENALTY, simplest_penalty
 from saddlemix.solve.many_class.setups import is_exchangeable, simplest_moments
 from saddlemix.solve.many_class.solver import check_reach
 from saddlemix.solve.rest.binary import binary_problems, least_loss
-from saddlemix.solve.rest.pairs import joined, pair_modules
+from saddlemix.solve.rest.pairs import joined, pair_modules, side_by_side
 from saddlemix.solve.units import Centring
 from saddlemix.solve.vanishing import Vanishing
 
@@ -44,6 +47,9 @@ class OneAgainstRest:
             return self.coupled.solve(problem, alpha, lam, near)
         solution = Results.blank(problem, alpha, lam)
         for points, fitted in self._branches(problem, alpha):
+            if fitted.any() and deciding_penalty(problem.varied(None, None)).form == "norm":
+                solution.absorb(points, self._coupled_fit(problem, fitted, alpha[points], lam[points]))
+                continue
             outputs, start = self._outputs(problem, fitted), near and near.taken(points)
 
             def solved(
@@ -85,6 +91,17 @@ class OneAgainstRest:
         patterns, place = np.unique(fitted, axis=0, return_inverse=True)
         return ((np.flatnonzero(place == number), pattern) for number, pattern in enumerate(patterns))
 
+    def _coupled_fit(self, problem: Problem, fitted: Any, alpha: Array, lam: Array) -> Results:
+        """The penalty ties together the outputs that still fit their data."""
+        limits = self._all_thresholds(problem)
+        between = Between(Setups(), problem, limits[~fitted].max(), limits[fitted].min(), 1 * fitted, self.accuracy)
+        if not regimes.margins_diverge(problem):
+            return between.solve(alpha, lam)
+        outputs = self._outputs(replace(_unscaled(problem), penalty=NO_PENALTY), fitted)
+        found = between.solve(alpha, lam, side_by_side([self.binary.solve(own, alpha, lam) for own in outputs]))
+        found.train_loss[:] += sum(map(least_loss, compress(outputs, fitted)))
+        return replace(found, free_energy=at_mean_loss(found)["free_energy"])
+
     def _outputs(self, problem: Problem, fitted: Any) -> list[Problem]:
         if problem.loss.variant == "tangent":
             return [Vanishing(one).limit for one in binary_problems(problem.varied(None, None))]
@@ -97,12 +114,6 @@ class OneAgainstRest:
         if not fitted.any():
             return outputs
         constrained = regimes.fitted(_unscaled(problem).varied(None, None))
-        if simplest_penalty(constrained.penalty).form == "norm":
-            limits = self._all_thresholds(problem)
-            raise InputError(
-                f"From alpha={limits.min():.4g} to {limits.max():.4g}, only some outputs can fit their data. lam=0 "
-                "then needs a penalty on single weights. Use a small positive lam."
-            )
         others = self._outputs(constrained, ~np.ones_like(fitted))
         return [pair[int(is_fitted)] for *pair, is_fitted in zip(outputs, others, fitted, strict=True)]
 

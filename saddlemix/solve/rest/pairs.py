@@ -65,6 +65,13 @@ def joined(problem: Problem, outputs: Sequence[Problem], found: Sequence[Results
     return solution
 
 
+def side_by_side(found: Sequence[Results]) -> Results:
+    """The outputs' order parameters, with no correlation between them."""
+    m, bias = (np.concatenate([getattr(own, name) for own in found], axis=-1) for name in ("m", "bias"))
+    Q, V = (diagonal(np.concatenate([getattr(own, name)[..., 0] for own in found], axis=-1)) for name in "QV")
+    return replace(found[0], m=m, bias=bias, Q=Q, V=V)
+
+
 def _is_too_small(problem: Problem, found: Sequence[Results], points: Indices) -> Mask:
     """Beside a kink of the loss, a W below the bias's rounding counts as 0. It may still pick the class."""
     degree = shape(replace(problem.penalty, variant=None)).degree_at_zero
@@ -102,12 +109,12 @@ class _Pairs:
 
     def values(self, found: Sequence[Results]) -> dict[str, Array]:
         """As `Results` has them."""
-        m, bias = (np.concatenate([getattr(own, name) for own in found], axis=-1) for name in ("m", "bias"))
-        Q, V = (np.concatenate([getattr(own, name)[..., 0] for own in found], axis=-1) for name in "QV")
+        apart = side_by_side(found)
+        m, bias, Q, V = apart.m, apart.bias, *(np.einsum("nkaa->nka", stack) for stack in (apart.Q, apart.V))
         # Outputs whose W is 0 tie. Noise that is too faint to matter otherwise shares their wins out evenly.
         is_still = VANISHING * self.is_sparse + 1e-300 > Q
         Q, V = np.where(is_still, VANISHING, Q), V * (self.problem.loss.variant != "population")
-        apart = replace(found[0], m=m, bias=bias, Q=diagonal(Q), V=diagonal(V))
+        apart = replace(apart, Q=diagonal(Q), V=diagonal(V))
         if self.problem.loss.variant == "tangent" and not best_scores(self.problem).has_kink:
             bias = np.nan_to_num(next_order_bias(self.setup, self._given(apart)))[:, 0, :, 0]
             apart = replace(apart, bias=bias)
