@@ -293,3 +293,15 @@ def test_a_lasso_leaves_no_weights_on_uneven_variances():
     mixture = sm.Mixture.diagonal([[0.5, 0.2], [-0.3, 0.4]], [[0.4, 0.9], [0.8, 0.5]], weights=[0.6, 0.4])
     found = sm.Model(mixture, "log(cosh(1 - z))", "elastic_net", class_weight="balanced").solve(9, inf)
     assert found.weight_cdf([-0.1, 0]).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("loss", ["logistic", "squared_hinge"])
+def test_a_group_penalty_where_only_some_outputs_fit_their_data(loss):
+    """The others ignore the penalty, so they are as under a ridge. The test error needs the penalty itself."""
+    mixture = sm.Mixture.orthogonal(3, 0.5, weights=[0.6, 0.3, 0.1])
+    grouped, ridge = (sm.Model(mixture, loss, penalty).solve(4.8, 0) for penalty in ("group_lasso", "ridge"))
+    assert_alike(grouped, ridge, 1e-3, ("train_loss", "train_error", "nonzero_fraction"))
+    assert grouped.Q[:, :2, :2] == pytest.approx(ridge.Q[:, :2, :2], rel=5e-3)
+    assert np.isinf(grouped.V[0].diagonal()).tolist() == [False, False, True]
+    far, near = grouped.test_error - sm.Model(mixture, loss, "group_lasso").solve(4.8, [1e-2, 1e-3]).test_error
+    assert 0 < near < 0.6 * far
