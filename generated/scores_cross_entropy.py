@@ -12,10 +12,11 @@ from saddlemix.numerics.scores import Derivatives, largest, summed
 def derivatives(h: Any, y: Any, size: int, params: Given) -> Derivatives:
     total_1 = summed(h*y)
     top_2 = largest(h)
-    total_3 = summed(exp(h - top_2))
+    shared_1 = exp(h - top_2)
+    total_3 = summed(shared_1)
     multiplier_4 = 1/total_3
-    gradient_5 = exp(h - top_2)
-    return Derivatives(top_2 - total_1 + log(total_3), multiplier_4*exp(h - top_2) - y, multiplier_4*exp(h - top_2), ((gradient_5, -gradient_5/total_3**2),))
+    gradient_5 = shared_1
+    return Derivatives(top_2 - total_1 + log(total_3), multiplier_4*shared_1 - y, multiplier_4*shared_1, ((gradient_5, -gradient_5/total_3**2),))
 
 
 IS_ANALYTIC = True

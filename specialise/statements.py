@@ -35,7 +35,7 @@ def is_reserved(name: str) -> bool:
 
 def body(sections: Sequence[Section], ending: list[str], params: Mapping[str, str], spare: Callable[[str], str]) -> str:
     """A function's last statements, after all that they need. `params` has the code for each parameter."""
-    sections = _pruned(sections, names_in("\n".join(ending)))
+    sections = pruned(sections, names_in("\n".join(ending)))
     code = "\n".join([*(line for _, lines in sections for line in lines), *ending])
     helpers = map(spare, " ".join(HELPERS.values()).split())
     bound = {node.arg for node in ast.walk(ast.parse(code)) if isinstance(node, ast.arg)}
@@ -96,7 +96,7 @@ def listed(items: Iterable[str]) -> str:
     return f"({', '.join(entries)}{',' * (len(entries) == 1)})"
 
 
-def _pruned(sections: Sequence[Section], wanted: set[str]) -> list[Section]:
+def pruned(sections: Sequence[Section], wanted: set[str]) -> list[Section]:
     """The sections without the statements that nothing uses."""
     kept: list[Section] = []
     for title, lines in reversed(sections):

@@ -1,5 +1,6 @@
 """Read a function of many outputs, and find the simplest form that it has."""
 
+from collections import Counter
 from dataclasses import replace
 from functools import lru_cache
 from textwrap import indent
@@ -19,6 +20,7 @@ from saddlemix.specialise.matrix_modules import module_text
 from saddlemix.specialise.printer import ScalarPrinter, parameter_name
 from saddlemix.specialise.reading import blaming, read, vector_expression
 from saddlemix.specialise.shown_optima import by_pieces
+from saddlemix.specialise.statements import names_in, pruned
 
 z, w = sp.symbols("z w", real=True)
 
@@ -150,14 +152,36 @@ class _Printer(ScalarPrinter):
         return super()._print(expr, **options)
 
 
+class _SharingPrinter(_Printer):
+    """It adds a line for each call or comparison that these formulas repeat, and then prints that line's name."""
+
+    def __init__(self, formulas: sp.Basic) -> None:
+        super().__init__()
+        counts = Counter(sp.preorder_traversal(formulas))
+        self.repeated = {node for node in counts if counts[node] > 1 and isinstance(node, sp.Function | sp.Rel)}
+        self.lines, self.names = list[str](), dict[sp.Basic, str]()
+
+    def _print(self, expr: Any, **settings: Any) -> str:
+        if not isinstance(expr, sp.Basic) or expr not in self.repeated:
+            return str(super()._print(expr, **settings))
+        if expr not in self.names:
+            code = super()._print(expr, **settings)
+            self.names[expr] = f"shared_{len(self.names) + 1}"
+            self.lines.append(f"{self.names[expr]} = {code}")
+        return self.names[expr]
+
+
 def scores_source(function: sp.Expr, title: str = "a loss") -> str:
     """A module that meets `saddlemix.numerics.scores.ScoresModule`."""
-    found, code = vectors.derivatives(function), _Printer().doprint
-    parameters = sorted(function.atoms(Parameter), key=str)
-    lines = [f"{parameter_name(symbol)} = params[{symbol.name!a}]" for symbol in parameters]
-    lines += [f"{symbol} = {code(value)}" for symbol, value in found.steps.items()]
+    found = vectors.derivatives(function)
+    printer = _SharingPrinter(sp.Tuple(*found.steps.values(), found.height, found.slope, found.diagonal, *found.pairs))
+    lines, code = printer.lines, printer.doprint
+    lines += [f"{parameter_name(s)} = params[{s.name!a}]" for s in sorted(function.atoms(Parameter), key=str)]
+    for symbol, value in found.steps.items():
+        lines.append(f"{symbol} = {code(value)}")
     pairs = "".join(f"({code(left)}, {code(right)}), " for left, right in found.pairs).rstrip()
-    lines.append(f"return Derivatives({code(found.height)}, {code(found.slope)}, {code(found.diagonal)}, ({pairs}))")
+    ending = f"return Derivatives({code(found.height)}, {code(found.slope)}, {code(found.diagonal)}, ({pairs}))"
+    lines = [*(line for _, kept in pruned([("", lines)], names_in(ending)) for line in kept), ending]
     body = "def derivatives(h: Any, y: Any, size: int, params: Given) -> Derivatives:\n" + indent(
         "\n".join(lines), "    "
     )

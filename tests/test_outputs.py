@@ -283,9 +283,9 @@ def test_a_strong_group_lasso_leaves_the_hinge_its_best_constant():
     assert values == pytest.approx([2 / 3, 2 / 3, 2, 8, 0])
 
 
-@pytest.mark.parametrize("seed", [15, 2210, 3251])
+@pytest.mark.parametrize("seed", [15, 2210, 3251, 8294])
 def test_dense_combinations_at_the_edge_of_their_range(seed):
-    """A kink that holds W at 0, a training error next to 0, and the law of no weights at all."""
+    """A kink that holds W at 0, a training error next to 0, and the laws of weights that vanish."""
     assert trial(seed)[2] is None
 
 

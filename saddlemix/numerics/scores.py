@@ -55,12 +55,19 @@ class Smooth:
 
     def along(self, basis: Array, y: Array, x: Array) -> Jet:
         """Of the scores basis·x."""
-        found, zeros = self.at(h := basis @ x, y), np.zeros_like(h)
+        found, (cases, size, nodes) = self.at(basis @ x, y), x.shape
         squares = (basis[:, :, None] * basis[:, None]).reshape(len(basis), -1)
-        hessian = (squares.T @ (found.diagonal + zeros)).reshape(len(x), x.shape[1], *x.shape[1:])
+
+        def seen(rows: Array, part: Any, *axes: int) -> Array:
+            """A part that is the same at every node is multiplied once."""
+            product = rows.T @ np.broadcast_to(part, (cases, len(basis), (1, *np.shape(part))[-1]))
+            return np.asarray(product).reshape(cases, *axes, -1)
+
+        hessian = np.zeros((cases, size, size, nodes)) + seen(squares, found.diagonal, size, size)
         for left, right in found.pairs:
-            hessian += (basis.T @ (left + zeros))[:, :, None] * (basis.T @ (right + zeros))[:, None]
-        return Jet(found.height + zeros[:, :1], basis.T @ (found.slope + zeros), hessian)
+            hessian += seen(basis, left, size, 1) * seen(basis, right, 1, size)
+        zeros = np.zeros((cases, 1, nodes))
+        return Jet(found.height + zeros, seen(basis, found.slope, size) + zeros, hessian)
 
 
 def proximal(function: Callable[[Array], Jet], field: Array, precision: Array) -> Array:
@@ -73,10 +80,11 @@ def proximal(function: Callable[[Array], Jet], field: Array, precision: Array) -
         return np.where(np.isfinite(summed(step) + height), height, np.inf), -step
 
     # A steep loss can overflow at the field, and Newton's method would crawl down from there.
-    x = field * (
-        function(field).height <= function(0 * field[..., :1]).height + summed(field * (precision @ field)) / 2
-    )
-    (height, step), result, active = assessed(x, field), np.full_like(field, np.nan), np.arange(field.shape[2])
+    (height, step), result, active = assessed(field, field), np.full_like(field, np.nan), np.arange(field.shape[2])
+    is_lower = height <= function(0 * field[..., :1]).height + summed(field * (precision @ field)) / 2
+    x, moved = field * is_lower, np.flatnonzero(~is_lower.all(axis=(0, 1)))
+    if moved.size:
+        height[..., moved], step[..., moved] = assessed(x[..., moved], field[..., moved])
     share = np.ones_like(height)  # of the step, that is tried next
     for _ in range(_MOST_STEPS):
         settled = (np.abs(step) <= _TOLERANCE * (1 + np.abs(x) / 1e6)).all(axis=1, keepdims=True)

@@ -67,7 +67,7 @@ class _Weights:
             stacks = dict(measurable(self.side.conjugates(point)))
             if not isinstance(moments, DenseMoments):
                 return self._independent(self.side, stacks, is_free)
-            stacks["m_hat"] = as_sites(stacks["m_hat"])
+            stacks |= {"m_hat": as_sites(stacks["m_hat"]), "V_hat": samplers.positive(stacks["V_hat"])}
         assert isinstance(moments, DenseMoments)
         return self._coupled(moments, stacks, is_free)
 

@@ -218,7 +218,7 @@ class Penalty(Sampler):
 
     def optimum(self, field: Array, weights: Field, sites: Indices, blur: float) -> Nodes:
         basis, lam = self.basis, weights.g_weight
-        matrix = basis @ _positive(weights.x_weight) @ basis.T
+        matrix = basis @ positive(weights.x_weight) @ basis.T
         w = self.function.coupled(basis @ field, matrix, lam)
         x = basis.T @ w
 
@@ -267,7 +267,7 @@ class GroupPenalty(Penalty):
 
     def optimum(self, field: Array, weights: Field, sites: Indices, blur: float) -> Nodes:
         basis, lam = self.basis, weights.g_weight
-        matrix = basis @ _positive(weights.x_weight) @ basis.T
+        matrix = basis @ positive(weights.x_weight) @ basis.T
         w, ridge = self.grouped.solved(basis @ field, matrix, lam)
         x = basis.T @ w
 
@@ -307,7 +307,7 @@ def penalty_sampler(function: Separable, basis: Array) -> Penalty:
     return GroupPenalty(function, basis) if isinstance(function, Grouped) else Penalty(function, basis)
 
 
-def _positive(curvature: Array) -> Array:
+def positive(curvature: Array) -> Array:
     """Where W all but vanishes, rounding can give V̂ either sign. It is nothing beside λ, but must be positive."""
     return spectral(np.abs, curvature)
 
@@ -320,7 +320,7 @@ class ExchangeablePenalty(Penalty):
         return None
 
     def optimum(self, field: Array, weights: Field, sites: Indices, blur: float) -> Nodes:
-        a, lam = _positive(weights.x_weight), weights.g_weight
+        a, lam = positive(weights.x_weight), weights.g_weight
         w = self.function.centred(field, a, lam)
         x = w - w.mean(axis=1, keepdims=True)
         response = Deflated(self.function.stiffness(w, a, lam), 1 / a, -1 / a)
