@@ -98,10 +98,11 @@ def root_at(model: Model, alpha: float, lam: float) -> Root:
     if 0 < lam < inf and alpha < inf:
         return Root(model, solution, solution)
     solver = solver_for(model.problem)
-    ((_, finite, _),) = solver._regimes(np.array([alpha]), np.array([lam]))
     if lam == inf and model.problem.outputs > 1 and shape(model.problem.penalty).minimisers == (0, 0):
         # Beside the best constant, the bias's vanishing part is lost to rounding.
         finite = solver._restored(solver._vanishing.parts(np.array([alpha]), solver.backend.solve)[1])
+    else:
+        ((_, finite, _),) = solver._regimes(np.array([alpha]), np.array([lam]))
     if lam == 0 and (finite.alpha[0] != alpha < inf or not np.isfinite(finite.Q).all()):
         raise InputError("Neither branch of lam=0 holds on a threshold, or between two.")
     return Root(model, solution, finite.reshaped(()))

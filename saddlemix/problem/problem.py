@@ -45,6 +45,10 @@ class Problem:
         """The same clusters in other coordinates."""
         return replace(self, mixture=replace(self.mixture, moments=moments), unscaled=None)
 
+    def in_own_units(self) -> Problem:
+        """Those that the penalty sees, where the mixture has been standardised."""
+        return replace(self, mixture=self.unscaled or self.mixture, unscaled=None)
+
     def varied(self, loss: Variant | None, penalty: Variant | None) -> Problem:
         return self.with_formulas(partial(replace, variant=loss), partial(replace, variant=penalty))
 

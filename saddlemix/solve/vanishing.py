@@ -15,7 +15,7 @@ from saddlemix.problem.problem import Problem
 from saddlemix.results.results import Results
 from saddlemix.solve import regimes
 from saddlemix.solve.lookup import graph_module, half_module, shape
-from saddlemix.solve.many_class.constant import best_scores
+from saddlemix.solve.many_class.constant import best_scores, constant_errors
 from saddlemix.solve.reduction import LEAST_VARIANCE
 from saddlemix.solve.scalar import two_class
 from saddlemix.solve.scalar.rare_weights import rarest_variances
@@ -143,13 +143,9 @@ class Vanishing:
         return bias[:, None]
 
     def _many_outputs(self, found: Results) -> Array:
-        scores, samples = best_scores(self.problem), self.problem.training
         if shape(self.problem.penalty).is_sparse:
-            wrong = 1 - scores.picked / scores.picked.sum()
-            by_scale = np.multiply.outer(wrong[self.problem.mixture.class_index], np.ones((1, len(found.alpha))))
-            found.test_error[:], found.class_errors[:] = self.problem.test_errors(by_scale)
-            found.train_error[:] = samples.share @ wrong[samples.class_index]
-        return scores.lags
+            found.fill(np.arange(len(found.alpha)), constant_errors(self.problem, len(found.alpha)))
+        return best_scores(self.problem).lags
 
 
 def _alike(count: int) -> dict[str, Array]:

@@ -47,7 +47,7 @@ class Between:
     def solve(self, alpha: Array, lam: Array, apart: Results | None = None) -> Results:
         """Against the rest, weights that diverge need `apart`: each output's own root, under a unit ridge."""
         problem = self.problem
-        own = replace(problem, mixture=problem.unscaled or problem.mixture, unscaled=None).varied(None, None)
+        own = problem.in_own_units().varied(None, None)
         if isinstance(own.mixture.moments, DenseMoments) and deciding_penalty(own).name != "ridge":
             raise InputError(
                 f"From alpha={self.before:.4g} to {self.after:.4g}, only some of the classes can be "

@@ -43,6 +43,15 @@ def best_scores(problem: Problem) -> Scores:
     return scores_for(shares.astype(float), problem.loss, fit_bias=problem.fit_bias)
 
 
+def constant_errors(problem: Problem, count: int) -> dict[str, Array]:
+    """At so many points without weights, where the classes that the best constant leaves tied share the wins."""
+    picked, samples = best_scores(problem).picked, problem.training
+    wrong = 1 - picked / picked.sum()
+    test_error, class_errors = problem.test_errors(wrong[problem.mixture.class_index, None, None] * np.ones(count))
+    train_error = np.full(count, samples.share @ wrong[samples.class_index])
+    return {"test_error": test_error, "class_errors": class_errors, "train_error": train_error}
+
+
 def scores_for(shares: Array, loss: Formula, *, fit_bias: bool) -> Scores:
     """`shares` are those of the labels in the risk."""
     if loss.name not in EVEN:

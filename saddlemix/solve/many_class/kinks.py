@@ -14,7 +14,7 @@ from saddlemix.problem.problem import Problem
 from saddlemix.results.results import Results
 from saddlemix.solve.constants import at_constant
 from saddlemix.solve.lookup import margin_function, shape, weight_function
-from saddlemix.solve.many_class.constant import Scores, best_scores
+from saddlemix.solve.many_class.constant import Scores, best_scores, constant_errors
 from saddlemix.solve.many_class.saddle import GeneratedHalf, MatrixSaddle, WrappedHalf
 from saddlemix.solve.many_class.samplers import VANISHING, GroupPenalty
 from saddlemix.solve.many_class.stacking import Stacking
@@ -50,10 +50,8 @@ class _NoisyHalf(WrappedHalf):
 
 
 def floored(Q: Array, V: Array, given: Given) -> tuple[Array, Array]:
-    noise = given["noise"]
-    return shifted(Q, LEAST_SPREAD**2 * np.minimum(trace(Q), _WIDEST) + noise**2), shifted(
-        V, noise / (1 + given["alpha"])
-    )
+    variance = LEAST_SPREAD**2 * np.minimum(trace(Q), _WIDEST) + given["noise"] ** 2
+    return shifted(Q, variance), shifted(V, given["noise"] / (1 + given["alpha"]))
 
 
 def held_outputs(problem: Problem, Q: Array) -> Mask:
@@ -74,14 +72,11 @@ def with_held_weights(solution: Results, problem: Problem) -> Results:
     solution.accuracy[:] = np.maximum(solution.accuracy, least_error * solution.converged)
     is_held = np.abs(solution.Q).max(axis=(1, 2, 3)) < _HELD * noise**2
     if scores.has_kink and (points := np.flatnonzero(is_held)).size:
-        wrong, alpha = 1 - scores.picked / scores.picked.sum(), solution.alpha[points]
-        values = at_constant(problem, alpha, scores.heights[samples.class_index, None])
+        values = at_constant(problem, solution.alpha[points], scores.heights[samples.class_index, None])
         at_zero = weight_function(problem.penalty).value(np.zeros((1, problem.outputs, 1))).item()
         values["free_energy"] = values["free_energy"] + solution.lam[points] * at_zero
-        by_cluster = wrong[problem.mixture.class_index, None, None] + 0 * problem.mixture.scales.values[:, None] * alpha
-        values["test_error"], values["class_errors"] = problem.test_errors(by_cluster)
         values |= dict.fromkeys("QV", VANISHING * outputs) | dict.fromkeys(("m", "nonzero_fraction"), np.zeros(()))
-        solution.fill(points, values | {"bias": scores.bias, "train_error": samples.share @ wrong[samples.class_index]})
+        solution.fill(points, values | constant_errors(problem, len(points)) | {"bias": scores.bias})
     return solution
 
 

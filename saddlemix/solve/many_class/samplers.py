@@ -287,8 +287,9 @@ class GroupPenalty(Penalty):
             """The field must overcome the norm's kink, and what is left of it for each weight that weight's own."""
             zero, width, whole = np.zeros((1, 1, 1)), blur * _deviation(weights.root) / 3, basis @ field
             left, right = (lam * self.grouped.singles.slope(zero, side) for side in (-1, 1))
-            # This has one slope on both sides of a weight's threshold, so the smoothing has no bias of first order.
-            stiffness = np.einsum("caa->ca", matrix)[..., None] - self.grouped.yielding(w, ridge, matrix, lam)
+            stiffness = np.einsum("caa->ca", matrix)[..., None]
+            if self.grouped.has_singles:  # one slope on both sides of a weight's threshold leaves no first-order bias
+                stiffness = stiffness - self.grouped.yielding(w, ridge, matrix, lam)
             own = whole - matrix @ w + stiffness * w
             each = np.where(left < right, smoothed_step(own - right, width) + smoothed_step(left - own, width), 1)
             reach, least = length_of(whole - whole.clip(left, right)), lam * self.norm_threshold

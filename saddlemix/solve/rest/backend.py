@@ -97,7 +97,7 @@ class OneAgainstRest:
         between = Between(Setups(), problem, limits[~fitted].max(), limits[fitted].min(), 1 * fitted, self.accuracy)
         if not regimes.margins_diverge(problem):
             return between.solve(alpha, lam)
-        outputs = self._outputs(replace(_unscaled(problem), penalty=NO_PENALTY), fitted)
+        outputs = self._outputs(replace(problem.in_own_units(), penalty=NO_PENALTY), fitted)
         found = between.solve(alpha, lam, side_by_side([self.binary.solve(own, alpha, lam) for own in outputs]))
         found.train_loss[:] += sum(map(least_loss, compress(outputs, fitted)))
         return replace(found, free_energy=at_mean_loss(found)["free_energy"])
@@ -113,12 +113,12 @@ class OneAgainstRest:
         )
         if not fitted.any():
             return outputs
-        constrained = regimes.fitted(_unscaled(problem).varied(None, None))
+        constrained = regimes.fitted(problem.in_own_units().varied(None, None))
         others = self._outputs(constrained, ~np.ones_like(fitted))
         return [pair[int(is_fitted)] for *pair, is_fitted in zip(outputs, others, fitted, strict=True)]
 
     def _all_thresholds(self, problem: Problem) -> Array:
-        plain = _unscaled(problem).varied(None, None)
+        plain = problem.in_own_units().varied(None, None)
         if plain.mixture not in self._thresholds:
             if plain.penalty.form == "norm" and simplest_penalty(replace(plain.penalty, variant="free")).form == "norm":
                 raise InputError("lam=0 with one class against the rest needs no bound on the norm. Use a small lam.")
@@ -128,10 +128,6 @@ class OneAgainstRest:
             )
             self._thresholds[plain.mixture] = np.array([*found])
         return self._thresholds[plain.mixture]
-
-
-def _unscaled(problem: Problem) -> Problem:
-    return replace(problem, mixture=problem.unscaled or problem.mixture, unscaled=None)
 
 
 def _each(problem: Problem, solved: Callable[[int], Any], permuted: Callable[[Any, Indices], Any]) -> Iterator[Any]:
@@ -159,6 +155,6 @@ def _joined(problem: Problem, outputs: list[Problem], found: list[Results], fitt
     gains = np.where(fitted & regimes.margins_diverge(problem), _FAR, 1.0)
     for own, output in ((found[n], outputs[n]) for n in np.flatnonzero(fitted)):
         own.train_loss[:] = least_loss(output)
-    solution = joined(_unscaled(problem), outputs, found, gains)
+    solution = joined(problem.in_own_units(), outputs, found, gains)
     np.einsum("nkaa->nka", solution.V)[..., fitted] = np.inf
     return replace(solution, free_energy=at_mean_loss(solution)["free_energy"])
